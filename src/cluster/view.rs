@@ -1,0 +1,37 @@
+//! The brokers, topics and leaders, as last heard.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::ids::{Address, BrokerId, TopicId, TopicName};
+
+#[derive(Debug, Default)]
+pub(crate) struct View {
+    pub brokers: BTreeMap<BrokerId, Broker>,
+    pub topics: BTreeMap<TopicName, Topic>,
+    /// Topics that were asked for by name and do not exist.
+    pub missing: BTreeSet<TopicName>,
+    /// Rises with every metadata reply. Zero before the first.
+    pub revision: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Broker {
+    pub address: Address,
+    pub rack: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Topic {
+    pub id: TopicId,
+    pub internal: bool,
+    /// By partition number.
+    pub partitions: Vec<Leadership>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Leadership {
+    pub leader: Option<BrokerId>,
+    pub epoch: i32,
+    /// The replicas that are online.
+    pub replicas: Vec<BrokerId>,
+}
