@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Security;
 use crate::ids::{Address, TopicName};
 use crate::partition::Start;
 
@@ -27,6 +28,7 @@ pub(crate) struct NetSettings {
     pub receive_buffer: Option<usize>,
     pub send_buffer: Option<usize>,
     pub auto_create_topics: bool,
+    pub security: Security,
 }
 
 /// A delay that doubles with each failure in a row.
