@@ -9,6 +9,9 @@ pub(crate) const MIB: usize = 1 << 20;
 /// decompression bomb cannot take the process down.
 pub(crate) const MAX_BATCH_BYTES: usize = 128 * MIB;
 
+/// The largest reply to a Fetch. It is never held in one piece, so this only tells a size from bytes that are not one.
+pub(crate) const MAX_FETCH_REPLY_BYTES: usize = 1024 * MIB;
+
 // Connections
 
 // Configuration

@@ -1,5 +1,8 @@
 //! Kafka's variable-length integers.
 
+/// The longest that a varint can be.
+pub(crate) const MAX_BYTES: usize = 10;
+
 /// Takes a zigzag varint off the front of `bytes`. `None` if it is cut short or longer than ten bytes.
 #[inline(always)]
 pub(crate) fn take_signed(bytes: &mut &[u8]) -> Option<i64> {
@@ -24,7 +27,7 @@ pub(crate) fn take_unsigned(bytes: &mut &[u8]) -> Option<u64> {
 #[inline(never)]
 fn long(bytes: &[u8]) -> Option<(u64, usize)> {
     let mut value = 0;
-    for (index, &byte) in bytes.iter().take(10).enumerate() {
+    for (index, &byte) in bytes.iter().take(MAX_BYTES).enumerate() {
         value |= u64::from(byte & 0x7f) << (7 * index);
         if byte < 0x80 {
             return Some((value, index + 1));

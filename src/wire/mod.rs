@@ -1,1 +1,14 @@
-//! wire
+//! Kafka's bytes: messages, record batches, compression, and what each error code calls for. Nothing here does I/O.
+
+mod api;
+mod code;
+mod codec;
+mod fetch_reply;
+mod frame;
+mod messages;
+
+pub(crate) use api::{Api, Request, Response, Versions};
+pub(crate) use code::{Code, Remedy, refusal, remedy};
+pub(crate) use fetch_reply::{Aborted, FetchDecoder, FetchItem, FetchedPartition};
+pub(crate) use frame::{WireError, decode_response, encode_request};
+pub(crate) use messages::*;

@@ -1,0 +1,119 @@
+//! The APIs that pinlane speaks, and the choice of a version for each.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use super::codec::{Decode, Encode};
+use super::{ApiVersionsResponse, WireError};
+
+macro_rules! apis {
+    ($($name:ident = $key:literal, $versions:expr, flexible from $flexible:expr;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum Api {
+            $($name,)*
+        }
+
+        impl Api {
+            pub(super) const ALL: &[Self] = &[$(Self::$name,)*];
+
+            pub(crate) fn key(self) -> i16 {
+                match self {
+                    $(Self::$name => $key,)*
+                }
+            }
+
+            /// The versions that pinlane speaks.
+            pub(crate) fn versions(self) -> RangeInclusive<i16> {
+                match self {
+                    $(Self::$name => $versions,)*
+                }
+            }
+
+            pub(super) fn is_flexible(self, version: i16) -> bool {
+                version >= match self {
+                    $(Self::$name => $flexible,)*
+                }
+            }
+        }
+    };
+}
+
+// The oldest versions are those with leader epochs, static membership and throttling left to the client.
+// ApiVersions stops at 3, which every supported broker answers at the first try.
+apis! {
+    Produce = 0, 7..=12, flexible from 9;
+    Fetch = 1, 11..=18, flexible from 12;
+    ListOffsets = 2, 4..=10, flexible from 6;
+    Metadata = 3, 7..=13, flexible from 9;
+    OffsetCommit = 8, 7..=10, flexible from 8;
+    OffsetFetch = 9, 5..=10, flexible from 6;
+    FindCoordinator = 10, 2..=6, flexible from 3;
+    JoinGroup = 11, 5..=9, flexible from 6;
+    Heartbeat = 12, 3..=4, flexible from 4;
+    LeaveGroup = 13, 3..=5, flexible from 4;
+    SyncGroup = 14, 3..=5, flexible from 4;
+    SaslHandshake = 17, 1..=1, flexible from 2;
+    ApiVersions = 18, 0..=3, flexible from 3;
+    InitProducerId = 22, 1..=5, flexible from 2;
+    OffsetForLeaderEpoch = 23, 3..=4, flexible from 4;
+    SaslAuthenticate = 36, 0..=2, flexible from 2;
+    ConsumerGroupHeartbeat = 68, 0..=1, flexible from 0;
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+pub(crate) trait Request: Encode {
+    const API: Api;
+    type Response: Response;
+
+    /// The newest version that can carry this request: one that names topics, if any lacks an id.
+    fn max_version(&self) -> i16 {
+        *Self::API.versions().end()
+    }
+}
+
+pub(crate) trait Response: Decode {
+    /// How long the broker wants to hear nothing more.
+    fn throttle_ms(&self) -> i32;
+}
+
+/// The versions that one broker speaks. The default knows of none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Versions([Option<(i16, i16)>; Api::ALL.len()]);
+
+impl From<&ApiVersionsResponse> for Versions {
+    fn from(reply: &ApiVersionsResponse) -> Self {
+        Self(std::array::from_fn(|index| {
+            let offer = reply.api_keys.iter().find(|offer| offer.api_key == Api::ALL[index].key())?;
+            Some((offer.min_version, offer.max_version))
+        }))
+    }
+}
+
+impl Versions {
+    /// The newest version that both sides speak.
+    pub(crate) fn best(&self, api: Api) -> Option<i16> {
+        self.shared(api, *api.versions().end())
+    }
+
+    /// The newest version that both sides speak and that can carry `request`.
+    pub(crate) fn pick<R: Request>(&self, request: &R) -> Result<i16, WireError> {
+        let (api, newest) = (R::API, request.max_version());
+        self.shared(api, newest).ok_or_else(|| {
+            let ours = (*api.versions().start(), newest);
+            match self.0[api as usize] {
+                Some(theirs) => WireError::NoSharedVersion { api, ours, theirs },
+                None => WireError::NotOffered { api, ours },
+            }
+        })
+    }
+
+    fn shared(&self, api: Api, newest: i16) -> Option<i16> {
+        let (min, max) = self.0[api as usize]?;
+        Some(max.min(newest)).filter(|version| *version >= min.max(*api.versions().start()))
+    }
+}

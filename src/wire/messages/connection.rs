@@ -1,0 +1,86 @@
+//! What opens a connection: versions and SASL.
+
+use std::fmt;
+
+use super::*;
+
+/// Bytes of a SASL exchange. `Debug` hides them.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct AuthBytes(pub Vec<u8>);
+
+impl fmt::Debug for AuthBytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<hidden>")
+    }
+}
+
+impl Encode for AuthBytes {
+    fn encode(&self, w: &mut Writer<'_>) {
+        w.put(&self.0);
+    }
+}
+
+impl Decode for AuthBytes {
+    fn decode(r: &mut Reader<'_>) -> Result<Self, Flaw> {
+        r.get().map(Self)
+    }
+}
+
+messages! {
+    ApiVersionsRequest: Encode {
+        client_software_name: String [3..] = env!("CARGO_PKG_NAME").into(),
+        client_software_version: String [3..] = env!("CARGO_PKG_VERSION").into(),
+    }
+    ApiVersionsResponse: Decode {
+        error_code: Code,
+        api_keys: Vec<ApiVersion>,
+        throttle_time_ms: i32 [1..],
+    }
+    ApiVersion: Decode {
+        api_key: i16,
+        min_version: i16,
+        max_version: i16,
+    }
+
+    SaslHandshakeRequest: Encode {
+        mechanism: String,
+    }
+    SaslHandshakeResponse: Decode {
+        error_code: Code,
+        mechanisms: Vec<String>,
+    }
+
+    SaslAuthenticateRequest: Encode {
+        auth_bytes: AuthBytes,
+    }
+    SaslAuthenticateResponse: Decode {
+        error_code: Code,
+        error_message: Option<String>,
+        auth_bytes: AuthBytes,
+        session_lifetime_ms: i64 [1..],
+    }
+}
+
+exchange!(ApiVersions: ApiVersionsRequest => ApiVersionsResponse);
+
+impl Request for SaslHandshakeRequest {
+    const API: Api = Api::SaslHandshake;
+    type Response = SaslHandshakeResponse;
+}
+
+impl Response for SaslHandshakeResponse {
+    fn throttle_ms(&self) -> i32 {
+        0
+    }
+}
+
+impl Request for SaslAuthenticateRequest {
+    const API: Api = Api::SaslAuthenticate;
+    type Response = SaslAuthenticateResponse;
+}
+
+impl Response for SaslAuthenticateResponse {
+    fn throttle_ms(&self) -> i32 {
+        0
+    }
+}

@@ -1,0 +1,125 @@
+//! Finding leaders and coordinators.
+
+use super::*;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct MetadataRequest {
+    /// `None` asks for every topic.
+    pub topics: Option<Vec<TopicName>>,
+    /// False by default, unlike the schema.
+    pub allow_auto_topic_creation: bool,
+}
+
+impl Encode for MetadataRequest {
+    fn encode(&self, w: &mut Writer<'_>) {
+        w.length(self.topics.as_ref().map(Vec::len));
+        for name in self.topics.iter().flatten() {
+            if w.version >= 10 {
+                w.put(&TopicId::NONE);
+            }
+            w.put(name);
+            w.tags();
+        }
+        w.put(&self.allow_auto_topic_creation);
+        // Neither the cluster's authorized operations nor the topics'.
+        for versions in [8..=10, 8..=i16::MAX] {
+            if versions.contains(&w.version) {
+                w.put(&false);
+            }
+        }
+        w.tags();
+    }
+}
+
+messages! {
+    MetadataResponse: Decode {
+        throttle_time_ms: i32,
+        brokers: Vec<MetadataResponseBroker>,
+        cluster_id: Option<String>,
+        _: BrokerId, // The controller.
+        topics: Vec<MetadataResponseTopic>,
+        _: i32 [8..=10], // Authorized operations.
+        error_code: Code [13..],
+    }
+    MetadataResponseBroker: Decode {
+        node_id: BrokerId,
+        address: Address,
+        rack: Option<String>,
+    }
+    MetadataResponseTopic: Decode {
+        error_code: Code,
+        name: TopicName,
+        topic_id: TopicId [10..],
+        is_internal: bool,
+        partitions: Vec<MetadataResponsePartition>,
+        _: i32 [8..], // Authorized operations.
+    }
+    MetadataResponsePartition: Decode {
+        error_code: Code,
+        partition_index: i32,
+        /// Negative while there is no leader.
+        leader_id: BrokerId,
+        leader_epoch: i32 = NO_EPOCH,
+        replica_nodes: Vec<BrokerId>,
+        isr_nodes: Vec<BrokerId>,
+        offline_replicas: Vec<BrokerId>,
+    }
+}
+
+exchange!(Metadata: MetadataRequest => MetadataResponse);
+
+/// Asks for the coordinator of one group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct FindCoordinatorRequest {
+    /// The group id.
+    pub key: String,
+}
+
+impl Encode for FindCoordinatorRequest {
+    fn encode(&self, w: &mut Writer<'_>) {
+        const GROUP: i8 = 0;
+        if w.version < 4 {
+            w.put(&self.key);
+            w.put(&GROUP);
+        } else {
+            w.put(&GROUP);
+            w.length(Some(1));
+            w.put(&self.key);
+        }
+        w.tags();
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct FindCoordinatorResponse {
+    pub throttle_time_ms: i32,
+    pub error_code: Code,
+    pub error_message: Option<String>,
+    pub node_id: BrokerId,
+    pub address: Address,
+}
+
+messages! {
+    Coordinator: Decode {
+        _: String, // The key.
+        node_id: BrokerId,
+        address: Address,
+        error_code: Code,
+        error_message: Option<String>,
+    }
+}
+
+impl Decode for FindCoordinatorResponse {
+    fn decode(r: &mut Reader<'_>) -> Result<Self, Flaw> {
+        let throttle_time_ms = r.get()?;
+        let Coordinator { node_id, address, error_code, error_message } = if r.version < 4 {
+            Coordinator { error_code: r.get()?, error_message: r.get()?, node_id: r.get()?, address: r.get()? }
+        } else {
+            only(r)?
+        };
+        r.tags()?;
+        Ok(Self { throttle_time_ms, error_code, error_message, node_id, address })
+    }
+}
+
+exchange!(FindCoordinator: FindCoordinatorRequest => FindCoordinatorResponse);

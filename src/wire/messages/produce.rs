@@ -1,0 +1,58 @@
+//! Writing records, outside any transaction.
+
+use super::*;
+
+messages! {
+    InitProducerIdRequest: Encode {
+        _: Option<String>, // The transactional id.
+        transaction_timeout_ms: i32 = i32::MAX,
+        _: i64 [3..] = -1, // An earlier producer id,
+        _: i16 [3..] = -1, // and its epoch.
+    }
+    InitProducerIdResponse: Decode {
+        throttle_time_ms: i32,
+        error_code: Code,
+        producer_id: i64 = -1,
+        producer_epoch: i16,
+    }
+
+    ProduceRequest: Encode {
+        _: Option<String>, // The transactional id.
+        /// All in-sync replicas by default, unlike the schema.
+        acks: i16 = -1,
+        timeout_ms: i32,
+        topic_data: Vec<TopicProduceData>,
+    }
+    TopicProduceData: Encode {
+        name: TopicName,
+        partition_data: Vec<PartitionProduceData>,
+    }
+    PartitionProduceData: Encode {
+        index: i32,
+        records: Vec<u8>,
+    }
+    ProduceResponse: Decode {
+        responses: Vec<TopicProduceResponse>,
+        throttle_time_ms: i32,
+    }
+    TopicProduceResponse: Decode {
+        name: TopicName,
+        partition_responses: Vec<PartitionProduceResponse>,
+    }
+    PartitionProduceResponse: Decode {
+        index: i32,
+        error_code: Code,
+        base_offset: i64,
+        _: i64, // The log append time.
+        _: i64, // The log start offset.
+        record_errors: Vec<BatchIndexAndErrorMessage> [8..],
+        error_message: Option<String> [8..],
+    }
+    BatchIndexAndErrorMessage: Decode {
+        batch_index: i32,
+        batch_index_error_message: Option<String>,
+    }
+}
+
+exchange!(InitProducerId: InitProducerIdRequest => InitProducerIdResponse);
+exchange!(Produce: ProduceRequest => ProduceResponse);
