@@ -14,6 +14,40 @@ pub(crate) const MAX_FETCH_REPLY_BYTES: usize = 1024 * MIB;
 
 // Connections
 
+/// The largest reply that is read whole, which is any but a Fetch's. It is the most a broker accepts by default, and
+/// holds the metadata of over a million partitions.
+pub(crate) const MAX_REPLY_BYTES: usize = 100 * MIB;
+/// The largest reply during setup, where real ones are under a kilobyte. Any four bytes of text spell a larger size.
+pub(crate) const MAX_SETUP_REPLY_BYTES: usize = MIB;
+/// What a connection keeps of a buffer that one large message grew.
+pub(crate) const KEPT_BUFFER_BYTES: usize = 16 * KIB;
+/// The most buffers that one `readv` takes on Linux, macOS and the BSDs.
+pub(crate) const MAX_READ_SLICES: usize = 1024;
+/// A TLS connection's first read buffer, which suits one that carries no records.
+pub(crate) const TLS_READ_BYTES_FIRST: usize = 8 * KIB;
+/// What that buffer grows to: eight TLS records a system call, and still in cache when they are decrypted.
+pub(crate) const TLS_READ_BYTES_MAX: usize = 128 * KIB;
+/// The largest file of certificates or secrets. A whole system's CA bundle is a quarter of a megabyte.
+pub(crate) const MAX_SECRET_BYTES: usize = 4 * MIB;
+/// How long one reading of the system's CA certificates serves: long enough for a burst of connections.
+pub(crate) const SYSTEM_ROOTS_MAX_AGE: std::time::Duration = std::time::Duration::from_secs(5);
+/// Below Kafka's minimum a captured exchange is cheap to crack; above the top a broker could make us compute for minutes.
+pub(crate) const SCRAM_ITERATIONS: std::ops::RangeInclusive<u32> = 4096..=1_000_000;
+/// A cluster has one salt for a user, and two during a rotation.
+pub(crate) const SCRAM_KEYS_CACHED: usize = 8;
+/// A name lookup or token provider that hangs cannot be interrupted, and each new attempt would leave another thread.
+pub(crate) const MAX_HELPER_THREADS: usize = 512;
+/// Silence before TCP keepalives start: less than the idle limits of cloud load balancers, which begin at four minutes.
+pub(crate) const KEEPALIVE_AFTER: std::time::Duration = std::time::Duration::from_secs(60);
+/// The longest throttle honoured at once, so that one absurd value cannot silence a connection for weeks.
+pub(crate) const MAX_THROTTLE: std::time::Duration = std::time::Duration::from_secs(300);
+/// A broker closes a connection that re-authenticates twice within a second.
+pub(crate) const MIN_REAUTHENTICATION_GAP: std::time::Duration = std::time::Duration::from_millis(1050);
+/// How long the report of a close waits for a probe to explain it: a few round trips across the world.
+pub(crate) const MAX_PROBE_TIME: std::time::Duration = std::time::Duration::from_secs(3);
+/// How much of a peer's own words an error repeats.
+pub(crate) const MAX_QUOTED_CHARS: usize = 300;
+
 // Configuration
 
 // Groups

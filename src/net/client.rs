@@ -1,0 +1,86 @@
+//! A connection with an event loop of its own, for callers that may block.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mio::{Events, Poll, Token, Waker};
+
+use super::connection::Connection;
+use super::connector::{Connector, Credentials};
+use super::error::{NetError, Step};
+use super::task::Task;
+use crate::ids::Address;
+use crate::wire::{Request, Versions};
+
+const SOCKET: Token = Token(0);
+const WAKER: Token = Token(1);
+
+/// Every call ends by the setup or the request timeout. After an error, connect again.
+pub(crate) struct Client {
+    poll: Poll,
+    events: Events,
+    address: Address,
+    connection: Connection,
+}
+
+impl Client {
+    /// [`NetError::step`] tells how far a failed attempt came.
+    pub(crate) fn connect(connector: &Connector, address: &Address) -> Result<Self, NetError> {
+        Self::open(address, |waker| connector.dial(address, SOCKET, waker, Instant::now()))
+    }
+
+    /// Connects with `credentials` in place of the configured ones.
+    pub(super) fn probe(connector: &Connector, address: &Address, credentials: Credentials) -> Result<Self, NetError> {
+        Self::open(address, |waker| {
+            let (helpers, credentials) = (connector.helpers(waker), Task::finished(Ok(credentials)));
+            Connection::new(connector.clone(), address, SOCKET, helpers, credentials, Instant::now()).without_probes()
+        })
+    }
+
+    pub(crate) fn versions(&self) -> &Versions {
+        self.connection.versions()
+    }
+
+    /// First waits out any throttle and renews the SASL session if that is due.
+    pub(crate) fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, NetError> {
+        // The broker may have closed the connection since the last call.
+        self.turn(Some(Instant::now()))?;
+        self.wait_until_idle()?;
+        self.connection.send(request, Instant::now(), Duration::ZERO)?;
+        loop {
+            if let Some(reply) = self.connection.receive::<R>(Instant::now())? {
+                return Ok(reply);
+            }
+            self.turn(self.connection.deadline())?;
+        }
+    }
+
+    fn open(address: &Address, dial: impl FnOnce(&Arc<Waker>) -> Connection) -> Result<Self, NetError> {
+        let failed =
+            |error: std::io::Error| NetError { address: address.clone(), step: Step::Tcp, cause: error.into() };
+        let poll = Poll::new().map_err(failed)?;
+        let connection = dial(&Arc::new(Waker::new(poll.registry(), WAKER).map_err(failed)?));
+        let mut client = Self { poll, events: Events::with_capacity(4), address: address.clone(), connection };
+        client.wait_until_idle()?;
+        Ok(client)
+    }
+
+    fn wait_until_idle(&mut self) -> Result<(), NetError> {
+        while !self.connection.is_idle() {
+            self.turn(self.connection.deadline())?;
+        }
+        Ok(())
+    }
+
+    fn turn(&mut self, until: Option<Instant>) -> Result<(), NetError> {
+        let wait = until.map(|until| until.saturating_duration_since(Instant::now()));
+        if let Err(error) = self.poll.poll(&mut self.events, wait)
+            && error.kind() != ErrorKind::Interrupted
+        {
+            return Err(NetError { address: self.address.clone(), step: self.connection.step(), cause: error.into() });
+        }
+        self.events.iter().filter(|event| event.token() == SOCKET).for_each(|event| self.connection.note(event));
+        self.connection.drive(self.poll.registry(), Instant::now())
+    }
+}

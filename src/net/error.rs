@@ -1,0 +1,217 @@
+//! Why a connection failed, and whether another attempt could do better.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use rustls::{AlertDescription, CertificateError};
+
+use crate::error::{Error, ErrorKind};
+use crate::ids::Address;
+use crate::limits::MAX_QUOTED_CHARS;
+use crate::wire::{Code, WireError};
+
+/// What a connection was doing, in the order in which it does it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Step {
+    Credentials,
+    Dns,
+    Tcp,
+    Tls,
+    Versions,
+    Sasl,
+    Reauthentication,
+    Idle,
+    Request,
+}
+
+/// The end of a connection. After one, drop the connection.
+#[derive(Clone, Debug)]
+pub(crate) struct NetError {
+    pub(super) address: Address,
+    pub(super) step: Step,
+    pub(super) cause: Cause,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error("{0}")]
+    Io(Arc<io::Error>),
+    #[error("the broker closed the connection")]
+    Closed,
+    /// A close that may come from a wrong setting, but that a probe could not blame on one.
+    #[error("the broker closed the connection; it may be stopping or at its connection limit, or {0}")]
+    ClosedPerhaps(&'static str),
+    #[error("no answer within {0:?}")]
+    TimedOut(Duration),
+    /// A file or the token provider failed. It may be in the middle of a rotation.
+    #[error("{0}")]
+    Credentials(String),
+    #[error("the token provider panicked")]
+    ProviderPanicked,
+    #[error("{}", explain_tls(.0))]
+    Tls(rustls::Error),
+    #[error("this port expects TLS; set security.protocol to SSL or SASL_SSL")]
+    ExpectsTls,
+    #[error("this port does not speak TLS; set security.protocol to PLAINTEXT or SASL_PLAINTEXT, or use the TLS port")]
+    ExpectsPlaintext,
+    #[error(
+        "this port expects SASL ({0}); set security.protocol to SASL_SSL or SASL_PLAINTEXT, sasl.mechanism and the \
+         credentials"
+    )]
+    ExpectsSasl(String),
+    #[error("this port does not use SASL; set security.protocol to SSL or PLAINTEXT, or use the SASL port")]
+    ExpectsNoSasl,
+    #[error("an HTTP server answered, not a Kafka broker; check the port in bootstrap.servers")]
+    Http,
+    #[error("what answered is not a Kafka broker ({0}); check the host and port in bootstrap.servers")]
+    NotKafka(String),
+    #[error("the broker does not offer {wanted}; set sasl.mechanism to one of: {offered}")]
+    Mechanism { wanted: &'static str, offered: String },
+    #[error("the broker refused the credentials ({0}); check the user name and password, or the token")]
+    Refused(String),
+    #[error("the broker's SCRAM signature is wrong, so it does not know this user's secret and may be an impostor")]
+    ServerSignature,
+    #[error("the broker's SCRAM message is not acceptable: {0}")]
+    Scram(&'static str),
+    #[error("{0}")]
+    Unsupported(String),
+    #[error("the reply cannot be read: {0}")]
+    Malformed(String),
+    /// An error code that setup does not expect. It may pass.
+    #[error("the broker answered {0}")]
+    Declined(Code),
+    #[error("the connection was busy, which is a bug in pinlane")]
+    Busy,
+}
+
+impl NetError {
+    /// True where trying again with the same settings cannot help.
+    pub(crate) fn is_fatal(&self) -> bool {
+        self.fatal_kind().is_some()
+    }
+
+    pub(crate) fn step(&self) -> Step {
+        self.step
+    }
+
+    fn fatal_kind(&self) -> Option<ErrorKind> {
+        // A broker refuses some renewals that it accepts on a new connection, such as one under a rotated user name.
+        if self.step == Step::Reauthentication {
+            return None;
+        }
+        match &self.cause {
+            Cause::Io(_)
+            | Cause::Closed
+            | Cause::ClosedPerhaps(_)
+            | Cause::TimedOut(_)
+            | Cause::Credentials(_)
+            | Cause::Malformed(_)
+            | Cause::Declined(_)
+            | Cause::Busy => None,
+            Cause::Tls(error) => (self.step == Step::Tls && is_refusal(error)).then_some(ErrorKind::Security),
+            Cause::ExpectsTls
+            | Cause::ExpectsPlaintext
+            | Cause::ExpectsSasl(_)
+            | Cause::ExpectsNoSasl
+            | Cause::Mechanism { .. }
+            | Cause::Refused(_)
+            | Cause::ServerSignature
+            | Cause::Scram(_) => Some(ErrorKind::Security),
+            Cause::Http | Cause::NotKafka(_) | Cause::Unsupported(_) => Some(ErrorKind::Broker),
+            Cause::ProviderPanicked => Some(ErrorKind::Panic),
+        }
+    }
+}
+
+impl fmt::Display for NetError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let step = match self.step {
+            Step::Credentials => "loading the credentials failed",
+            Step::Dns => "DNS lookup failed",
+            Step::Tcp => "TCP connection failed",
+            Step::Tls => "TLS handshake failed",
+            Step::Versions => "version negotiation failed",
+            Step::Sasl => "SASL authentication failed",
+            Step::Reauthentication => "SASL re-authentication failed",
+            Step::Idle => "idle connection ended",
+            Step::Request => "request failed",
+        };
+        write!(f, "{}: {step}: {}", self.address, self.cause)
+    }
+}
+
+impl std::error::Error for NetError {}
+
+impl From<NetError> for Error {
+    fn from(error: NetError) -> Self {
+        Self::new(error.fatal_kind().unwrap_or(ErrorKind::Unreachable), error.to_string())
+    }
+}
+
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset};
+        match error.kind() {
+            BrokenPipe | ConnectionAborted | ConnectionReset => Self::Closed,
+            _ => Self::Io(Arc::new(error)),
+        }
+    }
+}
+
+/// For the choice of a version, which is the only way in which encoding fails.
+impl From<WireError> for Cause {
+    fn from(error: WireError) -> Self {
+        Self::Unsupported(error.to_string())
+    }
+}
+
+/// A peer's words, made safe for a terminal and a log.
+pub(super) fn quoted(text: &str) -> String {
+    text.chars().take(MAX_QUOTED_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+/// Whether one side has judged the other, as opposed to a broker that is stopping or a stream that was damaged.
+fn is_refusal(error: &rustls::Error) -> bool {
+    use AlertDescription::{BadRecordMac, CloseNotify, InternalError, UserCanceled};
+    !matches!(
+        error,
+        rustls::Error::AlertReceived(BadRecordMac | CloseNotify | InternalError | UserCanceled)
+            | rustls::Error::DecryptError
+            | rustls::Error::InvalidMessage(_)
+    )
+}
+
+fn explain_tls(error: &rustls::Error) -> String {
+    use AlertDescription as Alert;
+    use CertificateError as Certificate;
+    match error {
+        rustls::Error::InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {
+            "the broker's certificate is signed by an unknown CA; set ssl.ca.location to that CA's PEM file".into()
+        }
+        rustls::Error::InvalidCertificate(wrong @ Certificate::NotValidForNameContext { .. }) => format!(
+            "the host name does not match: {}; connect by a name in the certificate's subjectAltName, or set \
+             ssl.endpoint.identification.algorithm=none",
+            quoted(&wrong.to_string())
+        ),
+        rustls::Error::InvalidCertificate(other) => format!("the broker's certificate is not acceptable: {other}"),
+        rustls::Error::AlertReceived(
+            alert @ (Alert::BadCertificate
+            | Alert::CertificateExpired
+            | Alert::CertificateRequired
+            | Alert::CertificateRevoked
+            | Alert::CertificateUnknown
+            | Alert::UnknownCA
+            | Alert::UnsupportedCertificate),
+        ) => format!(
+            "the broker wants a client certificate that it trusts (alert {alert:?}); check ssl.certificate.location \
+             and ssl.key.location"
+        ),
+        rustls::Error::AlertReceived(Alert::HandshakeFailure) => {
+            "the broker refused the handshake; it may want a client certificate (ssl.certificate.location and \
+             ssl.key.location), or offer no TLS 1.2 or 1.3 cipher with forward secrecy"
+                .into()
+        }
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,188 @@
+//! Requests and replies over an open socket, one exchange at a time.
+
+use std::io::IoSliceMut;
+use std::time::{Duration, Instant};
+
+use super::error::Cause;
+use super::socket::Socket;
+use super::tls::Session;
+use crate::config::NetSettings;
+use crate::limits::{KEPT_BUFFER_BYTES, KIB, MAX_SETUP_REPLY_BYTES};
+use crate::wire::{self, Request, WireError};
+
+/// The first correlation id spells an empty line. An HTTP server on the port then answers the first request at once,
+/// where it would otherwise wait for the end of a request line.
+const FIRST_CORRELATION: i32 = i32::from_be_bytes(*b"\r\n\r\n");
+
+/// What a reply to a request must be decoded with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Sent {
+    pub version: i16,
+    pub correlation: i32,
+}
+
+pub(super) struct Link {
+    pub socket: Socket,
+    tls: Option<Session>,
+    client_id: String,
+    next_correlation: i32,
+    flight: Option<Flight>,
+    /// `inbox[..filled]` is the reply so far, with its size.
+    inbox: Vec<u8>,
+    filled: usize,
+    /// The peer has sent one whole reply, so it is a broker.
+    recognised: bool,
+}
+
+struct Flight {
+    sent: Sent,
+    at: Instant,
+    allowed: Duration,
+}
+
+impl Link {
+    pub(super) fn new(socket: Socket, tls: Option<Session>, settings: &NetSettings) -> Self {
+        Self {
+            socket,
+            tls,
+            client_id: settings.client_id.clone(),
+            next_correlation: FIRST_CORRELATION,
+            flight: None,
+            inbox: Vec::new(),
+            filled: 0,
+            recognised: false,
+        }
+    }
+
+    pub(super) fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// True once requests may be sent.
+    pub(super) fn handshake(&mut self) -> Result<bool, Cause> {
+        self.tls.as_mut().map_or(Ok(true), |tls| tls.handshake(&mut self.socket))
+    }
+
+    /// When the reply in flight is due, if there is one.
+    pub(super) fn due(&self) -> Option<Instant> {
+        self.flight.as_ref().map(|flight| flight.at + flight.allowed)
+    }
+
+    /// Bytes that wait to be read may finish the reply, and then it is we who are late.
+    pub(super) fn check_due(&self, now: Instant) -> Result<(), Cause> {
+        match &self.flight {
+            Some(flight) if now >= flight.at + flight.allowed && !self.is_readable() => {
+                Err(Cause::TimedOut(flight.allowed))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn is_readable(&self) -> bool {
+        self.socket.is_readable() || self.tls.as_ref().is_some_and(Session::has_buffered)
+    }
+
+    pub(super) fn send<R: Request>(
+        &mut self,
+        request: &R,
+        version: i16,
+        now: Instant,
+        allowed: Duration,
+    ) -> Result<Sent, Cause> {
+        debug_assert!(self.flight.is_none(), "a second request before the first reply");
+        let sent = Sent { version, correlation: self.next_correlation };
+        self.next_correlation = sent.correlation.checked_add(1).unwrap_or(0);
+        self.flight = Some(Flight { sent, at: now, allowed });
+        match &mut self.tls {
+            None => wire::encode_request(&mut self.socket.outbox, request, version, sent.correlation, &self.client_id),
+            Some(tls) => {
+                // The inbox is free between a reply and the next request.
+                self.inbox.clear();
+                wire::encode_request(&mut self.inbox, request, version, sent.correlation, &self.client_id);
+                tls.write(&mut self.socket, &self.inbox)?;
+            }
+        }
+        self.socket.flush_or_listen()?;
+        Ok(sent)
+    }
+
+    pub(super) fn read(&mut self, bufs: &mut [IoSliceMut<'_>]) -> Result<usize, Cause> {
+        read(&mut self.socket, &mut self.tls, bufs)
+    }
+
+    /// The reply in flight, once all of it has come.
+    pub(super) fn receive<R: Request>(&mut self, limit: usize) -> Result<Option<R::Response>, Cause> {
+        let Some(Flight { sent, .. }) = self.flight else { return Ok(None) };
+        loop {
+            let length =
+                self.inbox[..self.filled].first_chunk().map(|size| self.length::<R>(*size, limit)).transpose()?;
+            match length {
+                Some(length) if self.filled == length => break,
+                Some(length) if self.filled > length => return Err(self.unreadable("more came than its size says")),
+                _ if !self.is_readable() => return Ok(None),
+                _ => {}
+            }
+            if self.filled == self.inbox.len() {
+                // A size is only a claim, so the buffer follows the bytes that really come.
+                self.inbox.resize((self.filled * 2).min(length.unwrap_or(usize::MAX)).max(4 * KIB), 0);
+            }
+            self.filled +=
+                read(&mut self.socket, &mut self.tls, &mut [IoSliceMut::new(&mut self.inbox[self.filled..])])?;
+        }
+        let reply = wire::decode_response::<R>(&self.inbox[4..self.filled], sent.version, sent.correlation)
+            .map_err(|error| self.unreadable(error))?;
+        self.recognised = true;
+        self.end_reply();
+        Ok(Some(reply))
+    }
+
+    pub(super) fn end_reply(&mut self) {
+        self.flight = None;
+        self.filled = 0;
+        self.inbox.truncate(KEPT_BUFFER_BYTES);
+        self.inbox.shrink_to(KEPT_BUFFER_BYTES);
+        // A broker says nothing unasked.
+        self.socket.assume_drained();
+    }
+
+    /// Notices a close while no request is in flight.
+    pub(super) fn watch(&mut self) -> Result<(), Cause> {
+        match self.read(&mut [IoSliceMut::new(&mut [0])])? {
+            0 => Ok(()),
+            _ => Err(Cause::Malformed("bytes came that no request asked for".into())),
+        }
+    }
+
+    /// The length of the frame that begins with `size`, those four bytes included.
+    fn length<R: Request>(&self, size: [u8; 4], limit: usize) -> Result<usize, Cause> {
+        let claimed = i32::from_be_bytes(size);
+        let limit = if self.recognised { limit } else { MAX_SETUP_REPLY_BYTES };
+        match usize::try_from(claimed) {
+            Ok(claimed) if claimed <= limit => Ok(4 + claimed),
+            _ if self.recognised => Err(self.unreadable(WireError::Size { api: R::API, size: claimed })),
+            _ => Err(foreign_protocol(size)),
+        }
+    }
+
+    fn unreadable(&self, why: impl ToString) -> Cause {
+        if self.recognised { Cause::Malformed(why.to_string()) } else { Cause::NotKafka(why.to_string()) }
+    }
+}
+
+fn read(socket: &mut Socket, tls: &mut Option<Session>, bufs: &mut [IoSliceMut<'_>]) -> Result<usize, Cause> {
+    match tls {
+        None => socket.read(bufs),
+        Some(tls) => tls.read(socket, bufs),
+    }
+}
+
+/// What a peer speaks, judged by first bytes that are not a Kafka frame's.
+pub(super) fn foreign_protocol(first: [u8; 4]) -> Cause {
+    match &first {
+        // An alert or a handshake record.
+        [0x15 | 0x16, 3, ..] => Cause::ExpectsTls,
+        // Some servers send a bad request's error page without a status line.
+        b"HTTP" | [b'<', ..] => Cause::Http,
+        _ => Cause::NotKafka(format!("it began with \"{}\"", first.escape_ascii())),
+    }
+}

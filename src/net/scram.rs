@@ -1,0 +1,136 @@
+//! The client's side of SCRAM (RFC 5802), as Kafka speaks it: no SASLprep and no channel binding.
+
+use std::collections::VecDeque;
+use std::num::NonZeroU32;
+use std::sync::{Mutex, PoisonError};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use ring::rand::{SecureRandom, SystemRandom};
+use ring::{digest, hmac, pbkdf2};
+
+use super::error::{Cause, quoted};
+use crate::config::ScramHash;
+use crate::limits::{SCRAM_ITERATIONS, SCRAM_KEYS_CACHED};
+
+/// An exchange that waits for the server's first message.
+pub(super) struct Opened {
+    hash: ScramHash,
+    password: String,
+    nonce: String,
+    first_bare: String,
+}
+
+/// An exchange that waits for its salted password.
+pub(super) struct Challenged {
+    recipe: Recipe,
+    final_bare: String,
+    transcript: String,
+}
+
+/// An exchange that waits for the server to prove itself.
+pub(super) struct Proved {
+    server_key: hmac::Key,
+    transcript: String,
+}
+
+/// All that a salted password depends on.
+#[derive(PartialEq, Eq)]
+struct Recipe {
+    hash: ScramHash,
+    password: String,
+    salt: Vec<u8>,
+    iterations: NonZeroU32,
+}
+
+/// Salted passwords, which are slow to make on purpose and the same for every connection.
+#[derive(Default)]
+pub(super) struct KeyCache(Mutex<VecDeque<(Recipe, Vec<u8>)>>);
+
+pub(super) fn nonce() -> Result<String, Cause> {
+    let mut bytes = [0; 24];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| Cause::Credentials("the system gave no random bytes".into()))?;
+    Ok(BASE64.encode(bytes))
+}
+
+impl Opened {
+    /// Also returns the client's first message.
+    pub(super) fn new(hash: ScramHash, username: &str, password: String, nonce: String) -> (Self, Vec<u8>) {
+        let first_bare = format!("n={},r={nonce}", username.replace('=', "=3D").replace(',', "=2C"));
+        let message = format!("n,,{first_bare}").into_bytes();
+        (Self { hash, password, nonce, first_bare }, message)
+    }
+
+    pub(super) fn challenge(self, message: &[u8]) -> Result<Challenged, Cause> {
+        let message = text(message)?;
+        let mut fields = message.split(',');
+        let mut field = |name| {
+            let value = fields.next().and_then(|field| field.strip_prefix(name));
+            value.ok_or(Cause::Scram("it lacks a nonce, a salt or an iteration count"))
+        };
+        let (nonce, salt, iterations) = (field("r=")?, field("s=")?, field("i=")?);
+        if nonce.strip_prefix(&self.nonce).is_none_or(str::is_empty) {
+            return Err(Cause::Scram("its nonce does not extend ours"));
+        }
+        let salt = BASE64.decode(salt).map_err(|_| Cause::Scram("its salt is not base64"))?;
+        let iterations = iterations.parse().ok().filter(|count| SCRAM_ITERATIONS.contains(count));
+        let iterations =
+            iterations.and_then(NonZeroU32::new).ok_or(Cause::Scram("its iteration count is too low or too high"))?;
+        let final_bare = format!("c=biws,r={nonce}");
+        Ok(Challenged {
+            recipe: Recipe { hash: self.hash, password: self.password, salt, iterations },
+            transcript: format!("{},{message},{final_bare}", self.first_bare),
+            final_bare,
+        })
+    }
+}
+
+impl Challenged {
+    /// Also returns the client's final message. Slow unless `cache` has the key, so it runs on a helper thread.
+    pub(super) fn prove(self, cache: &KeyCache) -> (Proved, Vec<u8>) {
+        let algorithm = match self.recipe.hash {
+            ScramHash::Sha256 => hmac::HMAC_SHA256,
+            ScramHash::Sha512 => hmac::HMAC_SHA512,
+        };
+        let salted = hmac::Key::new(algorithm, &cache.salted(self.recipe));
+        let client_key = hmac::sign(&salted, b"Client Key");
+        let stored_key = digest::digest(algorithm.digest_algorithm(), client_key.as_ref());
+        let signature = hmac::sign(&hmac::Key::new(algorithm, stored_key.as_ref()), self.transcript.as_bytes());
+        let proof: Vec<u8> = client_key.as_ref().iter().zip(signature.as_ref()).map(|(a, b)| a ^ b).collect();
+        let server_key = hmac::Key::new(algorithm, hmac::sign(&salted, b"Server Key").as_ref());
+        let message = format!("{},p={}", self.final_bare, BASE64.encode(proof)).into_bytes();
+        (Proved { server_key, transcript: self.transcript }, message)
+    }
+}
+
+impl Proved {
+    pub(super) fn verify(self, message: &[u8]) -> Result<(), Cause> {
+        let signature = text(message)?.split(',').next().and_then(|field| field.strip_prefix("v="));
+        let signature = signature.and_then(|signature| BASE64.decode(signature).ok()).ok_or(Cause::ServerSignature)?;
+        hmac::verify(&self.server_key, self.transcript.as_bytes(), &signature).map_err(|_| Cause::ServerSignature)
+    }
+}
+
+impl KeyCache {
+    /// Holds the lock while it derives, so that connections that open together do the work once.
+    fn salted(&self, recipe: Recipe) -> Vec<u8> {
+        let mut keys = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, key)) = keys.iter().find(|(known, _)| *known == recipe) {
+            return key.clone();
+        }
+        let (algorithm, mut key) = match recipe.hash {
+            ScramHash::Sha256 => (pbkdf2::PBKDF2_HMAC_SHA256, vec![0; digest::SHA256_OUTPUT_LEN]),
+            ScramHash::Sha512 => (pbkdf2::PBKDF2_HMAC_SHA512, vec![0; digest::SHA512_OUTPUT_LEN]),
+        };
+        pbkdf2::derive(algorithm, recipe.iterations, &recipe.salt, recipe.password.as_bytes(), &mut key);
+        keys.truncate(SCRAM_KEYS_CACHED - 1);
+        keys.push_front((recipe, key.clone()));
+        key
+    }
+}
+
+/// A server's message, unless it reports an error.
+fn text(message: &[u8]) -> Result<&str, Cause> {
+    let text = str::from_utf8(message).map_err(|_| Cause::Scram("it is not UTF-8"))?;
+    text.strip_prefix("e=").map_or(Ok(text), |reason| Err(Cause::Refused(quoted(reason))))
+}
