@@ -52,6 +52,25 @@ pub(crate) const MAX_QUOTED_CHARS: usize = 300;
 
 // Groups
 
+/// How long a leaving member tries to tell its coordinator. Past that, the group merely waits out the session.
+pub(crate) const LEAVE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
+/// How long a SyncGroup may be held: Kafka's longest session, which is how long a dead leader can keep a group waiting.
+pub(crate) const MAX_SYNC_WAIT: std::time::Duration = std::time::Duration::from_secs(30 * 60);
+/// How long a leader waits for fresh metadata before it assigns with what it has. The whole group waits with it.
+pub(crate) const LEADER_METADATA_WAIT: std::time::Duration = std::time::Duration::from_secs(2);
+/// Between requests for metadata that an assignment waits for. Brokers learn of a new topic within a few of these.
+pub(crate) const METADATA_RETRY: std::time::Duration = std::time::Duration::from_millis(250);
+/// The most time between heartbeats of a member that may be about to get partitions, which nobody reads meanwhile.
+pub(crate) const SETTLING_HEARTBEAT: std::time::Duration = std::time::Duration::from_millis(500);
+/// What other members are allowed, beyond a heartbeat, for handing partitions over before a share counts as complete.
+pub(crate) const SETTLE_MARGIN: std::time::Duration = std::time::Duration::from_secs(2);
+/// Between looks at a connection that is not ready for a request that is due.
+pub(crate) const OVERDUE_RETRY: std::time::Duration = std::time::Duration::from_millis(10);
+/// The least heartbeat interval taken from a broker, so that a wrong one cannot make a member spin.
+pub(crate) const MIN_HEARTBEAT: std::time::Duration = std::time::Duration::from_millis(50);
+/// Kafka's default session, in its default heartbeats. Under KIP-848 a broker tells its members only the latter.
+pub(crate) const HEARTBEATS_PER_SESSION: u32 = 9;
+
 // Engine
 
 // Producer

@@ -1,0 +1,116 @@
+//! What the members of a classic group tell their leader, and what it tells them.
+//!
+//! `weighted` adds user data of its own, big-endian, to which later versions may only append:
+//! - to a subscription: version (i16, 0), workers (u32), the most partitions per topic (i32, -1 for any);
+//! - to an assignment: whether another round follows (u8), then the unassigned partitions as an assignment.
+//!
+//! The other assignors add none to an assignment, because a broker will not convert such a group to KIP-848.
+
+use std::collections::BTreeSet;
+
+use super::assignor::{Candidate, Capacity, Plan};
+use crate::config::Assignor;
+use crate::ids::TopicPartition;
+use crate::wire::{
+    ConsumerProtocolAssignment, ConsumerProtocolSubscription, ConsumerProtocolTopic, JoinGroupResponseMember, WireError,
+};
+
+pub(super) const NO_GENERATION: i32 = -1;
+
+/// What a leader knows beyond a member's own share.
+#[derive(Default)]
+pub(super) struct Outlook {
+    pub is_partial: bool,
+    pub unassigned: Vec<TopicPartition>,
+}
+
+pub(super) fn encode_subscription(assignor: Assignor, member: &Candidate) -> Vec<u8> {
+    let user_data = match assignor {
+        // For leaders that predate the generation's own field.
+        Assignor::CooperativeSticky => Some(member.generation.to_be_bytes().to_vec()),
+        Assignor::Weighted => {
+            let Capacity { workers, per_topic } = member.capacity;
+            let per_topic = per_topic.and_then(|cap| i32::try_from(cap).ok()).unwrap_or(-1);
+            Some([&0i16.to_be_bytes()[..], &workers.to_be_bytes(), &per_topic.to_be_bytes()].concat())
+        }
+        Assignor::Range | Assignor::RoundRobin => None,
+    };
+    let subscription = ConsumerProtocolSubscription {
+        topics: member.topics.iter().cloned().collect(),
+        user_data,
+        owned_partitions: by_topic(&member.owned),
+        generation_id: member.generation,
+        rack_id: member.rack.clone(),
+    };
+    subscription.to_bytes()
+}
+
+/// A member whose subscription cannot be read gets nothing, so that it cannot stop the rest of the group.
+pub(super) fn decode_subscription(assignor: Assignor, member: JoinGroupResponseMember) -> Candidate {
+    let subscription = ConsumerProtocolSubscription::from_bytes(&member.metadata).unwrap_or_else(|error| {
+        tracing::warn!("group member {:?} gets no partitions: {error}", member.member_id);
+        ConsumerProtocolSubscription::default()
+    });
+    let (mut generation, mut capacity) = (subscription.generation_id, Capacity::EQUAL);
+    match (assignor, subscription.user_data.as_deref().unwrap_or_default()) {
+        (Assignor::CooperativeSticky, &[a, b, c, d]) if generation == NO_GENERATION => {
+            generation = i32::from_be_bytes([a, b, c, d]);
+        }
+        (Assignor::Weighted, &[_, _, a, b, c, d, e, f, g, h, ..]) => {
+            capacity.workers = u32::from_be_bytes([a, b, c, d]).max(1);
+            capacity.per_topic = i32::from_be_bytes([e, f, g, h]).try_into().ok();
+        }
+        _ => {}
+    }
+    Candidate {
+        id: member.member_id,
+        instance_id: member.group_instance_id,
+        topics: subscription.topics.into_iter().collect(),
+        owned: flatten(subscription.owned_partitions).collect(),
+        generation,
+        rack: subscription.rack_id,
+        capacity,
+    }
+}
+
+/// One for each of the plan's shares.
+pub(super) fn encode_assignments(assignor: Assignor, plan: &Plan) -> Vec<Vec<u8>> {
+    let encode = |partitions: &[TopicPartition], user_data| {
+        ConsumerProtocolAssignment { assigned_partitions: by_topic(partitions), user_data }.to_bytes()
+    };
+    let outlook = (assignor == Assignor::Weighted)
+        .then(|| [vec![u8::from(plan.is_partial)], encode(&plan.unassigned, None)].concat());
+    plan.shares.iter().map(|share| encode(share, outlook.clone())).collect()
+}
+
+pub(super) fn decode_assignment(
+    assignor: Assignor,
+    bytes: &[u8],
+) -> Result<(BTreeSet<TopicPartition>, Option<Outlook>), WireError> {
+    let assignment = ConsumerProtocolAssignment::from_bytes(bytes)?;
+    let outlook = match (assignor, assignment.user_data.as_deref()) {
+        (Assignor::Weighted, Some([is_partial, rest @ ..])) => Some(Outlook {
+            is_partial: *is_partial != 0,
+            unassigned: flatten(ConsumerProtocolAssignment::from_bytes(rest)?.assigned_partitions).collect(),
+        }),
+        _ => None,
+    };
+    Ok((flatten(assignment.assigned_partitions).collect(), outlook))
+}
+
+fn by_topic<'a>(sorted: impl IntoIterator<Item = &'a TopicPartition>) -> Vec<ConsumerProtocolTopic> {
+    let mut topics: Vec<ConsumerProtocolTopic> = Vec::new();
+    for TopicPartition { topic, index } in sorted {
+        match topics.last_mut() {
+            Some(last) if last.topic == *topic => last.partitions.push(*index),
+            _ => topics.push(ConsumerProtocolTopic { topic: topic.clone(), partitions: vec![*index] }),
+        }
+    }
+    topics
+}
+
+fn flatten(topics: Vec<ConsumerProtocolTopic>) -> impl Iterator<Item = TopicPartition> {
+    topics.into_iter().flat_map(|ConsumerProtocolTopic { topic, partitions }| {
+        partitions.into_iter().map(move |index| TopicPartition { topic: topic.clone(), index })
+    })
+}
