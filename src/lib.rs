@@ -35,6 +35,7 @@ pub mod testing;
 mod varint;
 mod wire;
 
+pub use config::Config;
 pub use error::{BoxError, Error, ErrorKind};
 pub use partition::{Partition, Revoke, Start};
 pub use record::{Headers, OwnedRecord, Record};

@@ -50,6 +50,28 @@ pub(crate) const MAX_QUOTED_CHARS: usize = 300;
 
 // Configuration
 
+/// The largest configuration, partitions or `${file:...}` file, and the most that one value may expand to. Room for
+/// a system's whole bundle of certificates; a log or a device named by mistake is refused at once.
+pub(crate) const MAX_CONFIG_FILE_BYTES: usize = MIB;
+/// The longest time in any setting, about 25 days: the protocol carries times as 32-bit milliseconds.
+pub(crate) const MAX_MILLIS: u64 = i32::MAX as u64;
+/// The largest size in any setting. Sums and small multiples of it stay far from overflow.
+pub(crate) const MAX_SIZE_BYTES: u64 = 1 << 40;
+/// The least `run.memory`: one batch of a broker's default size.
+pub(crate) const MIN_MEMORY_BYTES: u64 = MIB as u64;
+/// The longest group, client or rack name, or pattern. Several fit in the protocol's 16-bit strings.
+pub(crate) const MAX_NAME_BYTES: usize = 4 * KIB;
+/// The most workers, and one past the highest core that can be pinned to: the size of the C library's CPU set.
+pub(crate) const MAX_CORES: usize = 1024;
+/// The most `run.lanes`. More connections than this to one broker only use up its file descriptors.
+pub(crate) const MAX_LANES: u32 = 256;
+/// The most partitions that `run.partitions` may number, so that a slip in a range cannot exhaust memory.
+pub(crate) const MAX_LISTED_PARTITIONS: u32 = 1_000_000;
+/// The most mistakes that one error lists. Past a screenful, the file is not a configuration at all.
+pub(crate) const MAX_MISTAKES: usize = 50;
+/// The most of a user's text that a message repeats.
+pub(crate) const MAX_ECHOED_CHARS: usize = 80;
+
 // Groups
 
 /// How long a leaving member tries to tell its coordinator. Past that, the group merely waits out the session.

@@ -1,6 +1,9 @@
 //! A configuration after checking: every value typed, every default filled in.
 
+use std::path::PathBuf;
 use std::time::Duration;
+
+use tracing::level_filters::LevelFilter;
 
 use super::Security;
 use crate::ids::{Address, TopicName};
@@ -12,6 +15,11 @@ pub(crate) struct Settings {
     pub fetch: FetchSettings,
     pub group: GroupSettings,
     pub run: RunSettings,
+    pub sink: SinkSettings,
+    pub admin_listen: Option<Address>,
+    pub log: LogSettings,
+    /// Settings that were accepted but do nothing. The runtime logs each once.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -102,6 +110,8 @@ pub(crate) enum Assignor {
 #[derive(Clone, Debug)]
 pub(crate) struct RunSettings {
     pub source: Source,
+    /// False if no key names a source, so that only `Handle::assign` can bring partitions.
+    pub source_given: bool,
     pub commit: CommitTopics,
     pub until_end: bool,
     /// `None` is the usable cores less one.
@@ -128,6 +138,8 @@ pub(crate) enum Source {
     Subscription(Subscription),
     /// `run.partitions`. Empty waits for `Handle::assign`.
     Partitions(Vec<PartitionSpec>),
+    /// `run.partitions.file`, to be read with `read_partitions_file` as it changes.
+    File(PathBuf),
 }
 
 #[derive(Clone, Debug)]
@@ -185,4 +197,40 @@ pub(crate) enum Pin {
     Auto,
     Off,
     Cores(Vec<usize>),
+}
+
+/// The binary's handler.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum SinkSettings {
+    Stdout {
+        format: SinkFormat,
+    },
+    Discard,
+    File {
+        path: PathBuf,
+        roll_bytes: u64,
+    },
+    /// `command` is never empty.
+    Exec {
+        command: Vec<String>,
+        timeout: Duration,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SinkFormat {
+    Json,
+    Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LogSettings {
+    pub format: LogFormat,
+    pub level: LevelFilter,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
 }

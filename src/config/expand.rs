@@ -1,0 +1,68 @@
+//! Replaces `${env:NAME}` and `${file:PATH}`. What they bring in is never searched again.
+
+use std::env::{self, VarError};
+use std::path::{Path, PathBuf};
+
+use super::entry::{Value, quoted, shown_path};
+use super::{file, properties};
+use crate::limits::{MAX_CONFIG_FILE_BYTES, MIB};
+
+pub(super) fn expand(value: &Value) -> Result<Value, String> {
+    let mut room = MAX_CONFIG_FILE_BYTES;
+    match &value.array {
+        Some(items) => items.iter().map(|item| text(item, &mut room)).collect::<Result<_, _>>().map(Value::array),
+        None => text(&value.text, &mut room).map(Value::text),
+    }
+}
+
+/// The file, if `text` is one `${file:PATH}` and nothing else.
+pub(super) fn whole_file(text: &str) -> Option<PathBuf> {
+    let path = Path::new(text.trim().strip_prefix("${file:")?.strip_suffix('}')?.trim());
+    path.is_file().then(|| path.into())
+}
+
+fn text(mut rest: &str, room: &mut usize) -> Result<String, String> {
+    let mut out = String::new();
+    while let Some((before, after)) = rest.split_once("${") {
+        let provider = after.strip_prefix("env:").map(|tail| (variable as fn(&str) -> _, tail));
+        let provider = provider.or_else(|| Some((contents, after.strip_prefix("file:")?)));
+        rest = match (provider, before.strip_suffix('$')) {
+            (None, _) => {
+                out.extend([before, "${"]);
+                after
+            }
+            (Some(_), Some(unescaped)) => {
+                out.extend([unescaped, "${"]);
+                after
+            }
+            (Some((read, tail)), None) => {
+                let (name, tail) = tail.split_once('}').ok_or("a `${` has no closing `}`")?;
+                let found = read(name.trim())?;
+                let too_large = || format!("expands to more than {} MiB", MAX_CONFIG_FILE_BYTES / MIB);
+                *room = room.checked_sub(found.len()).ok_or_else(too_large)?;
+                out.extend([before, &found]);
+                tail
+            }
+        };
+    }
+    Ok(out + rest)
+}
+
+fn variable(name: &str) -> Result<String, String> {
+    env::var(name).map_err(|error| match error {
+        VarError::NotPresent => format!("the environment variable {} is not set", quoted(name)),
+        VarError::NotUnicode(_) => format!("the environment variable {} is not UTF-8", quoted(name)),
+    })
+}
+
+/// A whole file less its last line break, or, as Kafka's `FileConfigProvider` has it, `PATH:KEY` of a properties file.
+fn contents(name: &str) -> Result<String, String> {
+    match name.rsplit_once(':').map(|(path, key)| (Path::new(path), key)) {
+        Some((path, key)) if !Path::new(name).exists() && path.is_file() => {
+            let settings = properties::parse(&file::read_text(path)?).into_iter().filter_map(|line| line.content.ok());
+            let found = settings.rev().find(|(found, _)| found == key);
+            found.map(|(_, value)| value.text).ok_or_else(|| format!("{} has no key {}", shown_path(path), quoted(key)))
+        }
+        _ => Ok(file::read_text(Path::new(name))?.trim_end_matches('\n').into()),
+    }
+}

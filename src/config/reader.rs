@@ -1,0 +1,149 @@
+//! Gives each key's typed value, and gathers mistakes instead of stopping at the first.
+
+use std::collections::BTreeMap;
+
+use super::entry::{Entry, Origin, Syntax, Value, printable};
+use super::keys::{self, AnyKey, Fallback, Key, Show};
+use super::kinds::Kind;
+use super::{ignored, suggest};
+use crate::error::{Error, ErrorKind};
+use crate::limits::MAX_MISTAKES;
+
+pub(super) struct Reader<'a> {
+    entries: &'a BTreeMap<String, Entry>,
+    /// Each with the `order` of its entry.
+    mistakes: Vec<(usize, String)>,
+    notes: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(entries: &'a BTreeMap<String, Entry>) -> Self {
+        Self { entries, mistakes: Vec::new(), notes: Vec::new() }
+    }
+
+    /// The entry that sets `key`. An empty value takes back an earlier one.
+    pub(super) fn entry(&self, key: &AnyKey) -> Option<&'a Entry> {
+        self.mention(key).filter(|entry| !entry.value.as_ref().is_ok_and(Value::is_empty))
+    }
+
+    /// As `entry`, for the few keys whose empty value means something.
+    pub(super) fn mention(&self, key: &AnyKey) -> Option<&'a Entry> {
+        self.entries.get(key.name)
+    }
+
+    pub(super) fn is_set(&self, key: &AnyKey) -> bool {
+        self.entry(key).is_some()
+    }
+
+    /// `None` if the key is unset, or wrong, which is recorded.
+    pub(super) fn optional<K: Kind + 'static>(&mut self, key: &Key<K>) -> Option<K::Output> {
+        let entry = self.entry(key)?;
+        let value = entry.value.clone().and_then(|value| without_strays(key, entry, value));
+        value.and_then(|value| key.kind.parse(&value)).map_err(|why| self.refuse(key, why)).ok()
+    }
+
+    /// For a key with a default, which also stands in for a wrong value so that checking can go on.
+    pub(super) fn value<K: Kind + 'static>(&mut self, key: &Key<K>) -> K::Output {
+        self.optional(key).unwrap_or_else(|| {
+            let Fallback::Is(default) = key.fallback else { unreachable!("{} has no default", key.name) };
+            key.kind.parse(&Value::text(default)).expect("a default is a valid value")
+        })
+    }
+
+    pub(super) fn refuse(&mut self, key: &AnyKey, why: impl AsRef<str>) {
+        let entry = self.mention(key);
+        self.mistakes.push((entry.map_or(usize::MAX, |entry| entry.order), about(entry, key.name, why.as_ref())));
+    }
+
+    /// Refuses `key` if `other` is set too.
+    pub(super) fn refuse_both(&mut self, key: &AnyKey, other: &AnyKey, why: &str) {
+        if self.is_set(key) && self.is_set(other) {
+            self.conflict(key, other, why);
+        }
+    }
+
+    pub(super) fn conflict(&mut self, key: &AnyKey, other: &AnyKey, why: &str) {
+        let place = match self.entry(other).map(|entry| &entry.origin) {
+            Some(origin @ Origin::File { .. }) => format!(" ({origin})"),
+            _ => String::new(),
+        };
+        self.refuse(key, format!("conflicts with `{}`{place}: {why}", other.name));
+    }
+
+    /// Notes that `key`, if it is set, does nothing.
+    pub(super) fn unused(&mut self, key: &AnyKey, why: &str) {
+        if let Some(entry) = self.entry(key) {
+            self.notes.push(about(Some(entry), key.name, &format!("has no effect: {why}")));
+        }
+    }
+
+    pub(super) fn note(&mut self, key: &AnyKey, note: &str) {
+        self.notes.push(about(self.mention(key), key.name, note));
+    }
+
+    /// Looks at the keys that nothing has read. Returns the notes, or every mistake.
+    pub(super) fn finish(mut self) -> Result<Vec<String>, Error> {
+        let mut others: Vec<_> = self.entries.iter().filter(|(name, _)| keys::find(name).is_none()).collect();
+        others.sort_by_key(|(_, entry)| entry.order);
+        let mut unknown = 0;
+        for (name, entry) in others {
+            if name.starts_with(keys::APP_PREFIX) {
+                self.mistakes
+                    .extend(entry.value.as_ref().err().map(|why| (entry.order, about(Some(entry), name, why))));
+            } else if let Some(why) = ignored::reason(name) {
+                self.notes.push(about(Some(entry), name, &format!("has no effect: {why}")));
+            } else {
+                // A suggestion is costly, and only the first mistakes are shown.
+                unknown += 1;
+                let why = if unknown <= MAX_MISTAKES { suggest::unknown_key(entry) } else { String::new() };
+                self.mistakes.push((entry.order, placed(&entry.origin, why)));
+            }
+        }
+        if self.mistakes.is_empty() {
+            return Ok(self.notes);
+        }
+        self.mistakes.sort_by_key(|&(order, _)| order);
+        Err(report(self.mistakes.into_iter().map(|(_, mistake)| mistake).collect()))
+    }
+}
+
+/// A properties file has neither quotes nor comments after a value, but people write both. Where the value's type
+/// shows that they are no part of it they are dropped; where it cannot, they are refused.
+fn without_strays(key: &AnyKey, entry: &Entry, value: Value) -> Result<Value, String> {
+    let in_properties = matches!(entry.origin, Origin::File { syntax: Syntax::Properties, .. });
+    if !in_properties || key.show != Show::Value {
+        return Ok(value);
+    }
+    let text = value.text.trim();
+    let comment = text.match_indices('#').find(|&(at, _)| text[..at].ends_with(char::is_whitespace));
+    let bare = comment.map_or(text, |(at, _)| text[..at].trim_end());
+    let unquoted = ['"', '\''].iter().find_map(|&quote| bare.strip_prefix(quote)?.strip_suffix(quote));
+    match (key.kind.is_free_text(), comment, unquoted) {
+        (true, Some(_), _) => Err("in a properties file a comment needs a line of its own".into()),
+        (true, _, Some(_)) => Err("in a properties file the quotes would be part of the value; remove them".into()),
+        _ => Ok(Value::text(unquoted.unwrap_or(bare))),
+    }
+}
+
+fn about(entry: Option<&Entry>, name: &str, text: &str) -> String {
+    match entry {
+        Some(entry) => placed(&entry.origin, format!("{}: {text}", printable(&entry.key))),
+        None => format!("{name}: {text}"),
+    }
+}
+
+pub(super) fn placed(origin: &Origin, text: String) -> String {
+    if matches!(origin, Origin::File { .. }) { format!("{origin}: {text}") } else { text }
+}
+
+pub(super) fn report(mistakes: Vec<String>) -> Error {
+    let message = match mistakes.len() {
+        1 => mistakes.concat(),
+        count => {
+            let shown = mistakes[..count.min(MAX_MISTAKES)].join("\n  ");
+            let more = if count > MAX_MISTAKES { format!("\n  and {} more", count - MAX_MISTAKES) } else { "".into() };
+            format!("{count} mistakes in the configuration:\n  {shown}{more}")
+        }
+    };
+    Error::new(ErrorKind::Config, message)
+}

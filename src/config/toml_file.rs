@@ -1,0 +1,77 @@
+//! Flattens a TOML document into dotted keys.
+
+use toml::de::{DeTable, DeValue};
+
+use super::entry::{Line, Value, printable};
+
+/// The settings in the order of their lines, or the syntax errors alone if there are any.
+pub(super) fn parse(text: &str) -> Vec<Line> {
+    let newlines: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
+    let line_of = |offset: usize| newlines.partition_point(|&at| at < offset) + 1;
+    let (document, errors) = DeTable::parse_recoverable(text);
+    let mut lines = Vec::new();
+    if errors.is_empty() {
+        flatten("", document.get_ref(), &line_of, &mut lines);
+        lines.sort_by_key(|line| line.number);
+    } else {
+        // The parser's own display would quote the line, and the line may hold a password.
+        lines.extend(errors.iter().map(|error| Line {
+            number: line_of(error.span().map_or(0, |span| span.start)),
+            content: Err(explain(error.message())),
+        }));
+        lines.sort_by_key(|line| line.number);
+        lines.dedup_by_key(|line| line.number);
+    }
+    lines
+}
+
+fn explain(message: &str) -> String {
+    let advice = if message.contains("cannot extend value") || message.contains("duplicate key") {
+        "; give each key once, and where one key begins with another, as `partitions.max` does with `partitions`, \
+         put the longer in quotes: \"partitions.max\" = 4"
+    } else if message.contains("escape") {
+        "; put text with backslashes in single quotes"
+    } else {
+        ""
+    };
+    format!("not valid TOML: {}{advice}", printable(message))
+}
+
+fn flatten(prefix: &str, table: &DeTable<'_>, line_of: &dyn Fn(usize) -> usize, lines: &mut Vec<Line>) {
+    for (name, value) in table {
+        let key = format!("{prefix}{}", name.get_ref());
+        let number = line_of(value.span().start);
+        let value = match value.get_ref() {
+            DeValue::Table(inner) => {
+                flatten(&format!("{key}."), inner, line_of, lines);
+                continue;
+            }
+            DeValue::Array(_) => items(value.get_ref()).map(Value::array),
+            other => scalar(other).map(Value::text),
+        };
+        let nested = || format!("{}: a list holds text or numbers, not lists or tables", printable(&key));
+        lines.push(Line { number, content: value.ok_or_else(nested).map(|value| (key.clone(), value)) });
+    }
+}
+
+/// The items, if `text` is a TOML array.
+pub(super) fn array(text: &str) -> Option<Vec<String>> {
+    text.starts_with('[').then(|| items(DeValue::parse(text).ok()?.get_ref()))?
+}
+
+fn items(value: &DeValue<'_>) -> Option<Vec<String>> {
+    value.as_array()?.iter().map(|item| scalar(item.get_ref())).collect()
+}
+
+fn scalar(value: &DeValue<'_>) -> Option<String> {
+    Some(match value {
+        DeValue::String(text) => text.to_string(),
+        DeValue::Integer(number) => {
+            i128::from_str_radix(number.as_str(), number.radix()).map_or_else(|_| number.to_string(), |n| n.to_string())
+        }
+        DeValue::Float(number) => number.to_string(),
+        DeValue::Boolean(flag) => flag.to_string(),
+        DeValue::Datetime(time) => time.to_string(),
+        DeValue::Array(_) | DeValue::Table(_) => return None,
+    })
+}
