@@ -58,6 +58,7 @@ fn build(
     identity: Option<(Chain, PrivateKeyDer<'static>)>,
     verify_hostname: bool,
 ) -> Result<Arc<ClientConfig>, String> {
+    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and unlike aws-lc it is a small build")]
     let provider = Arc::new(crypto::ring::default_provider());
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider)

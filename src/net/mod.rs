@@ -18,6 +18,8 @@ mod secret;
 mod socket;
 mod stores;
 mod task;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 pub(crate) use client::Client;

@@ -1,0 +1,61 @@
+use std::fs;
+
+use super::tls::Authority;
+use super::*;
+use crate::config::{Identity, Roots, Secret, Tls};
+use crate::error::{Error, ErrorKind};
+
+fn load(roots: Secret, identity: Option<(Secret, Secret)>) -> Result<(), Error> {
+    let identity = identity.map(|(certificate, key)| Identity { certificate, key });
+    let tls = Tls { roots: Roots::Given(roots), identity, verify_hostname: true };
+    Connector::new(&settings(Security { tls: Some(tls), sasl: None })).map(drop)
+}
+
+#[test]
+fn pem_is_read_whatever_became_of_its_line_breaks() {
+    let authority = Authority::new();
+    let (certificate, key) = authority.issue("client");
+    for line_break in ["\n", "\r\n", " ", "", "\\n", "\n    "] {
+        let both = format!("\u{feff}{}{}", key.serialize_pem(), certificate.pem());
+        let [roots, both] = [authority.0.pem(), both].map(|pem| Secret::Literal(pem.replace('\n', line_break)));
+        load(roots, Some((both.clone(), both))).unwrap_or_else(|error| panic!("{line_break:?}: {error}"));
+    }
+}
+
+#[test]
+fn pem_is_read_under_any_name_and_from_a_directory() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("truststore.jks");
+    fs::write(&path, Authority::new().0.pem()).unwrap();
+    load(Secret::File(path), None).unwrap();
+    load(Secret::File(directory.path().into()), None).unwrap();
+}
+
+#[test]
+fn bad_material_is_named_and_never_quoted() {
+    let authority = Authority::new();
+    let (certificate, key) = authority.issue("client");
+    let (certificate, key) = (certificate.pem(), key.serialize_pem());
+    let another_key = authority.issue("other").1.serialize_pem();
+    for (certificate, bad_key, expected) in [
+        (&certificate[..], &another_key[..], "does not belong"),
+        (&certificate, &key[..100], "no PEM private key"),
+        (&certificate[..100], &key, "cut short"),
+        (&key, &key, "no PEM certificate"),
+    ] {
+        let identity = (Secret::Literal(certificate.into()), Secret::Literal(bad_key.into()));
+        let error = load(Secret::Literal(authority.0.pem()), Some(identity)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Config);
+        assert!(error.to_string().contains(expected) && !error.to_string().contains(&bad_key[30..60]), "{error}");
+    }
+}
+
+#[test]
+fn a_store_is_refused_with_a_command_that_quotes_its_path() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("it's $HOME\x1b.jks");
+    fs::write(&path, [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2]).unwrap();
+    let error = load(Secret::File(path), None).unwrap_err().to_string();
+    let quoted = format!(r"'{}/it'\''s $HOME'$'\033''.jks", directory.path().display());
+    assert!(error.ends_with(&format!("\n  keytool -list -rfc -keystore {quoted}' > {quoted}.pem'")), "{error}");
+}
