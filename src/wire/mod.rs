@@ -1,6 +1,7 @@
 //! Kafka's bytes: messages, record batches, compression, and what each error code calls for. Nothing here does I/O.
 
 mod api;
+mod batch;
 mod code;
 mod codec;
 mod fetch_reply;
@@ -8,6 +9,7 @@ mod frame;
 mod messages;
 
 pub(crate) use api::{Api, Request, Response, Versions};
+pub(crate) use batch::*;
 pub(crate) use code::{Code, Remedy, refusal, remedy};
 pub(crate) use fetch_reply::{Aborted, FetchDecoder, FetchItem, FetchedPartition};
 pub(crate) use frame::{WireError, decode_response, encode_request};
