@@ -101,3 +101,17 @@ pub(crate) const HEARTBEATS_PER_SESSION: u32 = 9;
 // Producer
 
 // Binary
+
+// Embedded cluster
+
+/// Each broker is a port and a few threads, and no test or demo gains from more.
+#[cfg(feature = "testing")]
+pub(crate) const MAX_EMBEDDED_BROKERS: usize = 64;
+
+/// In one topic. Keeps a mistyped count from taking all memory.
+#[cfg(feature = "testing")]
+pub(crate) const MAX_EMBEDDED_PARTITIONS: i32 = 16_384;
+
+/// Sixteen times what producers send by default. Decoding may reserve a hundred times a request's size.
+#[cfg(feature = "testing")]
+pub(crate) const MAX_EMBEDDED_REQUEST_BYTES: usize = 16 * MIB;

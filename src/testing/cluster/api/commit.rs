@@ -1,0 +1,132 @@
+//! FindCoordinator, OffsetCommit and OffsetFetch.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
+use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
+    OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{
+    FindCoordinatorRequest, FindCoordinatorResponse, GroupId, OffsetCommitRequest, OffsetCommitResponse,
+    OffsetFetchRequest, OffsetFetchResponse, TopicName,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::{Call, code};
+use crate::testing::cluster::log::Commit;
+use crate::testing::cluster::state::{HOST, State};
+
+pub(super) fn find_coordinator(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+    let state = call.state();
+    let find = |key: StrBytes| {
+        let outcome =
+            call.scripted().and_then(|()| state.coordinator(&key).ok_or(ResponseError::CoordinatorNotAvailable));
+        let (id, host, port) = outcome.map_or((-1, "", -1), |broker| (broker.id, HOST, broker.port.into()));
+        Coordinator::default()
+            .with_error_code(code(&outcome))
+            .with_key(key)
+            .with_node_id(id.into())
+            .with_host(host.into())
+            .with_port(port)
+    };
+    let response = FindCoordinatorResponse::default().with_throttle_time_ms(call.throttle_ms());
+    if call.version >= 4 {
+        return response.with_coordinators(request.coordinator_keys.into_iter().map(find).collect());
+    }
+    let found = find(request.key);
+    response.with_error_code(found.error_code).with_node_id(found.node_id).with_host(found.host).with_port(found.port)
+}
+
+/// Whether the sender may commit for its group. There are no members, so it must not claim to be one.
+fn check_member(_state: &State, request: &OffsetCommitRequest) -> Result<(), ResponseError> {
+    if request.generation_id_or_member_epoch < 0 { Ok(()) } else { Err(ResponseError::UnknownMemberId) }
+}
+
+pub(super) fn offset_commit(call: &Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
+    let mut state = call.state();
+    let allowed = call
+        .scripted()
+        .and(call.check_coordinator(&state, &request.group_id))
+        .and_then(|()| check_member(&state, &request));
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|partition| {
+            let commit = Commit {
+                offset: partition.committed_offset,
+                epoch: partition.committed_leader_epoch,
+                metadata: partition.committed_metadata.map(|text| text.to_string()),
+            };
+            let log = allowed.and_then(|()| state.log(&topic.name, partition.partition_index));
+            let outcome = log.map(|log| log.commits.insert(request.group_id.to_string(), commit));
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(code(&outcome))
+        });
+        OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+    });
+    OffsetCommitResponse::default().with_topics(topics.collect()).with_throttle_time_ms(call.throttle_ms())
+}
+
+pub(super) fn offset_fetch(call: &Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    let response = OffsetFetchResponse::default().with_throttle_time_ms(call.throttle_ms());
+    if call.version >= 8 {
+        let groups = request.groups.into_iter().map(|group| {
+            let wanted = group.topics.map(|all| all.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
+            commits_of(call, group.group_id, wanted)
+        });
+        return response.with_groups(groups.collect());
+    }
+    let wanted = request.topics.map(|all| all.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
+    let group = commits_of(call, request.group_id, wanted);
+    let topics = group.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|partition| {
+            OffsetFetchResponsePartition::default()
+                .with_partition_index(partition.partition_index)
+                .with_committed_offset(partition.committed_offset)
+                .with_committed_leader_epoch(partition.committed_leader_epoch)
+                .with_metadata(partition.metadata)
+                .with_error_code(partition.error_code)
+        });
+        OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+    });
+    response.with_error_code(group.error_code).with_topics(topics.collect())
+}
+
+/// `None` wants every commit that the group has.
+fn commits_of(call: &Call<'_>, group: GroupId, wanted: Option<Vec<(TopicName, Vec<i32>)>>) -> OffsetFetchResponseGroup {
+    let mut state = call.state();
+    let outcome = call.scripted().and(call.check_coordinator(&state, &group));
+    let is_about_partitions = matches!(
+        outcome,
+        Ok(())
+            | Err(ResponseError::UnstableOffsetCommit
+                | ResponseError::UnknownTopicOrPartition
+                | ResponseError::TopicAuthorizationFailed)
+    );
+    // Version 1 has nowhere else to put an error.
+    if !is_about_partitions && call.version > 1 {
+        return OffsetFetchResponseGroup::default().with_group_id(group).with_error_code(code(&outcome));
+    }
+    let topics = wanted.unwrap_or_else(|| committed_partitions(&state, &group)).into_iter().map(|(name, indexes)| {
+        let partitions = indexes.into_iter().map(|index| {
+            let commit =
+                outcome.and_then(|()| state.log(&name, index)).ok().and_then(|log| log.commits.get(group.as_str()));
+            OffsetFetchResponsePartitions::default()
+                .with_partition_index(index)
+                .with_committed_offset(commit.map_or(-1, |commit| commit.offset))
+                .with_committed_leader_epoch(commit.map_or(-1, |commit| commit.epoch))
+                .with_metadata(Some(commit.and_then(|commit| commit.metadata.clone()).unwrap_or_default().into()))
+                .with_error_code(code(&outcome))
+        });
+        OffsetFetchResponseTopics::default().with_partitions(partitions.collect()).with_name(name)
+    });
+    OffsetFetchResponseGroup::default().with_topics(topics.collect()).with_group_id(group)
+}
+
+fn committed_partitions(state: &State, group: &str) -> Vec<(TopicName, Vec<i32>)> {
+    let topics = state.topics.iter().map(|(name, topic)| {
+        let committed = topic.logs.iter().zip(0..).filter(|(log, _)| log.commits.contains_key(group));
+        (TopicName(name.clone().into()), committed.map(|(_, index)| index).collect::<Vec<_>>())
+    });
+    topics.filter(|(_, indexes)| !indexes.is_empty()).collect()
+}

@@ -1,0 +1,161 @@
+//! What a broker reads of a record batch.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::{Buf, Bytes};
+use crc_fast::CrcAlgorithm;
+use kafka_protocol::records::{Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType};
+
+use crate::varint::{take_bytes, take_signed};
+
+/// The base offset and the length, which every format begins with.
+const PREFIX: usize = 12;
+const MAGIC: usize = 16;
+const HEADER: usize = 61;
+
+const CODEC: i16 = 0x07;
+const APPEND_TIME: i16 = 0x08;
+const TRANSACTIONAL: i16 = 0x10;
+const CONTROL: i16 = 0x20;
+
+pub(super) struct Batch {
+    pub bytes: Bytes,
+    /// `None` for a format before 2, or a batch too short for a header. Such a batch takes one offset.
+    pub header: Option<Header>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Header {
+    crc: u32,
+    attributes: i16,
+    pub last_delta: i32,
+    first_time: i64,
+    pub max_time: i64,
+    pub producer: i64,
+    pub producer_epoch: i16,
+    pub sequence: i32,
+}
+
+impl Header {
+    fn read(batch: &[u8]) -> Option<Self> {
+        let mut fields = batch.get(MAGIC..HEADER)?;
+        (fields.get_i8() == 2).then(|| Self {
+            crc: fields.get_u32(),
+            attributes: fields.get_i16(),
+            last_delta: fields.get_i32(),
+            first_time: fields.get_i64(),
+            max_time: fields.get_i64(),
+            producer: fields.get_i64(),
+            producer_epoch: fields.get_i16(),
+            sequence: fields.get_i32(),
+        })
+    }
+
+    pub(super) fn is_transactional(&self) -> bool {
+        self.attributes & TRANSACTIONAL != 0
+    }
+
+    pub(super) fn is_control(&self) -> bool {
+        self.attributes & CONTROL != 0
+    }
+}
+
+impl Batch {
+    /// Copies each batch out of `bytes`. `None` unless they are whole batches, and at least one.
+    pub(super) fn split(mut bytes: &[u8]) -> Option<Vec<Self>> {
+        let mut batches = Vec::new();
+        while !bytes.is_empty() || batches.is_empty() {
+            let length = usize::try_from(bytes.get(8..PREFIX)?.get_i32()).ok()?;
+            let batch = bytes.split_off(..PREFIX + length)?;
+            batches.push(Self { bytes: Bytes::copy_from_slice(batch), header: Header::read(batch) });
+        }
+        Some(batches)
+    }
+
+    pub(super) fn is_intact(&self) -> bool {
+        self.header.is_some_and(|header| {
+            let crc = crc_fast::checksum(CrcAlgorithm::Crc32Iscsi, &self.bytes[MAGIC + 5..]);
+            header.last_delta >= 0 && crc == u64::from(header.crc)
+        })
+    }
+
+    /// Sets the two fields that belong to the broker. The checksum covers neither.
+    pub(super) fn stamp(self, offset: i64, epoch: i32) -> Self {
+        let mut bytes = Vec::from(self.bytes);
+        bytes[..8].copy_from_slice(&offset.to_be_bytes());
+        if self.header.is_some() {
+            bytes[PREFIX..MAGIC].copy_from_slice(&epoch.to_be_bytes());
+        }
+        Self { bytes: bytes.into(), header: self.header }
+    }
+
+    pub(super) fn first(&self) -> i64 {
+        (&self.bytes[..8]).get_i64()
+    }
+
+    /// One past its last offset.
+    pub(super) fn next(&self) -> i64 {
+        self.first() + 1 + self.header.map_or(0, |header| i64::from(header.last_delta.max(0)))
+    }
+
+    /// For a control batch: whether it aborts its transaction. `None` if it holds no marker.
+    pub(super) fn aborts(&self) -> Option<bool> {
+        match self.records().next()?.key? {
+            [_, _, 0, kind @ (0 | 1), ..] => Some(*kind == 0),
+            _ => None,
+        }
+    }
+
+    /// The offset and time of its first record that is at or after both `offset` and `time`.
+    pub(super) fn find(&self, offset: i64, time: i64) -> Option<(i64, i64)> {
+        let header = self.header.filter(|header| header.max_time >= time)?;
+        if header.attributes & (CODEC | APPEND_TIME) != 0 {
+            return Some((self.first().max(offset), header.max_time));
+        }
+        self.records()
+            .map(|at| (self.first().saturating_add(at.offset_delta), header.first_time.saturating_add(at.time_delta)))
+            .find(|found| found.0 >= offset && found.1 >= time)
+    }
+
+    /// The readable records of an uncompressed batch.
+    fn records(&self) -> impl Iterator<Item = Entry<'_>> {
+        let mut rest = self.bytes.get(HEADER..).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let body = &mut take_bytes(&mut rest)??.get(1..)?;
+            Some(Entry { time_delta: take_signed(body)?, offset_delta: take_signed(body)?, key: take_bytes(body)? })
+        })
+    }
+}
+
+struct Entry<'a> {
+    time_delta: i64,
+    offset_delta: i64,
+    key: Option<&'a [u8]>,
+}
+
+/// A batch of one record, written now.
+pub(super) fn single(key: Option<&[u8]>, value: Option<&[u8]>) -> Vec<u8> {
+    let record = Record {
+        transactional: false,
+        control: false,
+        delete_horizon: false,
+        partition_leader_epoch: -1,
+        producer_id: -1,
+        producer_epoch: -1,
+        timestamp_type: TimestampType::Creation,
+        offset: 0,
+        sequence: -1,
+        timestamp: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as i64),
+        key: key.map(Bytes::copy_from_slice),
+        value: value.map(Bytes::copy_from_slice),
+        headers: Default::default(),
+    };
+    let mut bytes = Vec::new();
+    RecordBatchEncoder::encode(
+        &mut bytes,
+        [&record],
+        &RecordEncodeOptions { version: 2, compression: Compression::None },
+    )
+    .expect("a record must be smaller than 2 GiB");
+    bytes
+}
