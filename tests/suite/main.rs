@@ -1,0 +1,9 @@
+//! The integration tests: one binary, so that they link once and share one real Kafka, with a module for each topic.
+//!
+//! `cargo test` needs only Rust. `cargo test -- --include-ignored` also needs Java 17, Maven and kcat.
+#![cfg(all(unix, feature = "cli"))]
+
+#[macro_use]
+mod support;
+
+mod clusters;

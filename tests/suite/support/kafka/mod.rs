@@ -1,0 +1,297 @@
+//! Real Apache Kafka on loopback, in KRaft mode. This folder uses nothing outside it, so benchmarks include it too.
+//!
+//! The controller is a process of its own, so any brokers may be killed. Broker `n` is in rack `rn`. Brokers and the
+//! Java helper use a listener of their own, `INTERNAL`; clients get `PLAINTEXT` and any that the test adds.
+
+mod helper;
+mod jars;
+mod properties;
+mod tether;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+pub use helper::{Admin, Producer};
+use properties::{Ports, free_port};
+use tether::Tether;
+pub use tether::send_signal;
+
+const CLUSTER_ID: &str = "cGlubGFuZS10ZXN0LWtpdA";
+const CONTROLLER: i32 = 100;
+/// Stands for the Java helper among the nodes.
+const HELPER: i32 = 0;
+const START_TIME: Duration = Duration::from_secs(240);
+
+/// These trade peak speed for a start in half the time.
+const QUICK_START: [&str; 2] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];
+
+pub struct Builder {
+    brokers: i32,
+    version: String,
+    full_jit: bool,
+    settings: Vec<(String, String)>,
+    /// Names and security protocols.
+    listeners: Vec<(String, String)>,
+    java_options: Vec<String>,
+}
+
+impl Builder {
+    /// Sets a property on every node.
+    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
+        self.settings.push((key.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Gives every broker another listener, with a security protocol such as `SASL_SSL`.
+    pub fn listener(mut self, name: &str, protocol: &str) -> Self {
+        self.listeners.push((name.to_owned(), protocol.to_owned()));
+        self
+    }
+
+    /// Passes an option, such as a system property, to each node's JVM.
+    pub fn java_option(mut self, option: &str) -> Self {
+        self.java_options.push(option.to_owned());
+        self
+    }
+
+    pub fn version(self, version: &str) -> Self {
+        Self { version: version.to_owned(), ..self }
+    }
+
+    /// Runs the brokers and the Java producer as in production, for benchmarks.
+    pub fn full_jit(self) -> Self {
+        Self { full_jit: true, ..self }
+    }
+
+    /// Returns once every broker serves.
+    pub fn start(self) -> Kafka {
+        let kafka = Kafka { plan: self, nodes: Mutex::default(), tether: Tether::new() };
+        kafka.boot();
+        kafka
+    }
+}
+
+/// Dropping it, or the end of this process, kills the nodes and removes their files.
+pub struct Kafka {
+    plan: Builder,
+    nodes: Mutex<BTreeMap<i32, Node>>,
+    tether: Tether,
+}
+
+struct Node {
+    ports: Ports,
+    process: Option<Child>,
+}
+
+impl Kafka {
+    /// A cluster whose brokers are numbered from 1.
+    pub fn builder(brokers: i32) -> Builder {
+        Builder {
+            brokers,
+            version: env::var("PINLANE_KAFKA_VERSION").unwrap_or_else(|_| jars::LATEST.into()),
+            full_jit: false,
+            settings: Vec::new(),
+            listeners: ["INTERNAL", "PLAINTEXT"].map(|name| (name.into(), "PLAINTEXT".into())).into(),
+            java_options: Vec::new(),
+        }
+    }
+
+    pub fn bootstrap(&self) -> String {
+        self.bootstrap_of("PLAINTEXT")
+    }
+
+    pub fn bootstrap_of(&self, listener: &str) -> String {
+        self.brokers().map(|id| format!("127.0.0.1:{}", self.port(id, listener))).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn port(&self, broker: i32, listener: &str) -> u16 {
+        self.nodes()[&broker].ports[listener]
+    }
+
+    /// The broker's process id.
+    pub fn pid(&self, broker: i32) -> u32 {
+        self.nodes()[&broker].process.as_ref().expect("the broker is down").id()
+    }
+
+    pub fn admin(&self) -> Admin {
+        Admin::connect(self.port(HELPER, "HELPER"))
+    }
+
+    /// Kafka's own producer, with these settings on top of idempotence and a short linger.
+    pub fn producer(&self, settings: &[(&str, &str)]) -> Producer {
+        Producer::connect(self.port(HELPER, "HELPER"), settings)
+    }
+
+    /// A JVM with Kafka's clients and tools on its class path, which ends with the cluster.
+    pub fn java(&self) -> Command {
+        self.jvm(jars::LATEST, false)
+    }
+
+    /// Runs one of Kafka's tools, such as `consumer.group.ConsumerGroupCommand`, and returns what it printed.
+    pub fn tool(&self, name: &str, args: &[&str]) -> String {
+        let class = format!("org.apache.kafka.tools.{name}");
+        finish(self.java().args([&class, "--bootstrap-server", &self.bootstrap_of("INTERNAL")]).args(args))
+    }
+
+    /// Sends SIGKILL.
+    pub fn kill(&self, broker: i32) {
+        self.end(broker, libc::SIGKILL);
+    }
+
+    /// Sends SIGTERM, so the broker first hands its partitions over.
+    pub fn shut_down(&self, broker: i32) {
+        self.end(broker, libc::SIGTERM);
+    }
+
+    /// Sends SIGSTOP: its sockets stay open and nothing answers.
+    pub fn freeze(&self, broker: i32) {
+        self.signal(broker, libc::SIGSTOP);
+    }
+
+    pub fn thaw(&self, broker: i32) {
+        self.signal(broker, libc::SIGCONT);
+    }
+
+    /// Starts a broker that is down, and returns once it serves. It may not be in sync yet.
+    pub fn restart(&self, broker: i32) {
+        self.launch(broker);
+        self.await_port(broker);
+        self.admin().await_broker(broker);
+    }
+
+    /// Gives a broker that is down another `PLAINTEXT` port for its next start.
+    pub fn change_port(&self, broker: i32) {
+        self.nodes().get_mut(&broker).unwrap().ports.insert("PLAINTEXT".into(), free_port());
+    }
+
+    /// Thaws and restarts brokers, takes back broker settings, and waits until every replica is in sync.
+    pub fn heal(&self) {
+        let (down, up): (Vec<_>, Vec<_>) = self.brokers().partition(|id| self.nodes()[id].process.is_none());
+        up.iter().for_each(|&id| self.thaw(id));
+        down.iter().for_each(|&id| self.launch(id));
+        down.iter().for_each(|&id| self.await_port(id));
+        self.admin().reset_brokers();
+        self.admin().await_health();
+    }
+
+    fn brokers(&self) -> impl Iterator<Item = i32> + use<> {
+        1..=self.plan.brokers
+    }
+
+    fn nodes(&self) -> MutexGuard<'_, BTreeMap<i32, Node>> {
+        self.nodes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn signal(&self, broker: i32, signal: i32) {
+        send_signal(self.nodes()[&broker].process.as_ref().expect("the broker is down"), signal);
+    }
+
+    fn end(&self, broker: i32, signal: i32) {
+        self.signal(broker, signal);
+        let process = self.nodes().get_mut(&broker).unwrap().process.take();
+        process.unwrap().wait().unwrap();
+    }
+
+    fn boot(&self) {
+        let add = |id, names: Vec<&str>| {
+            let ports = names.into_iter().map(|name| (name.to_owned(), free_port())).collect();
+            self.nodes().insert(id, Node { ports, process: None });
+        };
+        add(CONTROLLER, vec!["CONTROLLER"]);
+        add(HELPER, vec!["HELPER"]);
+        for id in self.brokers() {
+            add(id, self.plan.listeners.iter().map(|(name, _)| name.as_str()).collect());
+            // This is all that formatting gives a broker, and saves starting a JVM for it.
+            fs::create_dir(self.path(id, "data")).unwrap();
+            let identity = format!("version=1\ncluster.id={CLUSTER_ID}\nnode.id={id}\n");
+            fs::write(self.path(id, "data").join("meta.properties"), identity).unwrap();
+        }
+        let format = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c"];
+        finish(self.jvm(&self.plan.version, false).args(format).arg(self.configure(CONTROLLER)));
+        self.launch(CONTROLLER);
+        self.brokers().for_each(|id| self.launch(id));
+
+        let source = self.tether.scratch.join("Helper.java");
+        fs::write(&source, include_str!("Helper.java")).unwrap();
+        let args = [self.port(HELPER, "HELPER").to_string(), self.bootstrap_of("INTERNAL")];
+        self.spawn(HELPER, self.jvm(jars::LATEST, self.plan.full_jit).arg(source).args(args));
+        [CONTROLLER, HELPER].into_iter().chain(self.brokers()).for_each(|id| self.await_port(id));
+        self.admin().await_health();
+    }
+
+    fn path(&self, id: i32, extension: &str) -> PathBuf {
+        self.tether.data.join(format!("{id}.{extension}"))
+    }
+
+    fn configure(&self, id: i32) -> PathBuf {
+        let (controller, path) = (self.port(CONTROLLER, "CONTROLLER"), self.path(id, "properties"));
+        let text = properties::properties(&self.plan, id, &self.nodes()[&id].ports, controller, &self.path(id, "data"));
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    fn jvm(&self, version: &str, full_jit: bool) -> Command {
+        let mut java = Command::new("java");
+        java.args(if full_jit { &[][..] } else { &QUICK_START })
+            .args(["-Xms256m", "-Xmx2g", "-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"])
+            .arg(format!("-Djava.io.tmpdir={}", self.tether.scratch.display()))
+            .arg("-cp")
+            .arg(jars::classpath(version))
+            .stdin(Stdio::null());
+        self.tether.tie(&mut java);
+        java
+    }
+
+    fn launch(&self, id: i32) {
+        let mut java = self.jvm(&self.plan.version, self.plan.full_jit && id != CONTROLLER);
+        self.spawn(id, java.args(&self.plan.java_options).arg("kafka.Kafka").arg(self.configure(id)));
+    }
+
+    fn spawn(&self, id: i32, java: &mut Command) {
+        let log = File::create(self.path(id, "log")).unwrap();
+        let mut nodes = self.nodes();
+        let process = &mut nodes.get_mut(&id).unwrap().process;
+        assert!(process.is_none(), "node {id} is running already");
+        *process = Some(java.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap_or_else(no_java));
+    }
+
+    fn await_port(&self, id: i32) {
+        let deadline = Instant::now() + START_TIME;
+        let ports = self.nodes()[&id].ports.clone();
+        while !ports.values().all(|&port| TcpStream::connect(("127.0.0.1", port)).is_ok()) {
+            let exit = self.nodes().get_mut(&id).unwrap().process.as_mut().unwrap().try_wait().unwrap();
+            if exit.is_some() || Instant::now() > deadline {
+                let log = fs::read(self.path(id, "log")).unwrap();
+                let tail = String::from_utf8_lossy(&log[log.len().saturating_sub(6000)..]);
+                panic!("node {id} did not start (Kafka needs a JDK, 17 or later):\n{tail}");
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+}
+
+impl Drop for Kafka {
+    fn drop(&mut self) {
+        for mut process in self.nodes().values_mut().filter_map(|node| node.process.take()) {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+}
+
+fn finish(java: &mut Command) -> String {
+    let output = java.output().unwrap_or_else(no_java);
+    let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(output.status.success(), "{java:?} failed:\n{printed}{}", String::from_utf8_lossy(&output.stderr));
+    printed
+}
+
+fn no_java<T>(error: std::io::Error) -> T {
+    panic!("real Kafka needs a JDK, 17 or later, with `java` on the PATH: {error}")
+}
