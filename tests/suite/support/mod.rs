@@ -6,6 +6,7 @@ pub mod batch;
 pub mod binary;
 pub mod kafka;
 pub mod kcat;
+pub mod ledger;
 pub mod shared;
 
 use std::sync::atomic::{AtomicU32, Ordering};
