@@ -98,8 +98,8 @@ impl Holding {
     }
 
     /// The next step towards the target. Revocations come first, so that additions are placed on the workers that
-    /// they free. With `together`, no addition is made until all can be.
-    pub(super) fn step(&mut self, view: &View, together: bool) -> Option<GroupEvent> {
+    /// they free.
+    pub(super) fn step(&mut self, view: &View, may_add: bool) -> Option<GroupEvent> {
         if !self.is_dirty || !self.revoking.is_empty() {
             return None;
         }
@@ -108,7 +108,7 @@ impl Holding {
             return Some(GroupEvent::Revoke(self.revoking.clone()));
         }
         let mut added = Vec::new();
-        if self.is_leased && !(together && self.lacks_metadata(view)) {
+        if self.is_leased && may_add {
             added.extend(self.target.difference(&self.held).filter(|partition| is_known(view, partition)).cloned());
             self.held.extend(added.iter().cloned());
         }

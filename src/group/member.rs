@@ -114,9 +114,11 @@ impl Member {
         if let Some(escape) = self.session.pacer.poll_escape(now) {
             return Some(escape);
         }
+        // Copartitioned topics come in one call, so none may be added while another is unknown.
+        let may_add = !(self.copartition && self.has_unknown_partitions(view));
         // A stopping runtime is already draining everything, and leaving releases it.
         if self.session.stage == Stage::Running
-            && let Some(step) = self.session.holding.step(view, self.copartition)
+            && let Some(step) = self.session.holding.step(view, may_add)
         {
             if !self.session.is_complete() && self.holds_everything(view) {
                 self.session.set_complete();
@@ -294,10 +296,12 @@ impl Member {
         })
     }
 
+    fn has_unknown_partitions(&self, view: &View) -> bool {
+        self.session.holding.lacks_metadata(view) || self.consumer.lacks_metadata()
+    }
+
     fn poll_refresh(&mut self, now: Instant, view: &View) -> Option<GroupEvent> {
-        let is_waiting = self.session.holding.lacks_metadata(view)
-            || self.consumer.lacks_metadata()
-            || self.classic.lacks_metadata();
+        let is_waiting = self.has_unknown_partitions(view) || self.classic.lacks_metadata();
         if !is_waiting {
             self.refresh_at = None;
         }

@@ -1,6 +1,6 @@
 //! Membership of a consumer group, under either protocol. A state machine that the conductor steps.
 
-mod assignor;
+pub(crate) mod assignor;
 mod blob;
 mod classic;
 mod consumer;

@@ -13,7 +13,7 @@ use crate::ids::{TopicName, TopicPartition};
 
 /// What one member told the leader.
 #[derive(Clone, Debug)]
-pub(super) struct Candidate {
+pub(crate) struct Candidate {
     pub id: String,
     pub instance_id: Option<String>,
     pub topics: BTreeSet<TopicName>,
@@ -26,7 +26,7 @@ pub(super) struct Candidate {
 
 /// How much a member can take. Only `weighted` sends one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Capacity {
+pub(crate) struct Capacity {
     /// At least one.
     pub workers: u32,
     /// The most partitions of any one topic.
@@ -34,11 +34,11 @@ pub(super) struct Capacity {
 }
 
 impl Capacity {
-    pub(super) const EQUAL: Self = Self { workers: 1, per_topic: None };
+    pub(crate) const EQUAL: Self = Self { workers: 1, per_topic: None };
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     /// Each member's partitions, sorted, in the order in which the members were given.
     pub shares: Vec<Vec<TopicPartition>>,
     /// Partitions that no member may take.
@@ -63,7 +63,7 @@ pub(super) fn is_cooperative(assignor: Assignor) -> bool {
 }
 
 /// The result does not depend on the order of `members`. Topics that `view` lacks are left out.
-pub(super) fn assign(assignor: Assignor, members: &[Candidate], view: &View) -> Plan {
+pub(crate) fn assign(assignor: Assignor, members: &[Candidate], view: &View) -> Plan {
     // Static members go first and by instance id, as in Java, so that a restart does not change their share.
     let mut order: Vec<usize> = (0..members.len()).collect();
     order.sort_by_key(|&at| (members[at].instance_id.is_none(), &members[at].instance_id, &members[at].id));

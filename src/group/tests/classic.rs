@@ -122,7 +122,7 @@ fn an_eager_member_commits_and_releases_everything_before_it_rejoins() {
     (0..20).for_each(|_| rig.heartbeat(Code::REBALANCE_IN_PROGRESS));
     assert_eq!((rig.generation(), rig.member.is_settled()), (Some(1), false));
     rig.release();
-    assert_eq!(claims(&rig.join()), []);
+    assert!(claims(&rig.join()).is_empty());
     rig.follow(2, "range", &[0]);
     assert_eq!(rig.events(), "Assign t-0");
 }
@@ -269,7 +269,7 @@ fn a_share_of_other_topics_is_refused_and_one_that_cannot_be_read_is_fatal() {
     rig.admit(1, STICKY, &[]);
     rig.sync();
     rig.synced(Code::NONE, assignment("u", &[0]));
-    assert_eq!(claims(&rig.join()), []);
+    assert!(claims(&rig.join()).is_empty());
     rig.admit(2, STICKY, &[]);
     rig.sync();
     rig.synced(Code::NONE, vec![0, 3, 0x7f]);

@@ -11,7 +11,8 @@ impl Rig {
 
     /// Answers with an assignment, as topic ids and their partitions.
     fn grant(&mut self, member_epoch: i32, topics: &[(u8, &[i32])]) {
-        let topic = |&(id, indexes): &(u8, &[i32])| TopicPartitions { topic_id: TopicId([id; 16]), partitions: indexes.into() };
+        let topic =
+            |&(id, indexes): &(u8, &[i32])| TopicPartitions { topic_id: TopicId([id; 16]), partitions: indexes.into() };
         let assignment = Some(topics.iter().map(topic).collect());
         let reply = ConsumerGroupHeartbeatResponse::default();
         self.reply(GroupReply::Consumer(ConsumerGroupHeartbeatResponse {
