@@ -37,6 +37,7 @@ apis! {
     Produce InitProducerId
     Fetch ListOffsets OffsetForLeaderEpoch
     FindCoordinator OffsetCommit OffsetFetch
+    JoinGroup SyncGroup Heartbeat LeaveGroup ConsumerGroupHeartbeat
 }
 
 /// A way for brokers to misbehave, for [`Cluster::inject`](super::Cluster::inject). It applies to every such request

@@ -6,6 +6,7 @@
 mod api;
 mod batch;
 mod fault;
+mod group;
 mod guard;
 mod log;
 mod server;
@@ -28,6 +29,9 @@ use state::{Broker, Shared};
 /// Brokers are numbered from 1, and partition `p` starts on broker `1 + p % brokers`. Records stay in memory, as the
 /// bytes that were produced, until they are deleted. There is no replication, TLS, SASL or transactional producing, and
 /// a lookup by time that lands in a compressed batch finds that batch's first record.
+///
+/// A group may use the classic protocol or KIP-848, but not both at once. Under KIP-848 the heartbeat is 0.5 s and the
+/// session 6 s.
 ///
 /// ```
 /// use pinlane::testing::Cluster;

@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::api::Sessions;
 use super::fault::{Api, Script};
+use super::group::Groups;
 use super::log::Log;
 use crate::limits::MAX_EMBEDDED_PARTITIONS;
 
@@ -56,6 +57,7 @@ pub(super) struct State {
     pub topics: BTreeMap<String, Topic>,
     /// The partition count of topics created on first use.
     pub auto_create: Option<i32>,
+    pub groups: Groups,
     pub producers: i64,
     pub script: Script,
     pub requests: HashMap<Api, u64>,

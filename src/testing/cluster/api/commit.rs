@@ -14,6 +14,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::{Call, code};
+use crate::testing::cluster::group;
 use crate::testing::cluster::log::Commit;
 use crate::testing::cluster::state::{HOST, State};
 
@@ -38,17 +39,9 @@ pub(super) fn find_coordinator(call: &Call<'_>, request: FindCoordinatorRequest)
     response.with_error_code(found.error_code).with_node_id(found.node_id).with_host(found.host).with_port(found.port)
 }
 
-/// Whether the sender may commit for its group. There are no members, so it must not claim to be one.
-fn check_member(_state: &State, request: &OffsetCommitRequest) -> Result<(), ResponseError> {
-    if request.generation_id_or_member_epoch < 0 { Ok(()) } else { Err(ResponseError::UnknownMemberId) }
-}
-
 pub(super) fn offset_commit(call: &Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let mut state = call.state();
-    let allowed = call
-        .scripted()
-        .and(call.check_coordinator(&state, &request.group_id))
-        .and_then(|()| check_member(&state, &request));
+    let allowed = group::check_commit(call, &mut state, &request);
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|partition| {
             let commit = Commit {

@@ -17,9 +17,9 @@ use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, ProduceR
 use kafka_protocol::protocol::{Decodable, Encodable};
 
 use super::fault::{Api, Effect};
-use super::guard;
 use super::server::Connection;
 use super::state::State;
+use super::{group, guard};
 use crate::error::BoxError;
 pub(super) use metadata::snapshot;
 pub(super) use session::Sessions;
@@ -92,6 +92,11 @@ pub(super) fn answer(api: Api, call: &Call<'_>, mut body: Bytes, out: &mut Vec<u
         Api::FindCoordinator => serve(call, body, out, commit::find_coordinator)?,
         Api::OffsetCommit => serve(call, body, out, commit::offset_commit)?,
         Api::OffsetFetch => serve(call, body, out, commit::offset_fetch)?,
+        Api::JoinGroup => serve(call, body, out, group::join_group)?,
+        Api::SyncGroup => serve(call, body, out, group::sync_group)?,
+        Api::Heartbeat => serve(call, body, out, group::heartbeat)?,
+        Api::LeaveGroup => serve(call, body, out, group::leave_group)?,
+        Api::ConsumerGroupHeartbeat => serve(call, body, out, group::consumer_group_heartbeat)?,
     }
     Ok(true)
 }
