@@ -102,6 +102,10 @@ pub(crate) const HEARTBEATS_PER_SESSION: u32 = 9;
 
 // Binary
 
+/// How long `check --connect` waits for a coordinator, which a new cluster creates only when it is first asked.
+#[cfg(feature = "cli")]
+pub(crate) const CHECK_COORDINATOR_WAIT: std::time::Duration = std::time::Duration::from_secs(15);
+
 // Embedded cluster
 
 /// Each broker is a port and a few threads, and no test or demo gains from more.

@@ -9,6 +9,7 @@ use mio::{Events, Poll, Token, Waker};
 use super::connection::Connection;
 use super::connector::{Connector, Credentials};
 use super::error::{NetError, Step};
+use super::link::Sent;
 use super::task::Task;
 use crate::ids::Address;
 use crate::wire::{Request, Versions};
@@ -44,16 +45,36 @@ impl Client {
 
     /// First waits out any throttle and renews the SASL session if that is due.
     pub(crate) fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, NetError> {
-        // The broker may have closed the connection since the last call.
-        self.turn(Some(Instant::now()))?;
-        self.wait_until_idle()?;
-        self.connection.send(request, Instant::now(), Duration::ZERO)?;
+        self.send(request)?;
         loop {
             if let Some(reply) = self.connection.receive::<R>(Instant::now())? {
                 return Ok(reply);
             }
             self.turn(self.connection.deadline())?;
         }
+    }
+
+    /// Like `call`, for a small Fetch: returns the reply undecoded, from its size on.
+    #[cfg(feature = "cli")]
+    pub(crate) fn call_raw<R: Request>(&mut self, request: &R) -> Result<(Sent, Vec<u8>), NetError> {
+        let (sent, mut frame, mut piece) = (self.send(request)?, Vec::new(), [0; 4096]);
+        let length = |frame: &[u8]| frame.first_chunk().map_or(4, |size| 4 + u32::from_be_bytes(*size) as usize);
+        // Past the limit it returns what it has, for the decoder to refuse.
+        while frame.len() < length(&frame) && length(&frame) <= crate::limits::MAX_REPLY_BYTES {
+            match self.connection.read(&mut [std::io::IoSliceMut::new(&mut piece)])? {
+                0 => self.turn(self.connection.deadline())?,
+                count => frame.extend_from_slice(&piece[..count]),
+            }
+        }
+        self.connection.end_reply();
+        Ok((sent, frame))
+    }
+
+    fn send<R: Request>(&mut self, request: &R) -> Result<Sent, NetError> {
+        // The broker may have closed the connection since the last call.
+        self.turn(Some(Instant::now()))?;
+        self.wait_until_idle()?;
+        self.connection.send(request, Instant::now(), Duration::ZERO)
     }
 
     fn open(address: &Address, dial: impl FnOnce(&Arc<Waker>) -> Connection) -> Result<Self, NetError> {

@@ -91,8 +91,13 @@ impl NetError {
         self.fatal_kind().is_some()
     }
 
+    /// The step to mend. A broker shows that it wants TLS or SASL only by ending a later one.
     pub(crate) fn step(&self) -> Step {
-        self.step
+        match self.cause {
+            Cause::ExpectsTls => Step::Tls,
+            Cause::ExpectsSasl(_) => Step::Sasl,
+            _ => self.step,
+        }
     }
 
     fn fatal_kind(&self) -> Option<ErrorKind> {
@@ -127,6 +132,7 @@ impl NetError {
 impl fmt::Display for NetError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let step = match self.step {
+            _ if self.step() != self.step => "the broker turned the connection away",
             Step::Credentials => "loading the credentials failed",
             Step::Dns => "DNS lookup failed",
             Step::Tcp => "TCP connection failed",

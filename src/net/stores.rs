@@ -34,7 +34,9 @@ impl Format {
         let holds = |mark: &[u8]| bytes.windows(mark.len()).any(|window| window == mark);
         match bytes {
             [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => Some(Self::Jks),
-            // An ASN.1 sequence with a long length. PKCS#12 opens with its version, 3.
+            // An ASN.1 sequence short enough to be an elliptic-curve key, which opens with its version.
+            [0x30, ..0x80, 2, 1, ..] => Some(Self::Der),
+            // A longer one. PKCS#12 opens with its version, 3.
             [0x30, length @ 0x80..=0x84, rest @ ..] => {
                 let body = rest.get(usize::from(length & 0x7f)..).unwrap_or_default();
                 Some(if body.starts_with(&[2, 1, 3]) { Self::Pkcs12 } else { Self::Der })
