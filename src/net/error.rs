@@ -180,12 +180,11 @@ pub(super) fn quoted(text: &str) -> String {
 /// Whether one side has judged the other, as opposed to a broker that is stopping or a stream that was damaged.
 fn is_refusal(error: &rustls::Error) -> bool {
     use AlertDescription::{BadRecordMac, CloseNotify, InternalError, UserCanceled};
-    !matches!(
-        error,
-        rustls::Error::AlertReceived(BadRecordMac | CloseNotify | InternalError | UserCanceled)
-            | rustls::Error::DecryptError
-            | rustls::Error::InvalidMessage(_)
-    )
+    use rustls::Error::{AlertReceived, InvalidCertificate, NoCertificatesPresented, PeerIncompatible};
+    match error {
+        AlertReceived(alert) => !matches!(alert, BadRecordMac | CloseNotify | InternalError | UserCanceled),
+        other => matches!(other, InvalidCertificate(_) | NoCertificatesPresented | PeerIncompatible(_)),
+    }
 }
 
 fn explain_tls(error: &rustls::Error) -> String {

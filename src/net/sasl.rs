@@ -49,6 +49,7 @@ fn read_token(token: &Token) -> Result<String, Cause> {
 }
 
 /// RFC 7628, section 3.1. Fields are separated by byte 1, so none may hold it.
+/// `config` has checked the extensions.
 fn bearer_message(token: &str, extensions: &[(String, String)]) -> Result<Vec<u8>, Cause> {
     let token = token.trim();
     if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~+/=".contains(&byte)) {
@@ -60,13 +61,6 @@ fn bearer_message(token: &str, extensions: &[(String, String)]) -> Result<Vec<u8
     }
     let mut message = format!("n,,\x01auth=Bearer {token}\x01");
     for (name, value) in extensions {
-        let good_name = !name.is_empty() && name != "auth" && name.bytes().all(|byte| byte.is_ascii_alphabetic());
-        if !good_name || value.is_empty() || !value.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            return Err(Cause::Credentials(format!(
-                "the OAUTHBEARER extension {name:?} needs a name of letters, other than `auth`, and a printable ASCII \
-                 value"
-            )));
-        }
         message += &format!("{name}={value}\x01");
     }
     message.push('\x01');

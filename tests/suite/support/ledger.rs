@@ -115,7 +115,9 @@ impl Ledger {
             };
             let (wrong, count) = self.read(topic, partition, |records| {
                 let wrong = records.iter().zip(0..).find(|&(record, offset)| !is_right(record, offset));
-                let start = |record: &OwnedRecord| format!("{:.40}", String::from_utf8_lossy(record.value().unwrap_or_default()));
+                let start = |record: &OwnedRecord| {
+                    format!("{:.40}", String::from_utf8_lossy(record.value().unwrap_or_default()))
+                };
                 (wrong.map(|(record, due)| (due, record.offset(), start(record))), records.len())
             });
             if let Some((due, offset, value)) = wrong {
