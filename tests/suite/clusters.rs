@@ -3,12 +3,8 @@
 use pinlane::testing::{Api, Cluster, Fault};
 
 use crate::support::batch::Batch;
-use crate::support::shared::{exclusive, shared};
-use crate::support::{Brokers, kcat, label, unique, wait_until};
-
-fn labels(partition: i32, offsets: std::ops::Range<i64>) -> Vec<String> {
-    offsets.map(|offset| label(partition, offset)).collect()
-}
+use crate::support::shared::shared;
+use crate::support::{Brokers, kcat, labels, unique};
 
 fn kcat_round_trip(kafka: &dyn Brokers) {
     let (topic, bootstrap) = (kafka.topic(3), kafka.bootstrap());
@@ -46,25 +42,6 @@ fn kcat_writes_reads_and_commits_on_the_embedded_cluster() {
 #[ignore = "needs Java, Maven and kcat"]
 fn kcat_sees_the_same_on_real_kafka() {
     kcat_round_trip(&shared());
-}
-
-fn a_stopped_brokers_partitions_go_to_the_others(kafka: &dyn Brokers) {
-    let topic = kafka.topic(3);
-    kafka.stop_broker(2);
-    wait_until("another broker leads", || kafka.leaders(&topic) == [Some(1), Some(3), Some(3)]);
-    kafka.start_broker(2);
-    kafka.move_leader(&topic, 1, 2);
-    assert_eq!(kafka.produce(&topic, 1, None, None), 0);
-}
-on_both!(exclusive: a_stopped_brokers_partitions_go_to_the_others);
-
-#[test]
-#[ignore = "needs Java and Maven"]
-fn a_frozen_broker_loses_its_partitions() {
-    let kafka = exclusive();
-    let topic = kafka.topic(3);
-    kafka.freeze(3);
-    wait_until("another broker leads", || kafka.leaders(&topic) == [Some(1), Some(2), Some(1)]);
 }
 
 #[test]

@@ -29,6 +29,10 @@ pub fn label(partition: i32, offset: i64) -> String {
     format!("{partition}:{offset};")
 }
 
+pub fn labels(partition: i32, offsets: std::ops::Range<i64>) -> Vec<String> {
+    offsets.map(|offset| label(partition, offset)).collect()
+}
+
 #[track_caller]
 pub fn wait_until(what: &str, is_so: impl FnMut() -> bool) {
     assert!(eventually(is_so), "gave up waiting until {what}");

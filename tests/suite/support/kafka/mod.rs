@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use helper::{Admin, Producer};
-use properties::{Ports, free_port};
+use properties::{Ports, address, free_port};
 use tether::Tether;
 pub use tether::send_signal;
 
@@ -107,7 +107,7 @@ impl Kafka {
     }
 
     pub fn bootstrap_of(&self, listener: &str) -> String {
-        self.brokers().map(|id| format!("127.0.0.1:{}", self.port(id, listener))).collect::<Vec<_>>().join(",")
+        self.brokers().map(|id| address(listener, self.port(id, listener)).to_string()).collect::<Vec<_>>().join(",")
     }
 
     pub fn port(&self, broker: i32, listener: &str) -> u16 {
@@ -264,7 +264,7 @@ impl Kafka {
     fn await_port(&self, id: i32) {
         let deadline = Instant::now() + START_TIME;
         let ports = self.nodes()[&id].ports.clone();
-        while !ports.values().all(|&port| TcpStream::connect(("127.0.0.1", port)).is_ok()) {
+        while !ports.iter().all(|(name, &port)| TcpStream::connect(address(name, port)).is_ok()) {
             let exit = self.nodes().get_mut(&id).unwrap().process.as_mut().unwrap().try_wait().unwrap();
             if exit.is_some() || Instant::now() > deadline {
                 let log = fs::read(self.path(id, "log")).unwrap();

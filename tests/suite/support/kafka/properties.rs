@@ -1,7 +1,7 @@
 //! Each node's configuration.
 
 use std::collections::BTreeMap;
-use std::net::TcpListener;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -41,6 +41,14 @@ transaction.state.log.num.partitions=3
 /// A node's ports, by listener name.
 pub type Ports = BTreeMap<String, u16>;
 
+/// `INTERNAL` is on IPv6's loopback where there is one, so that a limit on connections per address can hit a client
+/// and spare replication.
+pub fn address(listener: &str, port: u16) -> SocketAddr {
+    static HAS_IPV6: LazyLock<bool> = LazyLock::new(|| TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok());
+    let host: IpAddr = if listener == "INTERNAL" && *HAS_IPV6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
+    SocketAddr::new(host, port)
+}
+
 /// From below the range that outgoing connections draw on, so that none takes a port while its broker is down.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(fastrand::u32(..12_000)));
@@ -52,7 +60,7 @@ pub fn properties(plan: &Builder, id: i32, ports: &Ports, controller_port: u16, 
     let join = |each: &dyn Fn(&String, &u16) -> String| {
         ports.iter().map(|(name, port)| each(name, port)).collect::<Vec<_>>().join(",")
     };
-    let listeners = join(&|name, port| format!("{name}://127.0.0.1:{port}"));
+    let listeners = join(&|name, port| format!("{name}://{}", address(name, *port)));
     let protocols: Vec<_> = plan.listeners.iter().map(|(name, protocol)| format!("{name}:{protocol}")).collect();
     let copies = plan.brokers.min(3);
     let mut lines = vec![
