@@ -129,10 +129,7 @@ fn reads(source: &Source, topic: &TopicName) -> Option<bool> {
 }
 
 fn commit(reader: &mut Reader<'_>, source: &Source) -> CommitTopics {
-    // An empty array lists no topic, where an empty text would bring the default back.
-    let emptied =
-        reader.mention(keys::COMMIT).is_some_and(|entry| entry.written.array.as_ref().is_some_and(Vec::is_empty));
-    let commit = if emptied { CommitTopics::None } else { reader.value(keys::COMMIT) };
+    let commit = reader.value(keys::COMMIT);
     if let CommitTopics::Only(topics) = &commit
         && let Some(topic) = topics.iter().find(|topic| reads(source, topic) == Some(false))
     {

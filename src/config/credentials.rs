@@ -239,8 +239,10 @@ fn login(reader: &mut Reader<'_>, module: Module) -> Option<Login> {
         if from_module.is_some() && order(keys::JAAS) > order(key) {
             return from_module;
         }
-        if !reader.is_set(key) {
-            reader.refuse(key, "PLAIN and SCRAM need it, here or in `sasl.jaas.config`");
+        match reader.entry(key).map(|entry| entry.written.text.as_bytes()) {
+            None => reader.refuse(key, "PLAIN and SCRAM need it, here or in `sasl.jaas.config`"),
+            Some([b'"', .., b'"'] | [b'\'', .., b'\'']) => reader.note(key, "its quotes are sent as part of it"),
+            Some(_) => {}
         }
         secret(reader, key)
     };

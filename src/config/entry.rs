@@ -24,14 +24,15 @@ impl Value {
         Self { text: items.join(","), array: Some(items) }
     }
 
+    /// An empty array is a value: a list of nothing.
     pub(super) fn is_empty(&self) -> bool {
-        self.text.trim().is_empty()
+        self.array.is_none() && self.text.trim().is_empty()
     }
 
     /// The text of a key that takes one value.
     pub(super) fn single(&self) -> Result<&str, String> {
         match &self.array {
-            Some(items) if items.len() > 1 => Err("takes one value, not a list".into()),
+            Some(items) if items.len() != 1 || self.text.trim().is_empty() => Err("takes one value, not a list".into()),
             _ => Ok(self.text.trim()),
         }
     }

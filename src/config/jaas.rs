@@ -15,7 +15,7 @@ pub(super) fn parse(text: &str) -> Result<Jaas, String> {
     let text = text.trim();
     // Quotes round the whole of it are left over from a shell or a YAML file.
     let text = ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text);
-    let mut rest = text.chars().peekable();
+    let mut rest = client_section(text).unwrap_or(text).chars().peekable();
     let class = word(&mut rest, ";");
     let flag = word(&mut rest, ";").to_ascii_lowercase();
     if !["required", "requisite", "sufficient", "optional"].contains(&flag.as_str()) {
@@ -42,6 +42,11 @@ pub(super) fn parse(text: &str) -> Result<Jaas, String> {
         return Err("only one login module may be given, and nothing after its `;`".into());
     }
     Ok(Jaas { module: class.rsplit('.').next().unwrap_or_default().into(), options })
+}
+
+/// The inside of `KafkaClient { ... };`, which is what a JAAS file holds.
+fn client_section(text: &str) -> Option<&str> {
+    text.strip_prefix("KafkaClient")?.trim_start().strip_prefix('{')?.trim_end_matches(';').trim_end().strip_suffix('}')
 }
 
 /// The next character that is not a space.

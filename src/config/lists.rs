@@ -62,6 +62,7 @@ pub(super) fn commit(value: &Value) -> Result<CommitTopics, String> {
     match flag(value.text.trim()).filter(|_| value.array.is_none()) {
         Some(true) => Ok(CommitTopics::All),
         Some(false) => Ok(CommitTopics::None),
+        None if value.as_array().is_some_and(|topics| topics.is_empty()) => Ok(CommitTopics::None),
         None => topics(value).map(CommitTopics::Only),
     }
 }

@@ -19,6 +19,8 @@ mod reader;
 mod security;
 mod settings;
 mod suggest;
+#[cfg(test)]
+mod tests;
 mod toml_file;
 
 use std::collections::BTreeMap;
@@ -131,7 +133,7 @@ impl Config {
             origin: entry.origin.clone(),
         };
         let known = keys::all().filter_map(|key| {
-            let emptiness_counts = [keys::VERIFY_HOSTNAME.name, keys::COMMIT.name].contains(&key.name);
+            let emptiness_counts = key.name == keys::VERIFY_HOSTNAME.name;
             let entry = if emptiness_counts { reader.mention(key) } else { reader.entry(key) };
             match (entry, key.fallback) {
                 (Some(entry), _) => Some(given(key.name, entry)),
