@@ -100,6 +100,24 @@ pub(crate) const HEARTBEATS_PER_SESSION: u32 = 9;
 
 // Producer
 
+/// What a producer holds before `send` waits. As in Java; enough to keep a batch in flight on a hundred partitions.
+pub(crate) const PRODUCER_QUEUE_BYTES: usize = 32 * MIB;
+
+/// The largest record to write. A broker hangs up, without saying why, on a request of more than 100 MiB.
+pub(crate) const MAX_MESSAGE_BYTES: usize = 96 * MIB;
+
+/// The batches in one Produce request, unless the first is larger. Keeps one request from running into its timeout.
+pub(crate) const PRODUCE_REQUEST_BYTES: usize = 8 * MIB;
+
+/// A record is retried for this many request timeouts: by default two minutes, as in Java.
+pub(crate) const DELIVERY_TIMEOUTS: u32 = 4;
+
+/// How long a topic may be unknown before writes to it fail. A new one reaches every broker well within this.
+pub(crate) const MISSING_TOPIC_TIME: std::time::Duration = std::time::Duration::from_secs(5);
+
+/// How long a dropped producer goes on writing. Callers who care flush first.
+pub(crate) const PRODUCER_CLOSE_TIME: std::time::Duration = std::time::Duration::from_secs(2);
+
 // Binary
 
 /// How long `check --connect` waits for a coordinator, which a new cluster creates only when it is first asked.
