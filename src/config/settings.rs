@@ -1,5 +1,6 @@
 //! A configuration after checking: every value typed, every default filled in.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -200,7 +201,7 @@ pub(crate) enum Pin {
 }
 
 /// The binary's handler.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) enum SinkSettings {
     Stdout {
         format: SinkFormat,
@@ -215,6 +216,18 @@ pub(crate) enum SinkSettings {
         command: Vec<String>,
         timeout: Duration,
     },
+}
+
+/// Leaves out a command's arguments, which may hold a token.
+impl fmt::Debug for SinkSettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stdout { format } => write!(f, "Stdout({format:?})"),
+            Self::Discard => f.write_str("Discard"),
+            Self::File { path, roll_bytes } => write!(f, "File({path:?}, {roll_bytes})"),
+            Self::Exec { command, timeout } => write!(f, "Exec({:?}, {timeout:?})", command.first()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

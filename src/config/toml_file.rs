@@ -15,18 +15,25 @@ pub(super) fn parse(text: &str) -> Vec<Line> {
         lines.sort_by_key(|line| line.number);
     } else {
         // The parser's own display would quote the line, and the line may hold a password.
-        lines.extend(errors.iter().map(|error| Line {
-            number: line_of(error.span().map_or(0, |span| span.start)),
-            content: Err(explain(error.message())),
-        }));
-        lines.sort_by_key(|line| line.number);
-        lines.dedup_by_key(|line| line.number);
+        let mut faults: Vec<_> = errors.iter().map(|e| (line_of(e.span().map_or(0, |span| span.start)), e)).collect();
+        faults.sort_by_key(|&(number, _)| number);
+        faults.dedup_by_key(|&mut (number, _)| number);
+        let source: Vec<&str> = text.split('\n').collect();
+        for (number, error) in faults {
+            lines.push(Line { number, content: Err(explain(error.message(), source[number - 1])) });
+        }
     }
     lines
 }
 
-fn explain(message: &str) -> String {
-    let advice = if message.contains("cannot extend value") || message.contains("duplicate key") {
+fn explain(message: &str, line: &str) -> String {
+    let advice = if line.contains(|c: char| !c.is_ascii() && (c.is_whitespace() || c == '\u{200b}')) {
+        "; the line has a no-break or other unusual space, so type its spaces again"
+    } else if line.contains(['\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}']) {
+        "; the line has curly quotes, so type straight ones"
+    } else if line.trim_start().starts_with("```") {
+        "; remove the Markdown fence"
+    } else if message.contains("cannot extend value") || message.contains("duplicate key") {
         "; give each key once, and where one key begins with another, as `partitions.max` does with `partitions`, \
          put the longer in quotes: \"partitions.max\" = 4"
     } else if message.contains("escape") {

@@ -94,6 +94,16 @@ fn broken_toml_gives_each_line_but_none_of_its_text() {
 }
 
 #[test]
+fn what_pasting_does_to_toml_is_named() {
+    let scratch = Scratch::new();
+    for (text, words) in [("a =\u{a0}\"x\"", "no-break"), ("a = “x”", "curly quotes"), ("```toml\na = 1\n```", "fence")]
+    {
+        let message = Config::new().load(scratch.write("a.toml", text)).unwrap_err().to_string();
+        assert!(message.contains("a.toml:1") && message.contains(words), "{message}");
+    }
+}
+
+#[test]
 fn a_key_that_is_also_a_table_is_explained_and_works_in_quotes() {
     let scratch = Scratch::new();
     for text in ["[run]\npartitions = 'a'\npartitions.file = ''", "[run]\npartitions.file = ''\npartitions = 'a'"] {

@@ -189,7 +189,8 @@ fn no_secret_is_shown_wherever_it_is_put() {
         format!("sink.type=exec\nsink.command=send,{reference}"),
     ];
     for line in lines {
-        let config = scratch.load("a.properties", format!("{SASL}\nsasl.mechanism=PLAIN\n{line}"));
+        let config = scratch
+            .load("a.properties", format!("{SASL}\nsasl.mechanism=PLAIN\nsasl.username=u\nsasl.password=p\n{line}"));
         let checked = config.settings().map_or_else(|_| refusal(&config), |settings| format!("{settings:?}"));
         let shown = format!("{config:?}\n{:?}\n{checked}", config.effective());
         assert!(!shown.contains("Hunter2"), "{line}\n{shown}");
