@@ -9,6 +9,7 @@ use super::{ApiVersionsResponse, WireError};
 macro_rules! apis {
     ($($name:ident = $key:literal, $versions:expr, flexible from $flexible:expr;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[allow(clippy::enum_variant_names, reason = "these are Kafka's names")]
         pub(crate) enum Api {
             $($name,)*
         }

@@ -135,7 +135,7 @@ codes! {
         "The topic is stored in a format from before Kafka 0.11. Raise its message.format.version.";
     44 POLICY_VIOLATION: Stop, Broker, "A policy on the broker forbids the request. Ask the cluster's operator.";
     45 OUT_OF_ORDER_SEQUENCE_NUMBER: Fenced, Broker, "The broker has lost track of this producer's batches.";
-    46 DUPLICATE_SEQUENCE_NUMBER: Stop, Broker, "The broker already has the batch, which counts as written.";
+    46 DUPLICATE_SEQUENCE_NUMBER: Stop, Broker, "The broker already has the batch. It counts as written, and nothing is reported.";
     47 INVALID_PRODUCER_EPOCH: Fenced, Broker, "The broker no longer accepts this producer's id.";
     56 KAFKA_STORAGE_ERROR: FindLeader, Broker, "A disk on the broker has failed. If it lasts, read the broker's log.";
     58 SASL_AUTHENTICATION_FAILED: Stop, Security,

@@ -7,6 +7,8 @@ mod codec;
 mod fetch_reply;
 mod frame;
 mod messages;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use api::{Api, Request, Response, Versions};
 pub(crate) use batch::*;

@@ -4,6 +4,8 @@ mod aborts;
 mod builder;
 mod header;
 mod inflate;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 use std::fmt;

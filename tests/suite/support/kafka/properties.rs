@@ -45,7 +45,8 @@ pub type Ports = BTreeMap<String, u16>;
 /// and spare replication.
 pub fn address(listener: &str, port: u16) -> SocketAddr {
     static HAS_IPV6: LazyLock<bool> = LazyLock::new(|| TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok());
-    let host: IpAddr = if listener == "INTERNAL" && *HAS_IPV6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
+    let host: IpAddr =
+        if listener == "INTERNAL" && *HAS_IPV6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
     SocketAddr::new(host, port)
 }
 
