@@ -13,6 +13,11 @@ pub(crate) struct TopicId(pub [u8; 16]);
 
 impl TopicId {
     pub(crate) const NONE: Self = Self([0; 16]);
+
+    /// Whether these are known to be two topics.
+    pub(crate) fn differs_from(self, other: Self) -> bool {
+        self != other && self != Self::NONE && other != Self::NONE
+    }
 }
 
 pub(crate) type TopicName = Arc<str>;

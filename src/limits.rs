@@ -1,5 +1,7 @@
 //! Every fixed limit, with its reason.
 
+use std::time::Duration;
+
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;
 
@@ -96,7 +98,113 @@ pub(crate) const MIN_HEARTBEAT: std::time::Duration = std::time::Duration::from_
 /// Kafka's default session, in its default heartbeats. Under KIP-848 a broker tells its members only the latter.
 pub(crate) const HEARTBEATS_PER_SESSION: u32 = 9;
 
-// Engine
+// Memory
+
+/// What a chunk costs beyond its block: its place in a ring and a queue, and the allocator's own records.
+pub(crate) const CHUNK_OVERHEAD_BYTES: usize = 256;
+
+/// Spare blocks that a worker's account keeps for reuse. It covers what is in flight at full speed.
+pub(crate) const IDLE_BLOCK_BYTES: usize = 8 * MIB;
+
+/// The least of `run.memory` that each worker must get, so that an ordinary batch fits without special treatment.
+pub(crate) const MIN_SHARE_BYTES: usize = 64 * KIB;
+
+/// Chunks in one ring. A worker empties its rings after every turn, so only a blocked one fills them.
+pub(crate) const RING_CHUNKS: usize = 256;
+
+// Fetching
+
+/// Partitions that one long poll carries. A broker pays for each of them every time it answers.
+pub(crate) const LANE_PARTITIONS: usize = 32;
+
+/// A lane with more partitions than this uses a fetch session. Smaller ones leave the broker's slots to others.
+pub(crate) const SESSION_PARTITIONS: usize = 64;
+
+/// Connections kept out of long polls, for backlogs and newcomers. With two, one reply is read while the broker
+/// prepares the next.
+pub(crate) const SPARE_LANES: usize = 2;
+
+/// A backlog is fetched until its worker has this many replies waiting or on their way. More only leaves the cache.
+pub(crate) const WINDOW_REPLIES: usize = 3;
+
+/// How long a slow worker's full window keeps out a partition that has nothing queued.
+pub(crate) const WINDOW_PATIENCE: Duration = Duration::from_millis(100);
+
+/// A backlog smaller than this is fetched whatever the window says, so that a trickle does not queue behind a flood.
+pub(crate) const TRICKLE_BYTES: usize = 16 * KIB;
+
+/// The bounds of the wait on a spare lane. It is the most that a newcomer waits, and the pace of its polling.
+pub(crate) const SHORT_WAIT: std::ops::Range<Duration> = Duration::from_millis(10)..Duration::from_millis(50);
+
+/// Bytes read from one lane before the others get a turn.
+pub(crate) const READ_TURN_BYTES: usize = MIB;
+
+/// Holds a reply's framing, or all of a small reply, in one read. Larger parts go straight to their blocks.
+pub(crate) const STAGING_BYTES: usize = 4 * KIB;
+
+/// How long a count of lanes that a broker has lowered is respected before more are tried.
+pub(crate) const LANE_LIMIT_MEMORY: Duration = Duration::from_secs(60);
+
+/// How long a fetcher with no partitions keeps its connections, in case a leader comes back.
+pub(crate) const FETCHER_LINGER: Duration = Duration::from_secs(5);
+
+// Workers
+
+/// Bytes of batches that a partition opens before the next has its turn: a fraction of a millisecond of decoding.
+pub(crate) const TURN_BYTES: usize = 48 * KIB;
+
+/// Turns that may hold no record, as in a long aborted transaction, before the worker reads its mail again.
+pub(crate) const EMPTY_TURNS: usize = 64;
+
+/// How soon a worker that has outlived the group's lease looks whether the conductor has renewed it.
+pub(crate) const LAPSED_LEASE_RECHECK: Duration = Duration::from_millis(20);
+
+/// How soon a failed record is tried again when the dead-letter queue had no room for it.
+pub(crate) const DEAD_LETTER_RECHECK: Duration = Duration::from_millis(50);
+
+/// The most of an error's text that a dead letter carries, so that it does not push the record past a size limit.
+pub(crate) const DEAD_LETTER_ERROR_BYTES: usize = KIB;
+
+/// How long `Pending::wait` allows for another thread to start the runtime.
+pub(crate) const START_GRACE: Duration = Duration::from_secs(5);
+
+// Conducting
+
+/// How often busy workers are made to look at the clock, at most. It bounds the lateness of a flush.
+pub(crate) const TICK: Duration = Duration::from_millis(100);
+
+/// Metadata is refreshed at least this often: nothing else reveals a new partition, or a leader that has frozen.
+pub(crate) const METADATA_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How long one broker may take over a question that any could answer, or to connect, before another is tried too.
+pub(crate) const SECOND_OPINION: Duration = Duration::from_secs(1);
+
+/// How long `run.until=end` and `Handle::assign` wait for a cluster that has never answered.
+pub(crate) const FIRST_CONTACT: Duration = Duration::from_secs(15);
+
+/// How long a topic or partition may be missing before that is an error. A new one takes a moment to be known.
+pub(crate) const MISSING_GRACE: Duration = Duration::from_secs(3);
+
+/// How long a topic that only `run.pattern` selected may be missing before its partitions are given up.
+pub(crate) const DELETED_GRACE: Duration = Duration::from_secs(30);
+
+/// Unchanged offsets are committed again this often, well within the shortest retention that a broker allows.
+pub(crate) const RECOMMIT_INTERVAL: Duration = Duration::from_secs(20);
+
+/// How long a thread that has been told to end is given to do so before it is abandoned.
+pub(crate) const EXIT_GRACE: Duration = Duration::from_secs(1);
+
+/// How often problems are listed anew, and how long a fault lasts before it is one. Shorter ones are routine.
+pub(crate) const REPORT_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Failures in a row, a second's worth by default, after which a retried request is listed as a problem.
+pub(crate) const REPORTED_FAILURES: u32 = 6;
+
+/// The most partitions that one message names.
+pub(crate) const NAMED_PARTITIONS: usize = 8;
+
+/// How often `run.partitions.file` is read.
+pub(crate) const FILE_INTERVAL: Duration = Duration::from_millis(250);
 
 // Producer
 

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use crate::ids::TopicPartition;
+use crate::stats::PartitionGauges;
 
 /// How an ownership ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,27 +35,81 @@ pub enum Start {
     Time(SystemTime),
 }
 
-/// One period of ownership of a partition.
+/// Names one ownership. No two in a process share a slot, so whatever arrives late for an old one finds nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Slot(u64);
+
+/// One period of ownership of a partition, from `assigned` to `revoked`.
+///
+/// It is cheap to clone, compare and hash, so it suits a map of per-partition state. A partition that is revoked and
+/// assigned again is a new `Partition`, unequal to the old one.
 #[derive(Clone)]
-pub struct Partition(Arc<TopicPartition>);
+pub struct Partition(Arc<Ownership>);
+
+struct Ownership {
+    slot: Slot,
+    name: TopicPartition,
+    worker: usize,
+    /// Cleared by the conductor. Only a hint: the message that follows is what ends delivery.
+    active: AtomicBool,
+    gauges: PartitionGauges,
+}
 
 impl Partition {
-    pub(crate) fn new(name: TopicPartition) -> Self {
-        Self(Arc::new(name))
+    pub(crate) fn new(name: TopicPartition, worker: usize) -> Self {
+        static SLOTS: AtomicU64 = AtomicU64::new(0);
+        let slot = Slot(SLOTS.fetch_add(1, Relaxed));
+        Self(Arc::new(Ownership { slot, name, worker, active: AtomicBool::new(true), gauges: Default::default() }))
     }
 
     /// The topic's name.
+    #[inline]
     pub fn topic(&self) -> &str {
-        &self.0.topic
+        &self.0.name.topic
     }
 
     /// The partition's number within its topic.
+    #[inline]
     pub fn index(&self) -> i32 {
-        self.0.index
+        self.0.name.index
+    }
+
+    /// Offsets between what has been delivered and the end of the log as last seen, once both are known. It moves
+    /// every few batches, not with every record.
+    pub fn lag(&self) -> Option<u64> {
+        let gauges = self.gauges();
+        Some(u64::try_from(gauges.end.get()? - gauges.position.get()?).unwrap_or(0))
+    }
+
+    /// False for good once revocation begins. Slow work can check it and give up early.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.0.active.load(Relaxed)
+    }
+
+    pub(crate) fn deactivate(&self) {
+        self.0.active.store(false, Relaxed);
+    }
+
+    pub(crate) fn slot(&self) -> Slot {
+        self.0.slot
+    }
+
+    pub(crate) fn name(&self) -> &TopicPartition {
+        &self.0.name
+    }
+
+    pub(crate) fn worker(&self) -> usize {
+        self.0.worker
+    }
+
+    pub(crate) fn gauges(&self) -> &PartitionGauges {
+        &self.0.gauges
     }
 }
 
 impl PartialEq for Partition {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -62,13 +118,21 @@ impl PartialEq for Partition {
 impl Eq for Partition {}
 
 impl Hash for Partition {
+    #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.0).hash(state);
+        self.0.slot.hash(state);
+    }
+}
+
+/// As Kafka's tools write it: `orders-3`.
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.name.fmt(f)
     }
 }
 
 impl fmt::Debug for Partition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.0)
+        fmt::Display::fmt(self, f)
     }
 }

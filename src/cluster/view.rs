@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ids::{Address, BrokerId, TopicId, TopicName};
+use crate::ids::{Address, BrokerId, TopicId, TopicName, TopicPartition};
 
 #[derive(Debug, Default)]
 pub(crate) struct View {
@@ -34,4 +34,23 @@ pub(crate) struct Leadership {
     pub epoch: i32,
     /// The replicas that are online.
     pub replicas: Vec<BrokerId>,
+}
+
+/// What metadata must cover.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Wanted {
+    All,
+    Named(Vec<TopicName>),
+}
+
+impl View {
+    /// `None` if the partition is unknown, or its topic is no longer the one that had this id.
+    pub(crate) fn leadership(&self, partition: &TopicPartition, id: TopicId) -> Option<&Leadership> {
+        let topic = self.topics.get(&partition.topic).filter(|topic| !topic.id.differs_from(id))?;
+        topic.partitions.get(usize::try_from(partition.index).ok()?)
+    }
+
+    pub(crate) fn topic_id(&self, name: &str) -> TopicId {
+        self.topics.get(name).map_or(TopicId::NONE, |topic| topic.id)
+    }
 }

@@ -15,7 +15,7 @@ use crate::limits::{MAX_CORES, MAX_NAME_BYTES};
 /// Kafka's limit.
 const MAX_TOPIC_BYTES: usize = 249;
 
-pub(super) fn topic_name(text: &str) -> Result<TopicName, String> {
+pub(crate) fn topic_name(text: &str) -> Result<TopicName, String> {
     let legal = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     if legal && text.len() <= MAX_TOPIC_BYTES && !matches!(text, "" | "." | "..") {
         return Ok(text.into());

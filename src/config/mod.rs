@@ -29,6 +29,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use entry::Origin;
+pub(crate) use lists::topic_name;
 pub(crate) use partitions::read_partitions_file;
 pub(crate) use security::*;
 pub(crate) use settings::*;

@@ -52,6 +52,11 @@ impl Backoff {
     pub(crate) fn after(&self, failures: u32) -> Duration {
         self.first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(self.max.max(self.first))
     }
+
+    /// Like `after`, with three shorter delays first: brokers agree on a new leader within milliseconds.
+    pub(crate) fn eager(&self, failures: u32) -> Duration {
+        if failures > 3 { self.after(failures - 3) } else { self.first / (16 >> failures) }
+    }
 }
 
 #[derive(Clone, Debug)]

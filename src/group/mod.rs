@@ -16,8 +16,9 @@ use std::time::Duration;
 
 pub(crate) use member::Member;
 
+use crate::cluster::Wanted;
 use crate::error::Error;
-use crate::ids::{TopicName, TopicPartition};
+use crate::ids::TopicPartition;
 use crate::wire::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest, HeartbeatResponse,
     JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
@@ -69,13 +70,6 @@ pub(crate) enum GroupEvent {
     Rebalanced,
     /// The membership is over. A `Lose` comes first if anything was held.
     Fatal(Error),
-}
-
-/// What metadata must cover.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Wanted {
-    All,
-    Named(Vec<TopicName>),
 }
 
 /// What an OffsetCommit carries.

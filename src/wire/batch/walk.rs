@@ -20,6 +20,11 @@ pub(crate) struct Walk {
 
 impl Walk {
     #[inline]
+    pub(crate) fn remaining(&self) -> u32 {
+        self.records_left
+    }
+
+    #[inline]
     pub(crate) fn new(header: &BatchHeader) -> Self {
         let append_time = header.has_append_time();
         Self {

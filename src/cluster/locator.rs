@@ -1,0 +1,96 @@
+//! Finds the group's coordinator.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use super::Peer;
+use crate::config::Backoff;
+use crate::error::Error;
+use crate::ids::{Address, BrokerId};
+use crate::limits::{REPORTED_FAILURES, SECOND_OPINION};
+use crate::wire::{Api, Code, FindCoordinatorRequest, FindCoordinatorResponse, Remedy, refusal, remedy};
+
+pub(crate) struct Locator {
+    group: String,
+    backoff: Backoff,
+    found: Option<(BrokerId, Address)>,
+    /// Each connection doubts the answer by itself, so that a failed commit does not cut a join short.
+    doubters: BTreeSet<Peer>,
+    due: Option<Instant>,
+    asked: Option<Peer>,
+    /// Lookups since the coordinator last proved itself.
+    tries: u32,
+    refused: Option<Code>,
+}
+
+impl Locator {
+    pub(crate) fn new(group: String, backoff: Backoff, now: Instant) -> Self {
+        Self {
+            group,
+            backoff,
+            found: None,
+            doubters: BTreeSet::new(),
+            due: Some(now),
+            asked: None,
+            tries: 0,
+            refused: None,
+        }
+    }
+
+    pub(crate) fn coordinator(&self, peer: Peer) -> Option<&(BrokerId, Address)> {
+        self.found.as_ref().filter(|_| !self.doubters.contains(&peer))
+    }
+
+    pub(crate) fn doubt(&mut self, peer: Peer, now: Instant) {
+        self.doubters.insert(peer);
+        self.due.get_or_insert(now + self.backoff.eager(self.tries));
+    }
+
+    /// For a coordinator that is slow. If it has frozen, only another broker can say who took over.
+    pub(crate) fn check_later(&mut self, now: Instant) {
+        self.due.get_or_insert(now + SECOND_OPINION);
+    }
+
+    /// The coordinator has accepted a request.
+    pub(crate) fn confirm(&mut self) {
+        self.tries = 0;
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.due
+    }
+
+    pub(crate) fn poll_request(&mut self, peer: Peer, now: Instant) -> Option<FindCoordinatorRequest> {
+        self.due.filter(|due| *due <= now)?;
+        (self.due, self.asked) = (Some(now + SECOND_OPINION), Some(peer));
+        self.tries = self.tries.saturating_add(1);
+        Some(FindCoordinatorRequest { key: self.group.clone() })
+    }
+
+    pub(crate) fn handle_closed(&mut self, peer: Peer, now: Instant) {
+        if self.asked.take_if(|asked| *asked == peer).is_some() {
+            self.due = Some(now);
+        }
+    }
+
+    pub(crate) fn handle_reply(&mut self, reply: FindCoordinatorResponse, now: Instant) -> Result<(), Error> {
+        self.asked = None;
+        self.refused = Some(reply.error_code).filter(|code| code.is_error());
+        match self.refused {
+            Some(code) if remedy(Api::FindCoordinator, code) == Remedy::Stop => {
+                self.due = None;
+                return Err(refusal(Api::FindCoordinator, code));
+            }
+            Some(_) => self.due = Some(now + self.backoff.eager(self.tries)),
+            None => {
+                (self.found, self.due) = (Some((reply.node_id, reply.address)), None);
+                self.doubters.clear();
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn problem(&self) -> Option<Error> {
+        self.refused.filter(|_| self.tries > REPORTED_FAILURES).map(|code| refusal(Api::FindCoordinator, code))
+    }
+}

@@ -1,0 +1,255 @@
+//! Keeps the view fresh, and keeps stale answers from setting it back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use super::{Broker, Leadership, Peer, Topic, View, Wanted};
+use crate::config::NetSettings;
+use crate::error::{Error, ErrorKind};
+use crate::ids::{Address, BrokerId, NO_EPOCH, TopicId, TopicName, TopicPartition};
+use crate::limits::{DELETED_GRACE, METADATA_INTERVAL, SECOND_OPINION, TICK};
+use crate::wire::{Api, Code, MetadataRequest, MetadataResponse, MetadataResponseTopic, Remedy, refusal, remedy};
+
+pub(crate) struct Metadata {
+    pub view: View,
+    settings: NetSettings,
+    wanted: Wanted,
+    due: Instant,
+    /// Numbers the requests. A reply to one at or below `applied` is stale.
+    serial: u64,
+    applied: u64,
+    flights: BTreeMap<Peer, u64>,
+    /// A refresh has been asked for since the last request went out.
+    hurried: bool,
+    /// Hurried refreshes in a row that moved no leader.
+    futile: u32,
+    answered: Option<Instant>,
+    cluster_id: Option<String>,
+    history: BTreeMap<TopicName, History>,
+    /// Topics that may not be described, or whose names are not legal.
+    refused: BTreeMap<TopicName, Error>,
+    /// A reply has listed all topics, so any that turns up later is new.
+    has_seen_all: bool,
+}
+
+#[derive(Default)]
+struct History {
+    /// The partitions that the topic had when it was first asked about.
+    baseline: usize,
+    /// Since when it has been missing, and how it looked before.
+    gone: Option<(Instant, Option<Topic>)>,
+    /// The id of a deleted topic of the same name.
+    retired: TopicId,
+    /// Since when every reply has had an older leader epoch than the view.
+    behind: Option<Instant>,
+}
+
+impl Metadata {
+    pub(crate) fn new(settings: &NetSettings, now: Instant) -> Self {
+        Self {
+            view: View::default(),
+            settings: settings.clone(),
+            wanted: Wanted::Named(Vec::new()),
+            due: now,
+            serial: 0,
+            applied: 0,
+            flights: BTreeMap::new(),
+            hurried: false,
+            futile: 0,
+            answered: None,
+            cluster_id: None,
+            history: BTreeMap::new(),
+            refused: BTreeMap::new(),
+            has_seen_all: false,
+        }
+    }
+
+    pub(crate) fn want(&mut self, wanted: Wanted, now: Instant) {
+        if wanted != self.wanted {
+            (self.wanted, self.applied, self.due) = (wanted, self.serial, now);
+        }
+    }
+
+    /// Asks for a reply to a request made from now on.
+    pub(crate) fn refresh(&mut self, now: Instant) {
+        self.futile = 0;
+        self.hurry(now);
+    }
+
+    /// Asks for a refresh soon. The less that helps, the later it comes.
+    pub(crate) fn hurry(&mut self, now: Instant) {
+        self.hurried = true;
+        if self.applied == self.serial {
+            let gap = self.settings.retry_backoff.eager(self.futile);
+            self.due = self.due.min(self.answered.map_or(now, |answered| answered + gap));
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> Instant {
+        self.due
+    }
+
+    pub(crate) fn poll_request(&mut self, peer: Peer, now: Instant) -> Option<MetadataRequest> {
+        if now < self.due {
+            return None;
+        }
+        self.futile = if std::mem::take(&mut self.hurried) { self.futile.saturating_add(1) } else { 0 };
+        self.serial += 1;
+        self.flights.insert(peer, self.serial);
+        self.due = now + SECOND_OPINION;
+        let topics = match &self.wanted {
+            Wanted::All => None,
+            Wanted::Named(names) => Some(names.clone()),
+        };
+        Some(MetadataRequest { topics, allow_auto_topic_creation: self.settings.auto_create_topics })
+    }
+
+    pub(crate) fn handle_closed(&mut self, peer: Peer, now: Instant) {
+        if self.flights.remove(&peer).is_some_and(|serial| serial > self.applied) {
+            self.due = self.due.min(now);
+        }
+    }
+
+    pub(crate) fn handle_reply(&mut self, peer: Peer, reply: MetadataResponse, now: Instant) -> Result<(), Error> {
+        if self.flights.remove(&peer).is_none_or(|serial| serial <= self.applied) {
+            return Ok(());
+        }
+        self.applied = self.serial;
+        self.answered = Some(now);
+        self.due = now + self.settings.metadata_max_age.clamp(TICK, METADATA_INTERVAL);
+        let outcome = self.apply(reply, now);
+        if self.hurried {
+            self.hurry(now);
+        }
+        outcome
+    }
+
+    fn apply(&mut self, reply: MetadataResponse, now: Instant) -> Result<(), Error> {
+        // A broker that is starting knows of no brokers, and of no topics either.
+        if reply.error_code.is_error() || reply.brokers.is_empty() {
+            self.hurried = true;
+            match reply.error_code.is_error().then(|| remedy(Api::Metadata, reply.error_code)) {
+                Some(Remedy::Stop) => return Err(refusal(Api::Metadata, reply.error_code)),
+                Some(Remedy::Rebootstrap) => self.view.brokers.clear(),
+                _ => {}
+            }
+            return Ok(());
+        }
+        if let Some(id) = reply.cluster_id
+            && let known = self.cluster_id.get_or_insert_with(|| id.clone())
+            && *known != id
+        {
+            let why = format!("a broker answered for cluster {id:?}, but the offsets in use belong to {known:?}");
+            return Err(Error::new(ErrorKind::Broker, why));
+        }
+        let brokers = reply.brokers.into_iter();
+        self.view.brokers = brokers.map(|b| (b.node_id, Broker { address: b.address, rack: b.rack })).collect();
+        let mut before = std::mem::take(&mut self.view.topics);
+        let mut missing = BTreeSet::new();
+        self.refused.clear();
+        for topic in reply.topics {
+            let (name, code) = (topic.name.clone(), topic.error_code);
+            if code == Code::UNKNOWN_TOPIC_OR_PARTITION {
+                missing.insert(name);
+            } else if code.is_error() && remedy(Api::Metadata, code) == Remedy::Stop {
+                let cause = refusal(Api::Metadata, code);
+                self.refused.insert(name.clone(), Error::new(cause.kind(), format!("topic {name:?}")).caused_by(cause));
+            } else if code.is_error() && topic.partitions.is_empty() {
+                self.hurried = true;
+                self.view.topics.extend(before.remove_entry(&name));
+            } else {
+                self.merge(topic, before.remove(&name), now);
+            }
+        }
+        for name in missing.iter().chain(before.keys()) {
+            let history = self.history.entry(name.clone()).or_default();
+            history.gone.get_or_insert_with(|| (now, before.get(name).cloned()));
+        }
+        let is_recent = |since: Instant| now < since + 2 * DELETED_GRACE;
+        self.history.retain(|name, history| match &history.gone {
+            Some((since, _)) => missing.contains(name) || (self.wanted == Wanted::All && is_recent(*since)),
+            None => true,
+        });
+        self.has_seen_all |= self.wanted == Wanted::All;
+        self.view.missing = missing;
+        self.view.revision += 1;
+        Ok(())
+    }
+
+    fn merge(&mut self, reply: MetadataResponseTopic, old: Option<Topic>, now: Instant) {
+        let baseline = if self.has_seen_all { 0 } else { reply.partitions.len() };
+        let history = self.history.entry(reply.name.clone()).or_insert(History { baseline, ..History::default() });
+        let mut topic = old.or(history.gone.take().and_then(|(_, topic)| topic)).unwrap_or_default();
+        if reply.topic_id != TopicId::NONE && reply.topic_id == history.retired {
+            self.view.topics.insert(reply.name, topic);
+            return;
+        }
+        if topic.id.differs_from(reply.topic_id) {
+            *history = History { retired: topic.id, ..History::default() };
+            topic = Topic::default();
+        }
+        if reply.topic_id != TopicId::NONE {
+            topic.id = reply.topic_id;
+        }
+        topic.internal = reply.is_internal;
+        let count = topic.partitions.len().max(reply.partitions.len());
+        topic.partitions.resize(count, Leadership { epoch: NO_EPOCH, ..Leadership::default() });
+        // Without ids, a topic that was created anew looks like a lasting step back.
+        let overrules = topic.id == TopicId::NONE && history.behind.is_some_and(|since| now >= since + DELETED_GRACE);
+        let mut is_behind = false;
+        for part in reply.partitions {
+            let index = usize::try_from(part.partition_index).ok();
+            let Some(known) = index.and_then(|index| topic.partitions.get_mut(index)) else { continue };
+            if (0..known.epoch).contains(&part.leader_epoch) && !overrules {
+                is_behind = true;
+                continue;
+            }
+            let leader = Some(part.leader_id).filter(|id| id.0 >= 0);
+            if (leader, part.leader_epoch) != (known.leader, known.epoch) {
+                self.futile = 0;
+            }
+            let replicas = part.replica_nodes.into_iter().filter(|id| !part.offline_replicas.contains(id)).collect();
+            *known = Leadership { leader, epoch: part.leader_epoch, replicas };
+        }
+        history.behind = is_behind.then(|| history.behind.unwrap_or(now));
+        self.view.topics.insert(reply.name, topic);
+    }
+
+    /// A broker that refused a Fetch has named the leader.
+    pub(crate) fn handle_hint(&mut self, partition: &TopicPartition, leader: BrokerId, epoch: i32) {
+        let topic = self.view.topics.get_mut(&partition.topic);
+        let known = topic.and_then(|topic| topic.partitions.get_mut(usize::try_from(partition.index).ok()?));
+        if let Some(known) = known.filter(|known| epoch > known.epoch && leader.0 >= 0) {
+            (known.leader, known.epoch) = (Some(leader), epoch);
+        }
+    }
+
+    pub(crate) fn handle_endpoints(&mut self, endpoints: Vec<(BrokerId, Address, Option<String>)>) {
+        self.view.brokers.extend(endpoints.into_iter().map(|(id, address, rack)| (id, Broker { address, rack })));
+    }
+
+    /// Whether the partition came into being while this process was watching its topic.
+    pub(crate) fn is_new(&self, partition: &TopicPartition) -> bool {
+        self.history.get(&partition.topic).is_some_and(|history| partition.index as usize >= history.baseline)
+    }
+
+    pub(crate) fn refusal(&self, topic: &str) -> Option<&Error> {
+        self.refused.get(topic)
+    }
+
+    /// For how long a topic has been known not to exist.
+    pub(crate) fn missing_for(&self, name: &str, now: Instant) -> Option<Duration> {
+        match self.history.get(name) {
+            Some(history) => history.gone.as_ref().map(|(since, _)| now.saturating_duration_since(*since)),
+            None => self.has_seen_all.then_some(Duration::MAX),
+        }
+    }
+
+    pub(crate) fn problems(&self, now: Instant) -> impl Iterator<Item = String> {
+        let lasts = move |history: &History| history.behind.is_some_and(|since| now >= since + 2 * METADATA_INTERVAL);
+        let behind = self.history.iter().filter(move |(_, history)| lasts(history));
+        behind.map(|(name, _)| {
+            format!("topic {name:?}: brokers keep reporting an older leader epoch than was seen before")
+        })
+    }
+}

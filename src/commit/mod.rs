@@ -1,0 +1,7 @@
+//! State machines for what is done, and for storing that in Kafka.
+
+mod committer;
+mod watermark;
+
+pub(crate) use committer::{Committer, Setback};
+pub(crate) use watermark::{HoldKey, Watermark};

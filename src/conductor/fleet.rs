@@ -1,0 +1,121 @@
+//! Starts a fetcher's thread when its broker first serves a partition, and retires it when it no longer does.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::hub::{Errand, Hub};
+use super::{Crew, Wiring};
+use crate::cluster::Broker;
+use crate::error::{Error, ErrorKind};
+use crate::fetcher::{self, Fetcher};
+use crate::ids::{Address, BrokerId};
+use crate::limits::{EXIT_GRACE, FETCHER_LINGER};
+use crate::net::Connector;
+use crate::ring::{Feed, Post, ToConductor, ToFetcher, ToWorker, mailbox};
+use crate::stats::BrokerGauges;
+use crate::worker::catch;
+
+pub(super) struct Fleet {
+    wiring: Wiring,
+    connector: Connector,
+    serving: BTreeMap<BrokerId, Thread>,
+    /// Those that still have chunks to deliver.
+    retired: Vec<Thread>,
+}
+
+struct Thread {
+    address: Address,
+    post: Post<ToFetcher>,
+    handle: JoinHandle<()>,
+    needed: Instant,
+}
+
+impl Fleet {
+    pub(super) fn new(wiring: Wiring, connector: Connector) -> Self {
+        Self { wiring, connector, serving: BTreeMap::new(), retired: Vec::new() }
+    }
+
+    pub(super) fn run_errands(&mut self, hub: &mut Hub, now: Instant) {
+        for Errand { broker, message } in std::mem::take(&mut hub.errands) {
+            if let (ToFetcher::Adopt(_), Some(known)) = (&message, hub.view().brokers.get(&broker))
+                && let Err(error) = self.provide(broker, known, now)
+            {
+                self.wiring.conductor.send(ToConductor::Failed(error));
+            }
+            if let Some(thread) = self.serving.get(&broker) {
+                thread.post.send(message);
+            }
+        }
+        let mut unneeded = Vec::new();
+        for (&broker, thread) in &mut self.serving {
+            if hub.serves(broker) {
+                thread.needed = now;
+            } else if now >= thread.needed + FETCHER_LINGER {
+                unneeded.push(broker);
+            }
+        }
+        unneeded.into_iter().for_each(|broker| self.retire(broker));
+        self.retired.retain(|thread| !thread.handle.is_finished());
+    }
+
+    fn provide(&mut self, id: BrokerId, broker: &Broker, now: Instant) -> Result<(), Error> {
+        if self.serving.get(&id).is_some_and(|thread| thread.address == broker.address) {
+            return Ok(());
+        }
+        self.retire(id);
+        let Wiring { settings, board, conductor, crew, .. } = &self.wiring;
+        let gauges = {
+            let brokers = &mut board.post().brokers;
+            let gauges: Arc<BrokerGauges> = brokers.remove(&id).map(|(.., gauges)| gauges).unwrap_or_default();
+            brokers.insert(id, (broker.address.clone(), broker.rack.clone(), Arc::clone(&gauges)));
+            gauges
+        };
+        let feed = |worker: &Crew| {
+            let (feed, intake) = Feed::new(&worker.account, worker.post.bell());
+            worker.post.send(ToWorker::Intake(intake));
+            feed
+        };
+        let (post, mailbox) = mailbox();
+        let wiring = fetcher::Wiring {
+            settings: Arc::clone(settings),
+            connector: self.connector.clone(),
+            conductor: conductor.clone(),
+            feeds: crew.iter().map(feed).collect(),
+            mailbox,
+            gauges,
+        };
+        let failed = |error| Error::new(ErrorKind::Io, "cannot start a fetcher").on_broker(id).caused_by(error);
+        let fetcher = Fetcher::new(id, broker.address.clone(), wiring, now).map_err(failed)?;
+        let (conductor, board) = (conductor.clone(), Arc::clone(board));
+        let body = move || {
+            let outcome = catch("the fetcher", || fetcher.run()).inspect_err(|_| board.post().thread_died = true);
+            if let Err(error) = outcome.flatten() {
+                conductor.send(ToConductor::Failed(error.on_broker(id)));
+            }
+        };
+        let handle = thread::Builder::new().name(format!("pl-fetch-{id}")).spawn(body).map_err(failed)?;
+        self.serving.insert(id, Thread { address: broker.address.clone(), post, handle, needed: now });
+        Ok(())
+    }
+
+    fn retire(&mut self, broker: BrokerId) {
+        if let Some(thread) = self.serving.remove(&broker) {
+            thread.post.send(ToFetcher::Retire);
+            self.retired.push(thread);
+        }
+    }
+}
+
+/// A fetcher never blocks, so its sockets are closed by the time the runtime has ended.
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        self.retired.extend(std::mem::take(&mut self.serving).into_values());
+        self.retired.iter().for_each(|thread| thread.post.send(ToFetcher::Halt));
+        let deadline = Instant::now() + EXIT_GRACE;
+        while self.retired.iter().any(|thread| !thread.handle.is_finished()) && Instant::now() < deadline {
+            thread::sleep(Duration::from_micros(200));
+        }
+    }
+}

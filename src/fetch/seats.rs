@@ -1,0 +1,125 @@
+//! The cursors that one fetcher has, and how to find them.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::FxHashMap;
+
+use super::{Cursor, Room};
+use crate::ids::{TopicId, TopicName};
+use crate::partition::Slot;
+use crate::stats::status::Waiting;
+use crate::wire::FetchedPartition;
+
+/// Names one stay of a cursor at a fetcher. Lists may keep an id after the cursor has left; it then finds nothing,
+/// even if the same partition has come back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SeatId(u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LaneId(pub usize);
+
+#[derive(Debug)]
+pub(crate) struct Seat {
+    pub cursor: Cursor,
+    /// The one lane whose reply counts for it.
+    pub(super) lane: Option<LaneId>,
+    /// The end of what the broker would serve, as it last said.
+    pub(super) end: i64,
+    /// Its last Fetch moved it.
+    pub(super) served: bool,
+    /// The size of a part that had to be discarded for want of memory.
+    pub(super) need: usize,
+    pub(super) bytes_per_offset: Option<f64>,
+    /// Its next batch cannot be framed, which the worker will report.
+    pub(super) broken: bool,
+}
+
+impl Seat {
+    pub(super) fn is_behind(&self) -> bool {
+        self.cursor.position.offset < self.end
+    }
+
+    pub(super) fn worker(&self) -> usize {
+        self.cursor.partition.worker()
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.cursor.partition.gauges().queued.load(Relaxed)
+    }
+
+    /// Whether the partition itself has credit: `window` bytes may be queued for it.
+    pub(super) fn has_credit(&self, room: &Room, window: usize) -> bool {
+        let gauges = self.cursor.partition.gauges();
+        room.admits_poll()
+            && !self.broken
+            && !gauges.halted.load(Relaxed)
+            && self.queued() < window
+            && gauges.until.get().is_none_or(|until| self.cursor.position.offset < until)
+    }
+
+    pub(super) fn show(&self, waiting: Option<Waiting>) {
+        let shown = &self.cursor.partition.gauges().unrouted;
+        // A store would take the cache line from the worker, for every partition of every Fetch.
+        if shown.load() != waiting {
+            shown.store(waiting);
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Seats {
+    seats: FxHashMap<SeatId, Seat>,
+    by_slot: FxHashMap<Slot, SeatId>,
+    by_id: FxHashMap<(TopicId, i32), SeatId>,
+    by_name: FxHashMap<(TopicName, i32), SeatId>,
+    serial: u64,
+}
+
+impl Seats {
+    pub(super) fn len(&self) -> usize {
+        self.seats.len()
+    }
+
+    pub(super) fn insert(&mut self, cursor: Cursor) -> SeatId {
+        self.serial += 1;
+        let (id, name) = (SeatId(self.serial), cursor.partition.name());
+        self.by_slot.insert(cursor.partition.slot(), id);
+        self.by_id.insert((cursor.topic_id, name.index), id);
+        self.by_name.insert((name.topic.clone(), name.index), id);
+        let seat = Seat { cursor, lane: None, end: -1, served: false, need: 0, bytes_per_offset: None, broken: false };
+        self.seats.insert(id, seat);
+        id
+    }
+
+    pub(super) fn remove(&mut self, id: SeatId) -> Option<Cursor> {
+        let cursor = self.seats.remove(&id)?.cursor;
+        let name = cursor.partition.name();
+        self.by_slot.remove(&cursor.partition.slot());
+        self.by_id.remove(&(cursor.topic_id, name.index));
+        self.by_name.remove(&(name.topic.clone(), name.index));
+        Some(cursor)
+    }
+
+    pub(super) fn ids(&self) -> Vec<SeatId> {
+        self.seats.keys().copied().collect()
+    }
+
+    pub(super) fn get(&self, id: SeatId) -> Option<&Seat> {
+        self.seats.get(&id)
+    }
+
+    pub(super) fn get_mut(&mut self, id: SeatId) -> Option<&mut Seat> {
+        self.seats.get_mut(&id)
+    }
+
+    pub(super) fn of_slot(&self, slot: Slot) -> Option<SeatId> {
+        self.by_slot.get(&slot).copied()
+    }
+
+    pub(super) fn named_by(&self, part: &FetchedPartition) -> Option<SeatId> {
+        match &part.topic_name {
+            Some(name) => self.by_name.get(&(name.clone(), part.index)).copied(),
+            None => self.by_id.get(&(part.topic_id, part.index)).copied(),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Writes records that have failed for good to `run.dead.letter.topic`.
+
+use std::sync::Arc;
+
+use crate::config::Settings;
+use crate::error::{BoxError, Error};
+use crate::limits::DEAD_LETTER_ERROR_BYTES;
+use crate::net::Connector;
+use crate::producer::{Done, Message, Options, Producer};
+use crate::record::Record;
+use crate::worker::DeadLetters;
+
+pub(super) fn start(settings: &Settings, connector: &Connector) -> Result<Option<DeadLetters>, Error> {
+    let Some(topic) = settings.run.dead_letter_topic.clone() else { return Ok(None) };
+    let producer = Producer::start(connector.clone(), &settings.net, topic.clone(), Options::default())?;
+    Ok(Some(Arc::new(move |record, cause, ack| {
+        let topic = topic.clone();
+        let done: Done = Box::new(move |outcome| match outcome {
+            Ok(()) => ack.done(),
+            Err(error) => ack.fail(format!("cannot write to the dead-letter topic {topic:?}: {error}")),
+        });
+        producer.try_send(letter(record, cause), Some(done)).is_ok()
+    })))
+}
+
+/// The record unchanged, with its origin and its error after its own headers. The timestamp is that of the failure,
+/// so that the topic's retention counts from then.
+fn letter(record: Record<'_>, cause: &BoxError) -> Message {
+    let mut error = cause.to_string();
+    error.truncate(error.floor_char_boundary(DEAD_LETTER_ERROR_BYTES));
+    let origin = [
+        ("pinlane.topic", Some(record.partition().topic().to_owned())),
+        ("pinlane.partition", Some(record.partition().index().to_string())),
+        ("pinlane.offset", Some(record.offset().to_string())),
+        ("pinlane.timestamp", record.timestamp_ms().map(|time| time.to_string())),
+        ("pinlane.error", Some(error)),
+    ];
+    let own = record.headers().map(|(name, value)| (name.to_vec(), value.map(<[u8]>::to_vec)));
+    let added = origin.into_iter().map(|(name, value)| (name.into(), value.map(String::into_bytes)));
+    let (key, value) = (record.key().map(<[u8]>::to_vec), record.value().map(<[u8]>::to_vec));
+    Message { key, value, headers: own.chain(added).collect(), ..Message::default() }
+}

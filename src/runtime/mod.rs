@@ -1,0 +1,175 @@
+//! Builds the rings, and starts, pins and stops the threads.
+
+mod dead_letters;
+mod file;
+mod handle;
+mod pinning;
+mod worker;
+
+use std::fmt;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+pub use self::handle::Handle;
+use self::pinning::Machine;
+pub use self::worker::Worker;
+use crate::conductor::{self, Crew, Ending};
+use crate::config::{Config, Pin, Settings, Source};
+use crate::error::{Error, ErrorKind};
+use crate::limits::{MAX_CORES, MIN_SHARE_BYTES};
+use crate::net::Connector;
+use crate::ring::{Account, Mailbox, ToConductor, ToWorker, mailbox};
+use crate::stats::status::State;
+use crate::stats::{Board, WorkerGauges};
+use crate::worker::{Engine, Failure, Handler, Stream, Wiring};
+
+/// A consumer that has been configured and not yet started.
+///
+/// ```no_run
+/// use pinlane::{Config, Runtime, handler_fn};
+///
+/// let config = Config::new().set("bootstrap.servers", "localhost:9092").set("run.topics", "orders");
+/// Runtime::new(config)?.run(|_worker| {
+///     Ok(handler_fn(|record| {
+///         println!("{} at {}", record.partition(), record.offset());
+///         Ok(())
+///     }))
+/// })?;
+/// # Ok::<(), pinlane::Error>(())
+/// ```
+pub struct Runtime {
+    config: Config,
+    settings: Arc<Settings>,
+    connector: Connector,
+    mailbox: Mailbox<ToConductor>,
+    handle: Handle,
+}
+
+impl Runtime {
+    /// Checks the configuration. It opens no connection yet.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Config`], listing every bad key at once.
+    pub fn new(config: Config) -> Result<Self, Error> {
+        let settings = Arc::new(config.settings()?);
+        let connector = Connector::new(&settings.net)?;
+        let ((conductor, mailbox), board) = (mailbox(), Arc::<Board>::default());
+        board.post().memory_limit = settings.run.memory;
+        let is_member = settings.group.id.is_some() && matches!(settings.run.source, Source::Subscription(_));
+        Ok(Self { config, settings, connector, mailbox, handle: Handle { conductor, board, is_member } })
+    }
+
+    /// A way to steer and watch this runtime once it runs.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Consumes until [`Handle::stop`], the end under `run.until=end`, or a failure. `make` builds each worker's
+    /// handler, on that worker's thread and before it is pinned, so threads that it starts may use every core.
+    ///
+    /// # Errors
+    /// The first failure. All that was done before it has been committed, or the error says what has not.
+    pub fn run<H: Handler>(
+        self,
+        make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        let (machine, run) = (Machine::survey(), &self.settings.run);
+        let count = match (run.workers, &run.pin) {
+            (Some(count), _) => count,
+            (None, Pin::Cores(cores)) => cores.len(),
+            (None, _) => machine.default_workers().min(run.memory / MIN_SHARE_BYTES),
+        };
+        let cores = machine.cores(&run.pin, count)?;
+        let dead_letters = dead_letters::start(&self.settings, &self.connector)?;
+        let (wiring, engines) = self.wire(count, false)?;
+        let (make, config, mut threads) = (Arc::new(make), Arc::new(self.config.clone()), Vec::new());
+        for (index, (engine, core)) in engines.into_iter().zip(cores).enumerate() {
+            let worker = Worker { index, count, config: Arc::clone(&config), handle: self.handle() };
+            let (make, dead_letters) = (Arc::clone(&make), dead_letters.clone());
+            let gauges = Arc::clone(&wiring.crew[index].gauges);
+            let body = move || worker.work(engine, &gauges, core, &*make, dead_letters);
+            threads.push(spawn(format!("pl-work-{index}"), body).inspect_err(|error| abort(&wiring, error))?);
+        }
+        let Ok(Ending { outcome, exited }) = self.start(wiring)?.join() else {
+            return Err(Error::new(ErrorKind::Panic, "the conductor panicked"));
+        };
+        // A worker's panics are caught and reported from its own thread.
+        threads.into_iter().zip(exited).filter(|(_, exited)| *exited).for_each(|(thread, _)| drop(thread.join()));
+        outcome
+    }
+
+    /// Starts consuming, and shares the partitions out over `count` streams for the caller's own threads. The runtime
+    /// stops at [`Handle::stop`], at a failure, or when the last stream is closed.
+    ///
+    /// # Errors
+    /// If `count` is 0 or above 1,024, `run.memory` is too small for that many, or a thread cannot be started.
+    pub fn streams(self, count: usize) -> Result<Vec<Stream>, Error> {
+        if !(1..=MAX_CORES).contains(&count) {
+            return Err(Error::new(
+                ErrorKind::Usage,
+                format!("`streams` takes a count from 1 to {MAX_CORES}, not {count}"),
+            ));
+        }
+        let (wiring, engines) = self.wire(count, true)?;
+        let board = Arc::clone(&wiring.board);
+        self.start(wiring)?;
+        Ok(engines.into_iter().map(|engine| Stream::new(engine, Arc::clone(&board))).collect())
+    }
+
+    fn wire(&self, count: usize, has_streams: bool) -> Result<(conductor::Wiring, Vec<Engine>), Error> {
+        let (settings, Handle { conductor, board, .. }) = (Arc::clone(&self.settings), self.handle());
+        let share = settings.run.memory / count;
+        if share < MIN_SHARE_BYTES {
+            let why =
+                format!("run.memory leaves each of {count} workers {share} bytes, and each needs {MIN_SHARE_BYTES}");
+            return Err(Error::new(ErrorKind::Config, why));
+        }
+        let (lease, mut crew, mut engines) = (Arc::default(), Vec::new(), Vec::new());
+        for index in 0..count {
+            let ((post, mailbox), gauges) = (mailbox(), Arc::<WorkerGauges>::default());
+            let account = Account::new(share, Arc::clone(&gauges));
+            crew.push(Crew { post: post.clone(), account: Arc::clone(&account), gauges: Arc::clone(&gauges) });
+            let (settings, conductor, lease) = (Arc::clone(&settings), conductor.clone(), Arc::clone(&lease));
+            let wiring = Wiring { index, settings, mailbox, post, conductor, account, gauges, lease };
+            engines.push(Engine::new(wiring, !has_streams, Instant::now()));
+        }
+        let mut posted = board.post();
+        (posted.started, posted.workers) = (true, crew.iter().map(|worker| Arc::clone(&worker.gauges)).collect());
+        drop(posted);
+        Ok((conductor::Wiring { settings, board, conductor, crew, lease, has_streams }, engines))
+    }
+
+    fn start(self, wiring: conductor::Wiring) -> Result<JoinHandle<Ending>, Error> {
+        let Self { settings, connector, mailbox, handle, .. } = self;
+        settings.notes.iter().for_each(|note| tracing::info!("{note}"));
+        let (running, watched) = crossbeam_channel::bounded::<()>(0);
+        if let Source::File(path) = settings.run.source.clone() {
+            let follow = move || file::follow(&path, &handle.conductor, &watched);
+            spawn("pl-file".to_owned(), follow).inspect_err(|error| abort(&wiring, error))?;
+        }
+        let ties = wiring.clone();
+        let body = move || {
+            let _running = running;
+            conductor::conduct(&ties, connector, mailbox)
+        };
+        spawn("pl-conductor".to_owned(), body).inspect_err(|error| abort(&wiring, error))
+    }
+}
+
+fn spawn<T: Send + 'static>(name: String, body: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>, Error> {
+    let failed = |error| Error::new(ErrorKind::Io, "cannot start a thread").caused_by(error);
+    thread::Builder::new().name(name).spawn(body).map_err(failed)
+}
+
+/// Ends the workers of a runtime that could not be started.
+fn abort(wiring: &conductor::Wiring, error: &Error) {
+    wiring.board.post().state = State::Stopped;
+    wiring.crew.iter().for_each(|worker| worker.post.send(ToWorker::Finish(Err(error.clone()))));
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").field("config", &self.config).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,67 @@
+//! A worker's thread, and what its handler's factory is told.
+
+use std::sync::Arc;
+
+use super::Handle;
+use crate::config::Config;
+use crate::error::{Error, ErrorKind};
+use crate::ring::ToConductor;
+use crate::stats::{WorkerGauges, lock};
+use crate::worker::{DeadLetters, Engine, Failure, Handler, Runner, catch};
+
+/// The worker that a handler is being built for.
+#[derive(Debug)]
+pub struct Worker {
+    pub(super) index: usize,
+    pub(super) count: usize,
+    pub(super) config: Arc<Config>,
+    pub(super) handle: Handle,
+}
+
+impl Worker {
+    /// Its number, from 0.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// How many workers there are.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The configuration, in which `app.*` is the handler's own.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// A way to steer the runtime from the handler.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// The body of the thread.
+    pub(super) fn work<H: Handler>(
+        self,
+        engine: Engine,
+        gauges: &WorkerGauges,
+        core: Option<usize>,
+        make: &impl Fn(&Self) -> Result<H, Failure>,
+        dead_letters: Option<DeadLetters>,
+    ) {
+        *lock(&gauges.driver) = Some(std::thread::current().id());
+        let failed = |failure: Failure| {
+            Error::new(ErrorKind::Handler, "cannot build the handler").caused_by(failure.into_parts().0)
+        };
+        let handler = catch("building the handler", || make(&self)).and_then(|made| made.map_err(failed));
+        match core {
+            Some(id) if core_affinity::set_for_current(core_affinity::CoreId { id }) => gauges.core.set(id as i64),
+            Some(id) => tracing::warn!("worker {} could not be pinned to core {id}, and runs unpinned", self.index),
+            None => {}
+        }
+        if let Err(panic) = catch("a worker", || Runner::new(engine, handler, dead_letters).run()) {
+            self.handle.board.post().thread_died = true;
+            self.handle.conductor.send(ToConductor::Failed(panic));
+            self.handle.conductor.send(ToConductor::Exited(self.index));
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Where the conductor posts what the runtime owns, and from which a `Status` is put together on the reader's thread.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use super::status::{
+    BrokerStatus, Counters, GroupStatus, Latency, PartitionStatus, Stage, State, Status, Waiting, WorkerStatus,
+};
+use super::{BrokerGauges, Timing, WorkerGauges, lock};
+use crate::ids::{Address, BrokerId};
+use crate::partition::Partition;
+
+#[derive(Debug, Default)]
+pub(crate) struct Board {
+    posted: Mutex<Posted>,
+    pub commit: Timing,
+}
+
+/// The lock around this is held only to copy or replace it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Posted {
+    pub started: bool,
+    pub state: State,
+    pub ready: bool,
+    pub thread_died: bool,
+    pub memory_limit: usize,
+    pub problems: Vec<String>,
+    pub partitions: Arc<[Partition]>,
+    pub workers: Vec<Arc<WorkerGauges>>,
+    pub brokers: BTreeMap<BrokerId, (Address, Option<String>, Arc<BrokerGauges>)>,
+    pub group: Option<GroupStatus>,
+    /// The conductor's counts. The other threads' are added when read.
+    pub counters: Counters,
+}
+
+impl Board {
+    pub(crate) fn post(&self) -> MutexGuard<'_, Posted> {
+        lock(&self.posted)
+    }
+
+    pub(crate) fn status(&self, now: Instant) -> Status {
+        let posted = self.post().clone();
+        let mut workers: Vec<_> = posted.workers.iter().enumerate().map(|(index, w)| worker(index, w)).collect();
+        let mut brokers: BTreeMap<_, _> = posted.brokers.iter().map(|(id, b)| (id.0, broker(*id, b, now))).collect();
+        let mut partitions: Vec<_> = posted.partitions.iter().map(|owned| partition(owned, now)).collect();
+        for partition in &mut partitions {
+            workers[partition.worker].partitions += 1;
+            if let Some((broker, throttled)) = partition.broker.and_then(|id| brokers.get_mut(&id)) {
+                broker.partitions += 1;
+                if *throttled && matches!(partition.waiting, None | Some(Waiting::Backpressure)) {
+                    partition.waiting = Some(Waiting::Throttled);
+                }
+            }
+        }
+        let brokers: Vec<_> = brokers.into_values().map(|(broker, _)| broker).collect();
+        let counters = Counters {
+            records: workers.iter().map(|worker| worker.records).sum(),
+            bytes: brokers.iter().map(|broker| broker.bytes).sum(),
+            retries: posted.workers.iter().map(|worker| worker.retries.load(Relaxed)).sum(),
+            dead_letters: posted.workers.iter().map(|worker| worker.dead_letters.load(Relaxed)).sum(),
+            ..posted.counters
+        };
+        let latencies = vec![
+            merge(Stage::Fetch, posted.brokers.values().map(|(_, _, gauges)| &gauges.fetch)),
+            merge(Stage::Ring, posted.workers.iter().map(|worker| &worker.ring)),
+            merge(Stage::Handler, posted.workers.iter().map(|worker| &worker.handler)),
+            merge(Stage::Commit, [&self.commit]),
+            merge(Stage::Age, posted.workers.iter().map(|worker| &worker.age)),
+        ];
+        Status {
+            state: posted.state,
+            is_live: !posted.thread_died && !workers.iter().any(|worker| worker.is_stuck),
+            is_ready: posted.ready && posted.state == State::Running,
+            problems: posted.problems,
+            memory_used: workers.iter().map(|worker| worker.memory_used).sum(),
+            memory_limit: posted.memory_limit as u64,
+            group: posted.group,
+            partitions,
+            workers,
+            brokers,
+            counters,
+            latencies,
+        }
+    }
+}
+
+fn merge<'a>(stage: Stage, timings: impl IntoIterator<Item = &'a Timing>) -> Latency {
+    let mut nanos = Timing::empty();
+    timings.into_iter().for_each(|timing| timing.add_to(&mut nanos));
+    Latency { stage, nanos }
+}
+
+fn worker(index: usize, gauges: &WorkerGauges) -> WorkerStatus {
+    WorkerStatus {
+        index,
+        core: gauges.core.get().map(|core| core as usize),
+        partitions: 0,
+        records: gauges.records.load(Relaxed),
+        memory_used: gauges.memory_used.load(Relaxed) as u64,
+        is_stuck: gauges.stuck.load(Relaxed),
+    }
+}
+
+/// Also says whether the broker is throttling now.
+fn broker(id: BrokerId, posted: &(Address, Option<String>, Arc<BrokerGauges>), now: Instant) -> (BrokerStatus, bool) {
+    let (address, rack, gauges) = posted;
+    let status = BrokerStatus {
+        id: id.0,
+        address: address.to_string(),
+        rack: rack.clone(),
+        lanes: gauges.lanes.load(Relaxed),
+        partitions: 0,
+        fetches: gauges.fetches.load(Relaxed),
+        bytes: gauges.bytes.load(Relaxed),
+        throttled: Duration::from_millis(gauges.throttled_ms.load(Relaxed)),
+    };
+    (status, lock(&gauges.throttled_until).is_some_and(|until| until > now))
+}
+
+fn partition(partition: &Partition, now: Instant) -> PartitionStatus {
+    let gauges = partition.gauges();
+    let waiting = gauges.held.load().or(gauges.unrouted.load());
+    PartitionStatus {
+        topic: partition.topic().to_owned(),
+        index: partition.index(),
+        broker: gauges.broker.get().map(|id| id as i32),
+        worker: partition.worker(),
+        start: gauges.start.get(),
+        position: gauges.position.get(),
+        committed: gauges.committed.get(),
+        end: gauges.end.get(),
+        until: gauges.until.get(),
+        lag: partition.lag(),
+        oldest_ack: lock(&gauges.oldest_ack).map(|(offset, since)| (offset, now.saturating_duration_since(since))),
+        waiting: if partition.is_active() { waiting } else { Some(Waiting::Revoking) },
+    }
+}

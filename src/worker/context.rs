@@ -1,0 +1,142 @@
+//! What a handler may ask of its worker. Requests are noted here and carried out when the call returns.
+
+use std::fmt;
+
+use crate::partition::{Partition, Start};
+use crate::ring::{Ack, AckId, Post, ToWorker};
+
+/// A handler's or a stream's way to steer its worker. What it asks for takes effect before the next record.
+///
+/// `pause`, `resume` and `seek` do nothing to a partition that is being revoked. Naming one whose revocation has
+/// already been reported, or one of another worker, stops the runtime with [`Usage`](crate::ErrorKind::Usage).
+pub struct Context<'a> {
+    pub(super) desk: &'a mut Desk,
+    pub(super) spans: &'a [Span],
+}
+
+pub(super) struct Desk {
+    pub requests: Vec<Request>,
+    pub attempt: u32,
+    acks_made: u64,
+    worker: Post<ToWorker>,
+}
+
+pub(super) enum Request {
+    Flush,
+    Defer(AckId),
+    Steer(Partition, Steer),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Steer {
+    Pause,
+    Resume,
+    Seek(Start),
+}
+
+impl Desk {
+    pub(super) fn new(worker: Post<ToWorker>) -> Self {
+        Self { requests: Vec::new(), attempt: 1, acks_made: 0, worker }
+    }
+
+    fn ask(&mut self, request: Request) {
+        self.requests.push(request);
+        self.worker.bell().call_attention();
+    }
+
+    /// Forgets the `Ack`s of a call that failed, so that whatever becomes of them is ignored.
+    pub(super) fn void_acks(&mut self) {
+        self.requests.retain(|request| !matches!(request, Request::Defer(_)));
+    }
+}
+
+impl<'a> Context<'a> {
+    /// Flushes before the next record, and so commits. On a stream it acts as `commit` does.
+    pub fn flush_soon(&mut self) {
+        self.desk.ask(Request::Flush);
+    }
+
+    /// In `flush`: the offsets passed since the last good flush. Empty anywhere else.
+    pub fn spans(&self) -> &'a [Span] {
+        self.spans
+    }
+
+    /// Holds the commit back until the `Ack` is done: before this record in `record`, before all the spans in
+    /// `flush`. Anywhere else it holds nothing. A call that returns an error voids the `Ack`s that it made.
+    ///
+    /// ```
+    /// # use pinlane::{Context, Failure, Record};
+    /// fn record(record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
+    ///     let (record, ack) = (record.detach(), cx.defer());
+    ///     std::thread::spawn(move || {
+    ///         println!("{}", record.offset());
+    ///         ack.done();
+    ///     });
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn defer(&mut self) -> Ack {
+        self.desk.acks_made += 1;
+        let id = AckId(self.desk.acks_made);
+        self.desk.ask(Request::Defer(id));
+        Ack::new(id, self.desk.worker.clone())
+    }
+
+    /// Which try at this call this is: 1 on the first.
+    pub fn attempt(&self) -> u32 {
+        self.desk.attempt
+    }
+
+    /// Delivers no more of `partition` until it is resumed. A pause ends with the ownership.
+    pub fn pause(&mut self, partition: &Partition) {
+        self.desk.ask(Request::Steer(partition.clone(), Steer::Pause));
+    }
+
+    /// Goes on from where [`pause`](Self::pause) stopped.
+    pub fn resume(&mut self, partition: &Partition) {
+        self.desk.ask(Request::Steer(partition.clone(), Steer::Resume));
+    }
+
+    /// Reads `partition` from `to`, dropping what has not been delivered yet. The commit follows, forwards or
+    /// backwards, once earlier work is done. A paused partition stays paused.
+    ///
+    /// An offset past the end of the log stops the runtime with [`Offset`](crate::ErrorKind::Offset). One before its
+    /// start does too, unless `auto.offset.reset` says where to go.
+    pub fn seek(&mut self, partition: &Partition, to: Start) {
+        self.desk.ask(Request::Steer(partition.clone(), Steer::Seek(to)));
+    }
+}
+
+impl fmt::Debug for Context<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("attempt", &self.attempt()).field("spans", &self.spans).finish()
+    }
+}
+
+/// Offsets of one partition that were passed between two flushes, whether they held records or not.
+///
+/// A span starts where the partition's previous one ended. Only a seek or a log truncation breaks that chain; a flush
+/// then has a span for each side of the break, in the order in which they were read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub(super) partition: Partition,
+    pub(super) from: i64,
+    pub(super) next: i64,
+}
+
+impl Span {
+    /// The partition.
+    pub fn partition(&self) -> &Partition {
+        &self.partition
+    }
+
+    /// The first offset of the span.
+    pub fn from(&self) -> i64 {
+        self.from
+    }
+
+    /// One past its last: the offset to store, and to seek to after a restart.
+    pub fn next(&self) -> i64 {
+        self.next
+    }
+}

@@ -1,0 +1,222 @@
+//! Whose turn it is, and what a partition that must wait may keep.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::Engine;
+use crate::error::{Error, ErrorKind};
+use crate::fetch::{Origin, Room};
+use crate::ids::Position;
+use crate::limits::EMPTY_TURNS;
+use crate::partition::Slot;
+use crate::ring::{Body, ToConductor};
+use crate::stats::status::Waiting;
+use crate::wire::AbortFilter;
+use crate::worker::queue::{Phase, Retry};
+use crate::worker::turn::{Reading, Turn};
+
+impl Engine {
+    /// Leaves a turn open with a record ready, if any partition has one near at hand.
+    pub(super) fn find_records(&mut self, now: Instant) -> bool {
+        for _ in 0..EMPTY_TURNS {
+            let is_new = self.turn.is_none();
+            if self.halted || (is_new && !self.start_turn(now)) {
+                return false;
+            }
+            if let Some(turn) = &mut self.turn
+                && turn.advance(&mut self.decoder)
+            {
+                turn.since = now;
+                match turn.timestamp_ms().filter(|_| is_new) {
+                    Some(written) => self.wiring.gauges.age.record(age(written), 1),
+                    // Handlers that are slow, or defer each record, give way at the end of the batch.
+                    None if !is_new && !self.ready.is_empty() => turn.budget = 0,
+                    None => {}
+                }
+                let retry = self.queues.get(&turn.partition.slot()).and_then(|queue| queue.retry);
+                self.desk.attempt = retry.map_or(1, |retry| retry.failures.saturating_add(1));
+                if retry.is_some() {
+                    self.bell().call_attention(); // The record after this one is a first try again.
+                }
+                return true;
+            }
+            self.end_turn(now);
+        }
+        false
+    }
+
+    fn start_turn(&mut self, now: Instant) -> bool {
+        while let Some(slot) = self.ready.pop_front() {
+            let Some(queue) = self.queues.get_mut(&slot) else { continue };
+            queue.listed = false;
+            let Some(position) = queue.position.filter(|_| queue.waiting().is_none()) else { continue };
+            if let Some(Body::Batches { .. }) = queue.front()
+                && let Some(Body::Batches { block, aborted, arrived }) = queue.pop()
+            {
+                self.wiring.gauges.ring.record(now.saturating_duration_since(arrived), 1);
+                queue.reading = Some(Reading::new(block, AbortFilter::new(aborted)));
+            }
+            if let Some(reading) = queue.reading.take() {
+                self.turn = Some(Turn::new(queue.partition.clone(), reading, position, now));
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Copies the open turn's progress to its queue and to the gauges.
+    pub(super) fn record_progress(&mut self, now: Instant) {
+        let Some(turn) = &mut self.turn else { return };
+        let slot = turn.partition.slot();
+        let Some(queue) = self.queues.get_mut(&slot) else { return };
+        if let delivered @ 1.. = std::mem::take(&mut turn.delivered) {
+            let each = now.saturating_duration_since(turn.since).div_f64(delivered as f64);
+            self.wiring.gauges.handler.record(each, delivered);
+            self.wiring.gauges.records.fetch_add(delivered, Relaxed);
+            queue.retry = None;
+        }
+        if queue.position != Some(turn.position) {
+            queue.move_to(turn.position);
+            self.touch(slot);
+        }
+    }
+
+    pub(super) fn touch(&mut self, slot: Slot) {
+        if self.queues.get_mut(&slot).is_some_and(|queue| !std::mem::replace(&mut queue.touched, true)) {
+            self.touched.push(slot);
+        }
+    }
+
+    pub(super) fn end_turn_of(&mut self, slot: Slot, now: Instant) {
+        if self.turn.as_ref().is_some_and(|turn| turn.partition.slot() == slot) {
+            self.end_turn(now);
+        }
+    }
+
+    pub(super) fn end_turn(&mut self, now: Instant) {
+        self.record_progress(now);
+        let Some(Turn { partition, reading, position, broken, .. }) = self.turn.take() else { return };
+        let slot = partition.slot();
+        let Some(queue) = self.queues.get_mut(&slot) else { return };
+        if let Some(cause) = broken {
+            queue.broken = true;
+            queue.discard();
+            let why = "the partition has stopped at a batch that cannot be read; repair the log, or seek past it";
+            let error = Error::new(ErrorKind::Corrupt, why).caused_by(cause);
+            self.tell(ToConductor::Broken(slot, error.in_partition(partition.name()).at_offset(position.offset)));
+        } else if reading.is_finished() {
+            queue.bytes -= reading.block.cost();
+        } else {
+            queue.reading = Some(reading);
+        }
+        self.review(slot, now);
+    }
+
+    /// Notes that the record most recently lent has failed, and returns its history.
+    pub(in crate::worker) fn note_failure(&mut self, is_error: bool, now: Instant) -> Retry {
+        self.desk.void_acks();
+        if let Some(turn) = &mut self.turn {
+            turn.position.offset = turn.offset;
+        }
+        self.record_progress(now);
+        let queue = self.turn.as_ref().and_then(|turn| self.queues.get_mut(&turn.partition.slot()));
+        queue.map_or_else(Retry::default, |queue| {
+            let retry = queue.retry.get_or_insert_default();
+            retry.failures = retry.failures.saturating_add(1);
+            retry.errors = retry.errors.saturating_add(u32::from(is_error));
+            *retry
+        })
+    }
+
+    /// Sets the failed record's partition aside until `time`.
+    pub(in crate::worker) fn retry_record(&mut self, time: Instant, now: Instant) {
+        let Some(slot) = self.turn.as_ref().map(|turn| turn.partition.slot()) else { return };
+        if let Some(retry) = self.queues.get_mut(&slot).and_then(|queue| queue.retry.as_mut()) {
+            retry.not_before = Some(time);
+            self.retries.insert((time, slot));
+        }
+        self.wiring.gauges.retries.fetch_add(1, Relaxed);
+        self.end_turn(now);
+    }
+
+    /// Brings all that depends on a queue's state into line with it. Every change to a queue ends here.
+    pub(super) fn review(&mut self, slot: Slot, now: Instant) {
+        let in_turn = self.turn.as_ref().is_some_and(|turn| turn.partition.slot() == slot);
+        if !in_turn {
+            self.follow_jumps(slot, now);
+        }
+        let Some(queue) = self.queues.get_mut(&slot) else { return };
+        let acks_full = queue.watermark.open() >= self.wiring.settings.run.deferred_max;
+        queue.acks_full_since = acks_full.then(|| queue.acks_full_since.unwrap_or(now));
+        let waiting = queue.waiting();
+        if in_turn {
+            return if waiting.is_some() {
+                self.end_turn(now)
+            };
+        }
+
+        if waiting == Some(Waiting::End) && !std::mem::replace(&mut queue.ended, true) {
+            queue.discard();
+            self.wiring.conductor.send(ToConductor::Ended(slot));
+        }
+        let stalled_elsewhere = self.stalled_bytes - queue.stalled;
+        let is_too_much = stalled_elsewhere + queue.bytes > Room::stall_limit(self.wiring.account.share());
+        if waiting.is_none() {
+            queue.shed = false;
+        } else if let Some(position) = queue.position.filter(|_| queue.bytes > 0 && is_too_much && !queue.seeking) {
+            queue.shed = true;
+            self.wiring.conductor.send(ToConductor::Read(slot, queue.discard(), Origin::Resume(position)));
+        }
+
+        let gauges = queue.partition.gauges();
+        gauges.held.store(waiting);
+        let halt = queue.shed || !matches!(waiting, None | Some(Waiting::Retry | Waiting::Acks));
+        let stalled = if waiting.is_some() { queue.bytes } else { 0 };
+        if gauges.halted.load(Relaxed) != halt || stalled != queue.stalled {
+            gauges.halted.store(halt, Relaxed);
+            (queue.stalled, self.stalled_bytes) = (stalled, stalled_elsewhere + stalled);
+            self.wiring.account.set_stalled(self.stalled_bytes);
+        }
+        if waiting.is_none() && !queue.listed && (queue.reading.is_some() || queue.front().is_some()) {
+            queue.listed = true;
+            self.ready.push_back(slot);
+        }
+    }
+
+    /// Applies the chunks at the front of a queue that carry no records.
+    fn follow_jumps(&mut self, slot: Slot, now: Instant) {
+        while let Some(queue) = self.queues.get_mut(&slot)
+            && matches!(queue.front(), Some(Body::Jump(_) | Body::DeadEnd(_)))
+        {
+            match queue.pop() {
+                Some(Body::Jump(to)) => {
+                    let is_first = queue.position.is_none();
+                    queue.jump(to);
+                    queue.seeking = false;
+                    if is_first {
+                        // No work precedes the start, and a start at `latest` must survive a restart.
+                        queue.partition.gauges().start.set(to.offset);
+                        queue.flushed();
+                        self.publish(slot, now);
+                    } else {
+                        self.touch(slot);
+                    }
+                }
+                Some(Body::DeadEnd(error)) => self.fail(error, now),
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn release(&mut self, slot: Slot, done: Option<Position>) {
+        if let Some(queue) = self.queues.remove(&slot) {
+            debug_assert!(queue.phase != Phase::Active && queue.stalled == 0, "delivery ends before a queue goes");
+            self.tell(ToConductor::Released(slot, done));
+        }
+    }
+}
+
+fn age(written_ms: i64) -> Duration {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    now.saturating_sub(Duration::from_millis(written_ms.unsigned_abs()))
+}

@@ -1,0 +1,41 @@
+//! How a worker's thread waits for its bell.
+
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::Instant;
+
+use crossbeam_utils::sync::{Parker, Unparker};
+
+use crate::ring::Bell;
+
+pub(super) struct Sleeper {
+    parker: Parker,
+    waker: Waker,
+    spin: bool,
+}
+
+struct Unpark(Unparker);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+impl Sleeper {
+    pub(super) fn new(spin: bool) -> Self {
+        let parker = Parker::new();
+        Self { waker: Arc::new(Unpark(parker.unparker().clone())).into(), parker, spin }
+    }
+
+    /// Returns when the bell rings or `deadline` comes, and sometimes sooner.
+    pub(super) fn wait(&self, bell: &Bell, deadline: Instant) {
+        if self.spin {
+            while !bell.is_rung() && !bell.wants_attention() && Instant::now() < deadline {
+                std::hint::spin_loop();
+            }
+        } else if bell.arm(&self.waker) {
+            self.parker.park_deadline(deadline);
+        }
+    }
+}

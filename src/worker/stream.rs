@@ -1,0 +1,230 @@
+//! Drives an engine from the caller's own thread.
+
+use std::cell::Cell;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use super::Context;
+use super::engine::{Call, Engine, Next, later};
+use super::sleep::Sleeper;
+use crate::error::Error;
+use crate::partition::{Partition, Revoke};
+use crate::pending::Pending;
+use crate::record::Record;
+use crate::ring::ToConductor;
+use crate::stats::{Board, lock};
+
+/// What [`Stream::poll`] found.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The next record of one of the stream's partitions.
+    Record(Record<'a>),
+    /// These partitions are now this stream's. A [`seek`](Context::seek) before the next poll sets their start.
+    Assigned(&'a [Partition]),
+    /// These partitions leave at the next poll. After a clean revocation, [`commit`](Stream::commit) before that.
+    Revoked(&'a [Partition], Revoke),
+    /// Nothing came in time.
+    Idle,
+    /// The runtime has stopped, and this stream's last commit has been stored. Every later poll says the same.
+    End,
+}
+
+/// One share of the partitions, read on a thread of the caller's. [`Runtime::streams`](crate::Runtime::streams)
+/// makes them.
+///
+/// Nothing is committed unless [`commit`](Self::commit) covers it, and one stream's commit never moves another's
+/// offsets. Dropping a stream is [`close`](Self::close) without the wait for open `Ack`s.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use pinlane::{Config, Event, Runtime};
+///
+/// let config = Config::new().load("pinlane.toml")?;
+/// let mut stream = Runtime::new(config)?.streams(1)?.remove(0);
+/// loop {
+///     match stream.poll(Duration::from_secs(1))?.0 {
+///         Event::Record(record) => println!("{}", record.offset()),
+///         Event::End => break,
+///         _ => stream.commit().wait()?,
+///     }
+/// }
+/// # Ok::<(), pinlane::Error>(())
+/// ```
+///
+/// A stream can move to another thread, but not be shared:
+///
+/// ```compile_fail
+/// fn shared<T: Sync>() {}
+/// shared::<pinlane::Stream>();
+/// ```
+pub struct Stream {
+    engine: Box<Engine>,
+    sleeper: Sleeper,
+    board: Arc<Board>,
+    /// The last event was a record, so the next may come straight from the same turn.
+    flowing: bool,
+    exited: bool,
+    not_sync: PhantomData<Cell<()>>,
+}
+
+/// What the next event will be.
+enum Found {
+    Record,
+    Call,
+    Nothing(Instant),
+    End,
+}
+
+impl Stream {
+    pub(crate) fn new(engine: Engine, board: Arc<Board>) -> Self {
+        let sleeper = Sleeper::new(engine.wiring.settings.run.spin);
+        Self { engine: Box::new(engine), sleeper, board, flowing: false, exited: false, not_sync: PhantomData }
+    }
+
+    /// Returns the next event, waiting up to `wait` for one. `Duration::ZERO` never blocks.
+    ///
+    /// A gap between polls longer than `max.poll.interval.ms` stops the runtime.
+    ///
+    /// # Errors
+    /// The failure that stopped the runtime, in place of [`Event::End`].
+    #[inline]
+    pub fn poll(&mut self, wait: Duration) -> Result<(Event<'_>, Context<'_>), Error> {
+        if !self.is_flowing() {
+            match self.wait_for_event(wait) {
+                Found::Record => self.flowing = true,
+                found => return self.other_event(found),
+            }
+        }
+        let Engine { turn, decoder, desk, .. } = &mut *self.engine;
+        let record = turn.as_mut().and_then(|turn| turn.lend(decoder));
+        self.flowing = record.is_some();
+        Ok((record.map_or(Event::Idle, Event::Record), Context { desk, spans: &[] }))
+    }
+
+    #[inline]
+    fn is_flowing(&mut self) -> bool {
+        let Engine { turn: Some(turn), decoder, wiring, .. } = &mut *self.engine else { return false };
+        self.flowing && !wiring.mailbox.bell.wants_attention() && (turn.has_record() || turn.advance(decoder))
+    }
+
+    #[inline(never)]
+    fn wait_for_event(&mut self, wait: Duration) -> Found {
+        let mut now = Instant::now();
+        let deadline = later(now, wait);
+        if !self.flowing {
+            *lock(&self.engine.wiring.gauges.driver) = Some(std::thread::current().id());
+        }
+        self.end_event(now);
+        loop {
+            match self.look(now) {
+                Found::Nothing(next) if now < deadline => self.sleeper.wait(self.engine.bell(), next.min(deadline)),
+                found => return found,
+            }
+            now = Instant::now();
+        }
+    }
+
+    /// The caller has finished with the last event.
+    fn end_event(&mut self, now: Instant) {
+        if !std::mem::take(&mut self.flowing) && !self.engine.is_in_call() {
+            self.engine.desk.void_acks(); // There was no record to defer.
+        }
+        if self.engine.is_in_call() {
+            self.engine.end_call(true, now);
+        }
+    }
+
+    fn look(&mut self, now: Instant) -> Found {
+        match self.engine.next(now) {
+            Next::Records => Found::Record,
+            Next::Call => Found::Call,
+            Next::Wait(deadline) => Found::Nothing(deadline),
+            Next::Drained if self.engine.outcome.is_some() => Found::End,
+            Next::Drained => {
+                if !std::mem::replace(&mut self.exited, true) {
+                    self.engine.tell(ToConductor::Exited(self.engine.wiring.index));
+                }
+                Found::Nothing(later(now, Duration::MAX))
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn other_event(&mut self, found: Found) -> Result<(Event<'_>, Context<'_>), Error> {
+        let event = match found {
+            Found::Call => {
+                return Ok(match self.engine.begin_call() {
+                    (Call::Revoked(how), partitions, cx) => (Event::Revoked(partitions, how), cx),
+                    (_, partitions, cx) => (Event::Assigned(partitions), cx),
+                });
+            }
+            Found::End => self.engine.outcome.clone().transpose().map(|_| Event::End)?,
+            Found::Record | Found::Nothing(_) => Event::Idle,
+        };
+        Ok((event, Context { desk: &mut self.engine.desk, spans: &[] }))
+    }
+
+    /// Completes when it is time to poll: there is an event, or the last one awaits the poll that ends it. It works
+    /// on any executor, can be cancelled at any point, and does not count as a gap between polls.
+    pub async fn ready(&mut self) {
+        std::future::poll_fn(|cx| {
+            if self.engine.is_in_call() || self.is_flowing() {
+                return Poll::Ready(());
+            }
+            let now = Instant::now();
+            self.end_event(now);
+            let Found::Nothing(next) = self.look(now) else { return Poll::Ready(()) };
+            if next <= now || !self.engine.bell().arm(cx.waker()) {
+                cx.waker().wake_by_ref();
+            }
+            Poll::Pending
+        })
+        .await;
+    }
+
+    /// Declares all that this stream has returned done, less what open `Ack`s hold, and commits it. The result
+    /// completes without further polls, once Kafka has stored the offsets. A record that an `Ack` held is committed
+    /// at the first poll or commit after the `Ack` is done.
+    pub fn commit(&mut self) -> Pending {
+        let (promise, pending) = Pending::new(&self.board);
+        self.engine.commit(promise, Instant::now());
+        pending
+    }
+
+    /// Ends this stream. Its partitions go to the streams that remain, from the position that was done; closing the
+    /// last stream stops the runtime. It waits for open `Ack`s and the last commit, up to `run.drain.ms`.
+    ///
+    /// # Errors
+    /// The failure that stopped the runtime, or that the last commit could not be stored.
+    pub fn close(mut self) -> Result<(), Error> {
+        self.finish()
+    }
+
+    fn finish(&mut self) -> Result<(), Error> {
+        self.engine.stop_delivery(Instant::now());
+        self.engine.tell(ToConductor::Close(self.engine.wiring.index));
+        while !matches!(self.poll(Duration::MAX)?.0, Event::End) {}
+        Ok(())
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if self.engine.outcome.is_none() {
+            self.engine.stop_waiting_for_acks(Instant::now());
+            if let Err(error) = self.finish() {
+                tracing::error!("{error}");
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stream").field(&self.engine.wiring.index).finish()
+    }
+}
