@@ -43,6 +43,8 @@ mod varint;
 mod wire;
 mod worker;
 
+#[cfg(feature = "cli")]
+pub use cli::{binary_main, main};
 pub use config::Config;
 pub use error::{BoxError, Error, ErrorKind};
 pub use partition::{Partition, Revoke, Start};

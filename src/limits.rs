@@ -228,6 +228,50 @@ pub(crate) const PRODUCER_CLOSE_TIME: std::time::Duration = std::time::Duration:
 
 // Binary
 
+/// How much a sink gathers before it writes. A pipe holds this much, and the buffer stays in cache.
+#[cfg(feature = "cli")]
+pub(crate) const SINK_BUFFER_BYTES: usize = 64 * KIB;
+
+/// The longest line that the `exec` sink's child may print: room for a stack trace in an error.
+#[cfg(feature = "cli")]
+pub(crate) const EXEC_ANSWER_BYTES: usize = 64 * KIB;
+
+/// How long that child has to exit once its input is closed. Its work is flushed by then.
+#[cfg(feature = "cli")]
+pub(crate) const EXEC_EXIT_WAIT: std::time::Duration = std::time::Duration::from_secs(3);
+
+/// The longest request to `admin.listen`, as in common web servers.
+#[cfg(feature = "cli")]
+pub(crate) const ADMIN_REQUEST_BYTES: usize = 8 * KIB;
+
+/// Open connections to `admin.listen`: plenty for probes and scrapers, and few of the process's descriptors.
+#[cfg(feature = "cli")]
+pub(crate) const ADMIN_CONNECTIONS: usize = 32;
+
+/// How long one such connection may last: Prometheus's default scrape timeout.
+#[cfg(feature = "cli")]
+pub(crate) const ADMIN_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
+
+/// The longest status that `pinlane top` reads: over 100,000 partitions.
+#[cfg(feature = "cli")]
+pub(crate) const STATUS_BYTES: usize = 64 * MIB;
+
+/// One statement logs each text once in this time, so an outage costs a few lines a minute.
+#[cfg(feature = "cli")]
+pub(crate) const LOG_WINDOW: std::time::Duration = std::time::Duration::from_secs(30);
+
+/// How many different texts it logs in that time, so a fault of 1,024 partitions fills one screen.
+#[cfg(feature = "cli")]
+pub(crate) const LOG_BURST: usize = 20;
+
+/// How long `demo` and `bench` wait for the cluster at the start, and for one more missing record at the end.
+#[cfg(feature = "cli")]
+pub(crate) const TRIAL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
+
+/// The most that `bench` writes to the embedded cluster, which keeps it all in memory.
+#[cfg(feature = "cli")]
+pub(crate) const BENCH_EMBEDDED_BYTES: usize = 2048 * MIB;
+
 /// How long `check --connect` waits for a coordinator, which a new cluster creates only when it is first asked.
 #[cfg(feature = "cli")]
 pub(crate) const CHECK_COORDINATOR_WAIT: std::time::Duration = std::time::Duration::from_secs(15);

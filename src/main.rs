@@ -1,1 +1,5 @@
-fn main() {}
+//! The `pinlane` binary.
+
+fn main() -> std::process::ExitCode {
+    pinlane::binary_main()
+}

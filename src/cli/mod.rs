@@ -1,1 +1,57 @@
-//! cli
+//! The binary's commands, and `pinlane::main`. Only this module touches signals, the terminal and the log's output.
+
+mod args;
+mod bench;
+mod demo;
+mod exit;
+mod logs;
+mod progress;
+mod run;
+mod sandbox;
+mod text;
+mod top;
+mod trial;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::args::{Binary, Command, ConsumerCommand, Program};
+use crate::{Failure, Handler, Worker};
+
+/// Runs your handler as a program, with the `pinlane` binary's command line, signals, logs and probes.
+///
+/// The program takes `[run] CONFIG... [--set KEY=VALUE]...` and `check CONFIG...`. `make` is called once on each
+/// worker's thread, and `sink.*` has no effect. SIGINT, SIGTERM and SIGHUP stop it cleanly; a second signal exits at once.
+/// Logs go to standard error, unless you have installed a `tracing` subscriber of your own.
+///
+/// The exit code is 0 after a clean stop, 1 after a failure at run time and 2 for a bad command line or configuration.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     pinlane::main(|_worker| {
+///         Ok(pinlane::handler_fn(|record| {
+///             println!("{:?}", record.value());
+///             Ok(())
+///         }))
+///     })
+/// }
+/// ```
+pub fn main<H: Handler>(make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static) -> ExitCode {
+    exit::report(match Program::parse().into_command() {
+        ConsumerCommand::Run(sources) => run::with_handler(&sources, make),
+    })
+}
+
+/// The `pinlane` binary. Not part of the library's interface.
+#[doc(hidden)]
+pub fn binary_main() -> ExitCode {
+    exit::report(match Binary::parse().command {
+        Command::Consumer(ConsumerCommand::Run(sources)) => run::with_sink(&sources),
+        Command::Top(options) => top::run(&options),
+        Command::Demo => demo::run(),
+        Command::Sandbox(options) => sandbox::run(&options),
+        Command::Bench(options) => bench::run(&options),
+        Command::Completions { shell } => text::print(args::completions(shell)),
+    })
+}

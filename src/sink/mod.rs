@@ -1,1 +1,50 @@
-//! sink
+//! The binary's handlers. They run on the workers, and use only the public `Handler` API.
+
+mod exec;
+mod fault;
+mod file;
+mod line;
+mod stdout;
+
+use std::sync::Arc;
+
+pub(crate) use self::exec::kill_children;
+use self::exec::{ExecSink, Program};
+use self::file::{FileSink, Root};
+pub(crate) use self::stdout::reader_left;
+use self::stdout::{Output, StdoutSink};
+use crate::config::{Settings, SinkFormat, SinkSettings};
+use crate::{BoxError, Failure, Handler, Worker, handler_fn};
+
+/// What the workers' handlers share.
+pub(crate) struct Sink(Shared);
+
+enum Shared {
+    Stdout(Arc<Output>, SinkFormat),
+    Discard,
+    File(Arc<Root>),
+    Exec(Program),
+}
+
+impl Sink {
+    pub(crate) fn open(settings: &Settings) -> Result<Self, BoxError> {
+        Ok(Self(match settings.sink.clone() {
+            SinkSettings::Stdout { format } => Shared::Stdout(Arc::new(Output::open()?), format),
+            SinkSettings::Discard => Shared::Discard,
+            SinkSettings::File { path, roll_bytes } => Shared::File(Arc::new(Root::lock(&path, roll_bytes)?)),
+            SinkSettings::Exec { command, timeout } => {
+                let answers_records = settings.run.retry_max > 0 || settings.run.dead_letter_topic.is_some();
+                Shared::Exec(Program { command, timeout, answers_records })
+            }
+        }))
+    }
+
+    pub(crate) fn handler(&self, worker: &Worker) -> Result<Box<dyn Handler>, Failure> {
+        Ok(match &self.0 {
+            Shared::Stdout(output, format) => Box::new(StdoutSink::new(Arc::clone(output), *format)),
+            Shared::Discard => Box::new(handler_fn(|_| Ok(()))),
+            Shared::File(root) => Box::new(FileSink::new(Arc::clone(root))),
+            Shared::Exec(program) => Box::new(ExecSink::start(program, worker)?),
+        })
+    }
+}

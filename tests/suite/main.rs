@@ -6,4 +6,7 @@
 #[macro_use]
 mod support;
 
+mod admin;
+mod binary;
 mod clusters;
+mod sinks;

@@ -1,0 +1,202 @@
+//! A status in Prometheus's text format. Names and labels may be added, and never changed.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter as Counter;
+use prometheus_client::metrics::gauge::ConstGauge as Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::Status;
+use crate::status::{BrokerStatus, Latency, PartitionStatus, WorkerStatus};
+
+/// The histograms' upper bounds in microseconds: from a trivial handler to a record an hour old.
+const BUCKETS: [u64; 22] = [
+    1,
+    10,
+    25,
+    50,
+    100,
+    250,
+    500,
+    1_000,
+    2_500,
+    5_000,
+    10_000,
+    25_000,
+    50_000,
+    100_000,
+    250_000,
+    500_000,
+    1_000_000,
+    2_500_000,
+    10_000_000,
+    60_000_000,
+    600_000_000,
+    3_600_000_000,
+];
+
+pub(super) fn render(status: Status) -> String {
+    let mut registry = Registry::with_prefix("pinlane");
+    registry.register_collector(Box::new(Scrape(status)));
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry).expect("a String accepts every write");
+    text
+}
+
+#[derive(Debug)]
+struct Scrape(Status);
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let mut page = Page(encoder);
+        page.runtime(&self.0)?;
+        page.totals(&self.0)?;
+        page.workers(self.0.workers())?;
+        page.brokers(self.0.brokers())?;
+        page.partitions(self.0.partitions())?;
+        page.latencies(self.0.latencies())
+    }
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+trait Labelled {
+    fn labels(&self) -> Labels;
+}
+
+impl Labelled for WorkerStatus {
+    fn labels(&self) -> Labels {
+        vec![("worker", self.index().to_string())]
+    }
+}
+
+impl Labelled for BrokerStatus {
+    fn labels(&self) -> Labels {
+        vec![("broker", self.id().to_string())]
+    }
+}
+
+impl Labelled for PartitionStatus {
+    fn labels(&self) -> Labels {
+        vec![("topic", self.topic().into()), ("partition", self.index().to_string())]
+    }
+}
+
+struct Page<'a>(DescriptorEncoder<'a>);
+
+impl Page<'_> {
+    fn runtime(&mut self, status: &Status) -> fmt::Result {
+        let version = vec![("version", env!("CARGO_PKG_VERSION").into())];
+        self.family("build_info", "The version of pinlane.", [(version, Gauge::new(1_u64))])?;
+        let unassigned = status.group().map_or(0, |group| group.unassigned().len());
+        [
+            ("live", "1 unless a thread is stuck or dead.", status.is_live().into()),
+            ("ready", "1 once the assignment has settled.", status.is_ready().into()),
+            ("problems", "Problems listed in /status.", status.problems().len() as u64),
+            ("memory_used_bytes", "Fetched bytes held now.", status.memory_used()),
+            ("memory_limit_bytes", "The value of run.memory.", status.memory_limit()),
+            ("owned_partitions", "Partitions owned now.", status.partitions().len() as u64),
+            ("unassigned_partitions", "Partitions that run.partitions.max left without an owner.", unassigned as u64),
+        ]
+        .into_iter()
+        .try_for_each(|(name, help, value)| self.single(name, help, &Gauge::new(value)))
+    }
+
+    fn totals(&mut self, status: &Status) -> fmt::Result {
+        let counters = status.counters();
+        [
+            ("records", "Records delivered.", counters.records()),
+            ("fetched_bytes", "Bytes of record batches received.", counters.bytes()),
+            ("commits", "Commits that Kafka accepted.", counters.commits()),
+            ("commit_failures", "Commits that failed.", counters.commit_failures()),
+            ("rebalances", "Changes that the group made to the assignment.", counters.rebalances()),
+            ("leader_moves", "Changes of an owned partition's leader.", counters.leader_moves()),
+            ("retries", "Callbacks that failed and were repeated.", counters.retries()),
+            ("dead_letters", "Records given to the dead letter topic.", counters.dead_letters()),
+            ("gaps", "Offsets out of range that auto.offset.reset moved.", counters.gaps()),
+            ("truncations", "Logs found truncated.", counters.truncations()),
+        ]
+        .into_iter()
+        .try_for_each(|(name, help, value)| self.single(name, help, &Counter::new(value)))
+    }
+
+    fn workers(&mut self, all: &[WorkerStatus]) -> fmt::Result {
+        self.each("worker_records", "Records delivered.", all, |it| Some(Counter::new(it.records())))?;
+        self.each("worker_partitions", "Partitions handled.", all, |it| Some(Gauge::new(it.partitions())))?;
+        self.each("worker_memory_used_bytes", "Fetched bytes held.", all, |it| Some(Gauge::new(it.memory_used())))?;
+        self.each("worker_core", "The core it is pinned to.", all, |it| it.core().map(Gauge::new))?;
+        self.each("worker_stuck", "1 if it is stuck.", all, |it| Some(Gauge::new(u64::from(it.is_stuck()))))
+    }
+
+    fn brokers(&mut self, all: &[BrokerStatus]) -> fmt::Result {
+        self.each("broker_fetches", "Fetch replies received.", all, |it| Some(Counter::new(it.fetches())))?;
+        self.each("broker_fetched_bytes", "Bytes of record batches.", all, |it| Some(Counter::new(it.bytes())))?;
+        self.each("broker_lanes", "Fetch connections open.", all, |it| Some(Gauge::new(it.lanes())))?;
+        self.each("broker_partitions", "Partitions fetched from it.", all, |it| Some(Gauge::new(it.partitions())))?;
+        self.each("broker_throttled_seconds", "Time that its quotas held fetching back.", all, |it| {
+            Some(Counter::new(it.throttled().as_secs_f64()))
+        })
+    }
+
+    fn partitions(&mut self, all: &[PartitionStatus]) -> fmt::Result {
+        self.each("partition_lag", "Offsets between the position and the end.", all, |it| it.lag().map(Gauge::new))?;
+        self.each("partition_position", "The next offset to deliver.", all, |it| it.position().map(Gauge::new))?;
+        self.each("partition_committed", "The committed offset.", all, |it| it.committed().map(Gauge::new))?;
+        self.each("partition_oldest_ack_age_seconds", "The age of the oldest open Ack.", all, |it| {
+            it.oldest_ack().map(|(_, age)| Gauge::new(age.as_secs_f64()))
+        })?;
+        let mut waiting = BTreeMap::<&str, u64>::new();
+        for reason in all.iter().filter_map(PartitionStatus::waiting) {
+            *waiting.entry(reason.name()).or_default() += 1;
+        }
+        let series = waiting.into_iter().map(|(reason, count)| (vec![("reason", reason.into())], Gauge::new(count)));
+        self.family("waiting_partitions", "Partitions that are not flowing, by reason.", series)
+    }
+
+    fn latencies(&mut self, latencies: &[Latency]) -> fmt::Result {
+        let help = "The time spent in each stage.";
+        let mut family = self.0.encode_descriptor("latency_seconds", help, None, MetricType::Histogram)?;
+        for latency in latencies {
+            let within = |micros| (micros as f64 / 1e6, latency.count_within(Duration::from_micros(micros)));
+            let mut counted = 0;
+            // The encoder wants each bucket's own count, and adds them up again.
+            let buckets: Vec<_> = (BUCKETS.into_iter().map(within).chain([(f64::INFINITY, latency.count())]))
+                .map(|(bound, total)| (bound, total - std::mem::replace(&mut counted, total)))
+                .collect();
+            let (labels, sum) = ([("stage", latency.stage().name())], latency.total().as_secs_f64());
+            family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(sum, latency.count(), &buckets, None)?;
+        }
+        Ok(())
+    }
+
+    fn single(&mut self, name: &str, help: &str, metric: &impl EncodeMetric) -> fmt::Result {
+        metric.encode(self.0.encode_descriptor(name, help, None, metric.metric_type())?)
+    }
+
+    fn each<T: Labelled, M: EncodeMetric>(
+        &mut self,
+        name: &str,
+        help: &str,
+        items: &[T],
+        read: impl Fn(&T) -> Option<M>,
+    ) -> fmt::Result {
+        self.family(name, help, items.iter().filter_map(|item| read(item).map(|metric| (item.labels(), metric))))
+    }
+
+    fn family<M: EncodeMetric>(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (Labels, M)>,
+    ) -> fmt::Result {
+        let mut series = series.into_iter().peekable();
+        let Some((_, first)) = series.peek() else { return Ok(()) };
+        let mut family = self.0.encode_descriptor(name, help, None, first.metric_type())?;
+        series.try_for_each(|(labels, metric)| metric.encode(family.encode_family(&labels)?))
+    }
+}

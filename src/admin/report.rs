@@ -1,0 +1,148 @@
+//! The JSON of `/status`, as served and as `pinlane top` reads it. Fields may be added, and never renamed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Status;
+use crate::status::{self, BrokerStatus, GroupStatus, PartitionStatus, WorkerStatus};
+
+/// Declares a JSON object and how each of its fields is read from the status.
+macro_rules! object {
+    ($name:ident from $it:ident: $source:ty { $($field:ident: $type:ty = $value:expr,)* }) => {
+        #[derive(Clone, Default, Serialize, Deserialize)]
+        pub(crate) struct $name {
+            $(pub $field: $type,)*
+        }
+
+        impl From<&$source> for $name {
+            fn from($it: &$source) -> Self {
+                Self { $($field: $value,)* }
+            }
+        }
+    };
+}
+
+object! {
+    Report from status: Status {
+        version: String = env!("CARGO_PKG_VERSION").into(),
+        state: String = status.state().to_string(),
+        live: bool = status.is_live(),
+        ready: bool = status.is_ready(),
+        problems: Vec<String> = status.problems().to_vec(),
+        group: Option<Group> = status.group().map(Group::from),
+        counters: Counters = Counters::from(&status.counters()),
+        memory_used_bytes: u64 = status.memory_used(),
+        memory_limit_bytes: u64 = status.memory_limit(),
+        latencies: Vec<Latency> = status.latencies().iter().map(Latency::from).collect(),
+        workers: Vec<Worker> = status.workers().iter().map(Worker::from).collect(),
+        brokers: Vec<Broker> = status.brokers().iter().map(Broker::from).collect(),
+        partitions: Vec<Partition> = status.partitions().iter().map(|one| Partition::new(one, status)).collect(),
+    }
+}
+
+object! {
+    Group from group: GroupStatus {
+        id: String = group.id().into(),
+        protocol: Option<String> = group.protocol().map(String::from),
+        member_id: Option<String> = group.member_id().map(String::from),
+        generation: Option<i32> = group.generation(),
+        leader: bool = group.is_leader(),
+        unassigned: Vec<Name> = group.unassigned().iter().map(Name::from).collect(),
+    }
+}
+
+object! {
+    Name from name: (String, i32) {
+        topic: String = name.0.clone(),
+        partition: i32 = name.1,
+    }
+}
+
+object! {
+    Counters from counters: status::Counters {
+        records: u64 = counters.records(),
+        bytes: u64 = counters.bytes(),
+        commits: u64 = counters.commits(),
+        commit_failures: u64 = counters.commit_failures(),
+        rebalances: u64 = counters.rebalances(),
+        leader_moves: u64 = counters.leader_moves(),
+        retries: u64 = counters.retries(),
+        dead_letters: u64 = counters.dead_letters(),
+        gaps: u64 = counters.gaps(),
+        truncations: u64 = counters.truncations(),
+    }
+}
+
+object! {
+    Latency from latency: status::Latency {
+        stage: String = latency.stage().to_string(),
+        count: u64 = latency.count(),
+        p50_seconds: f64 = latency.quantile(0.5).as_secs_f64(),
+        p90_seconds: f64 = latency.quantile(0.9).as_secs_f64(),
+        p99_seconds: f64 = latency.quantile(0.99).as_secs_f64(),
+        p999_seconds: f64 = latency.quantile(0.999).as_secs_f64(),
+        max_seconds: f64 = latency.quantile(1.0).as_secs_f64(),
+    }
+}
+
+object! {
+    Worker from worker: WorkerStatus {
+        index: usize = worker.index(),
+        core: Option<usize> = worker.core(),
+        partitions: usize = worker.partitions(),
+        records: u64 = worker.records(),
+        memory_used_bytes: u64 = worker.memory_used(),
+        stuck: bool = worker.is_stuck(),
+    }
+}
+
+object! {
+    Broker from broker: BrokerStatus {
+        id: i32 = broker.id(),
+        address: String = broker.address().into(),
+        rack: Option<String> = broker.rack().map(String::from),
+        lanes: usize = broker.lanes(),
+        partitions: usize = broker.partitions(),
+        fetches: u64 = broker.fetches(),
+        bytes: u64 = broker.bytes(),
+        throttled_seconds: f64 = broker.throttled().as_secs_f64(),
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Partition {
+    pub topic: String,
+    pub partition: i32,
+    pub broker: Option<i32>,
+    pub worker: usize,
+    pub core: Option<usize>,
+    pub start: Option<i64>,
+    pub position: Option<i64>,
+    pub committed: Option<i64>,
+    pub end: Option<i64>,
+    pub until: Option<i64>,
+    pub lag: Option<u64>,
+    pub oldest_ack_offset: Option<i64>,
+    pub oldest_ack_age_seconds: Option<f64>,
+    pub waiting: Option<String>,
+}
+
+impl Partition {
+    fn new(partition: &PartitionStatus, status: &Status) -> Self {
+        Self {
+            topic: partition.topic().into(),
+            partition: partition.index(),
+            broker: partition.broker(),
+            worker: partition.worker(),
+            core: status.workers().get(partition.worker()).and_then(WorkerStatus::core),
+            start: partition.start(),
+            position: partition.position(),
+            committed: partition.committed(),
+            end: partition.end(),
+            until: partition.until(),
+            lag: partition.lag(),
+            oldest_ack_offset: partition.oldest_ack().map(|(offset, _)| offset),
+            oldest_ack_age_seconds: partition.oldest_ack().map(|(_, age)| age.as_secs_f64()),
+            waiting: partition.waiting().map(|waiting| waiting.to_string()),
+        }
+    }
+}

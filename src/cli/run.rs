@@ -1,0 +1,64 @@
+//! `run`: a runtime with logs, signals, probes and a progress bar around it.
+
+use std::io::{self, IsTerminal};
+use std::thread;
+
+use super::args::Sources;
+use super::exit::{self, Exit, Outcome};
+use super::logs;
+use super::progress::Progress;
+use crate::config::{Settings, SinkSettings};
+use crate::sink::{self, Sink};
+use crate::{Failure, Handler, Runtime, Worker, admin};
+
+pub(super) fn with_handler<H: Handler>(
+    sources: &Sources,
+    make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
+) -> Outcome {
+    let (runtime, settings) = prepare(sources)?;
+    consume(runtime, &settings, true, make)
+}
+
+pub(super) fn with_sink(sources: &Sources) -> Outcome {
+    let (runtime, settings) = prepare(sources)?;
+    let sink = Sink::open(&settings).map_err(|error| Exit::Failed(error.to_string()))?;
+    // Records on the terminal would tear the bar apart.
+    let has_room = !(matches!(settings.sink, SinkSettings::Stdout { .. }) && io::stdout().is_terminal());
+    let outcome = consume(runtime, &settings, has_room, move |worker| sink.handler(worker));
+    sink::kill_children();
+    if sink::reader_left() { Ok(()) } else { outcome }
+}
+
+fn prepare(sources: &Sources) -> Outcome<(Runtime, Settings)> {
+    let config = sources.load()?;
+    let settings = config.settings()?;
+    if !settings.run.source_given {
+        return Err(Exit::Misused(
+            "there is nothing to consume: set run.topics, run.pattern, run.partitions or run.partitions.file".into(),
+        ));
+    }
+    logs::install(&settings.log);
+    Ok((Runtime::new(config)?, settings))
+}
+
+fn consume<H: Handler>(
+    runtime: Runtime,
+    settings: &Settings,
+    has_room_for_bar: bool,
+    make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
+) -> Outcome {
+    let handle = runtime.handle();
+    exit::on_signal(move || {
+        handle.stop();
+        // On a thread of its own, so that a blocked standard error cannot keep the second signal waiting.
+        let _ = thread::Builder::new().spawn(|| tracing::info!("stopping; a second signal exits at once"));
+    })?;
+    if let Some(address) = &settings.admin_listen {
+        let bound = admin::serve((address.host.as_str(), address.port), runtime.handle())
+            .map_err(Exit::cannot(format_args!("listen on {address} (admin.listen)")))?;
+        tracing::info!("serving probes, metrics and status on http://{bound}");
+    }
+    let shows_bar = settings.run.until_end && has_room_for_bar && io::stderr().is_terminal();
+    let _progress = shows_bar.then(|| Progress::start(runtime.handle()));
+    Ok(runtime.run(make)?)
+}

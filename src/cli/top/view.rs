@@ -1,0 +1,223 @@
+//! Lays the last two readings out as lines. It has no terminal, socket or clock.
+
+use std::cmp::Reverse;
+use std::io;
+use std::time::Instant;
+
+use ratatui::style::Style;
+use ratatui::text::Line;
+
+use crate::admin::report::{Broker, Partition, Report, Worker};
+use crate::cli::text::{self, bytes, count, or_dash, table};
+
+pub(super) struct View {
+    address: String,
+    now: Report,
+    read_at: Instant,
+    /// The reading before, and how many seconds earlier it was.
+    before: Option<(Report, f64)>,
+    failure: Option<io::Error>,
+}
+
+impl View {
+    pub(super) fn new(address: String, now: Report, read_at: Instant) -> Self {
+        Self { address, now, read_at, before: None, failure: None }
+    }
+
+    pub(super) fn update(&mut self, at: Instant, report: io::Result<Report>) {
+        match report {
+            Ok(report) => {
+                self.before = Some((std::mem::replace(&mut self.now, report), (at - self.read_at).as_secs_f64()));
+                (self.read_at, self.failure) = (at, None);
+            }
+            Err(error) => self.failure = Some(error),
+        }
+    }
+
+    pub(super) fn partitions(&self) -> usize {
+        self.now.partitions.len()
+    }
+
+    /// At most `height` lines, each at most `width` characters, passing over the `scroll` most lagging partitions.
+    pub(super) fn lines(&self, width: usize, height: usize, scroll: usize) -> Vec<Line<'static>> {
+        let mut page = Page { width, lines: Vec::new() };
+        self.summary(&mut page);
+        let rows = (height / 4).max(2);
+        page.section(beside(self.workers(rows), text::latency_table(&self.now.latencies)));
+        page.section(self.brokers((height / 6).max(2)));
+        // Less a blank line, the heading and the footer.
+        let room = height.saturating_sub(page.lines.len() + 3);
+        page.section(self.lagging(width, scroll, room));
+        let total = self.partitions();
+        let (first, last) = ((scroll + 1).min(total), (scroll + room).min(total));
+        page.push(&format!("{first}-{last} of {total} partitions, by lag   ↑↓ scroll   q quit"), Style::new().dim());
+        page.lines.truncate(height);
+        page.lines
+    }
+
+    fn summary(&self, page: &mut Page) {
+        let (now, totals) = (&self.now, &self.now.counters);
+        let health = match (now.live, now.ready) {
+            (false, _) => "STUCK",
+            (true, false) => "not ready",
+            (true, true) => "ready",
+        };
+        let group = now.group.as_ref().map_or_else(String::new, |group| {
+            format!("   group {} ({} {})", group.id, or_dash(group.protocol.as_ref()), or_dash(group.generation))
+        });
+        page.push(&format!("pinlane {}   {}, {health}{group}", self.address, now.state), Style::new().bold());
+        let flow = format!(
+            "{} records/s   {}/s   lag {}   memory {} of {}",
+            self.rate(count, |report| Some(report.counters.records)),
+            self.rate(bytes, |report| Some(report.counters.bytes)),
+            count(now.partitions.iter().filter_map(|partition| partition.lag).fold(0.0, |sum, lag| sum + lag as f64)),
+            bytes(now.memory_used_bytes as f64),
+            bytes(now.memory_limit_bytes as f64),
+        );
+        page.push(&flow, Style::new());
+        let events = [
+            ("commits", totals.commits),
+            ("rebalances", totals.rebalances),
+            ("leader moves", totals.leader_moves),
+            ("retries", totals.retries),
+            ("dead letters", totals.dead_letters),
+        ];
+        page.push(&events.map(|(name, total)| format!("{name} {}", count(total as f64))).join("   "), Style::new());
+        let failure = self.failure.iter().map(|error| format!("no update: {error}"));
+        for problem in failure.chain(now.problems.iter().cloned()).take(2) {
+            page.push(&problem, Style::new().red());
+        }
+    }
+
+    fn workers(&self, rows: usize) -> Vec<String> {
+        let row = |worker: &&Worker| {
+            let rate = self.rate(count, |report| report.workers.get(worker.index).map(|it| it.records));
+            let rate = if worker.stuck { "STUCK".into() } else { rate };
+            let memory = bytes(worker.memory_used_bytes as f64);
+            [worker.index.to_string(), or_dash(worker.core), worker.partitions.to_string(), rate, memory]
+        };
+        let mut workers: Vec<_> = self.now.workers.iter().collect();
+        workers.sort_by_key(|worker| !worker.stuck);
+        shorten(table(["WORKER", "CORE", "PARTS", " REC/S", " MEMORY"], workers.iter().map(row)), rows)
+    }
+
+    fn brokers(&self, rows: usize) -> Vec<String> {
+        let row = |broker: &Broker| {
+            let find = |report: &Report| report.brokers.iter().find(|other| other.id == broker.id).cloned();
+            [
+                broker.id.to_string(),
+                clip(&broker.address, 28),
+                broker.partitions.to_string(),
+                broker.lanes.to_string(),
+                self.rate(count, |report| find(report).map(|it| it.fetches)),
+                self.rate(bytes, |report| find(report).map(|it| it.bytes)),
+                or_dash((broker.throttled_seconds > 0.0).then(|| text::seconds(broker.throttled_seconds))),
+            ]
+        };
+        let titles = ["BROKER", "<ADDRESS", "PARTS", "LANES", "FETCH/S", "BYTES/S", "THROTTLED"];
+        shorten(table(titles, self.now.brokers.iter().map(row)), rows)
+    }
+
+    fn lagging(&self, width: usize, scroll: usize, rows: usize) -> Vec<String> {
+        let mut partitions: Vec<_> = self.now.partitions.iter().collect();
+        // One that waits with no known lag may be the furthest behind.
+        partitions.sort_by_key(|it| Reverse(it.lag.unwrap_or(if it.waiting.is_some() { u64::MAX } else { 0 })));
+        let row = |it: &&Partition| {
+            [
+                format!("{}-{}", clip(&it.topic, width.saturating_sub(64).max(8)), it.partition),
+                or_dash(it.broker),
+                it.worker.to_string(),
+                or_dash(it.position),
+                or_dash(it.committed),
+                or_dash(it.lag.map(|lag| count(lag as f64))),
+                it.waiting.clone().unwrap_or_default(),
+            ]
+        };
+        let titles = ["<PARTITION", "BROKER", "WORKER", "POSITION", "COMMIT", "LAG", "<WAITING"];
+        table(titles, partitions.iter().skip(scroll).take(rows).map(row))
+    }
+
+    /// A total's growth per second. A dash before the second reading, and after a restart.
+    fn rate(&self, show: fn(f64) -> String, total: impl Fn(&Report) -> Option<u64>) -> String {
+        let growth =
+            |(before, seconds): &(Report, f64)| Some(total(&self.now)?.checked_sub(total(before)?)? as f64 / seconds);
+        or_dash(self.before.as_ref().and_then(growth).map(show))
+    }
+}
+
+struct Page {
+    width: usize,
+    lines: Vec<Line<'static>>,
+}
+
+impl Page {
+    /// Everything shown passes through here, so nothing that the server says can steer the terminal.
+    fn push(&mut self, text: &str, style: Style) {
+        self.lines.push(Line::styled(clip(&text.replace(char::is_control, " "), self.width), style));
+    }
+
+    fn section(&mut self, table: Vec<String>) {
+        self.lines.push(Line::default());
+        for (at, row) in table.iter().enumerate() {
+            self.push(row, if at == 0 { Style::new().bold().cyan() } else { Style::new() });
+        }
+    }
+}
+
+fn clip(text: &str, width: usize) -> String {
+    if text.chars().count() <= width {
+        text.into()
+    } else {
+        text.chars().take(width.saturating_sub(1)).chain(['…']).collect()
+    }
+}
+
+/// Cuts a table down to its heading and `rows` lines.
+fn shorten(mut table: Vec<String>, rows: usize) -> Vec<String> {
+    if table.len() > rows + 1 {
+        let hidden = table.split_off(rows).len();
+        table.push(format!("and {hidden} more"));
+    }
+    table
+}
+
+fn beside(left: Vec<String>, right: Vec<String>) -> Vec<String> {
+    let width = left.iter().map(|line| line.chars().count()).fold(0, usize::max);
+    let line = |at| {
+        let [left, right] = [&left, &right].map(|lines| lines.get(at).map_or("", String::as_str));
+        format!("{left:<width$}    {right}").trim_end().to_owned()
+    };
+    (0..left.len().max(right.len())).map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_consumer_fits_any_terminal_with_its_most_lagging_partition_first() {
+        let partition = |partition| Partition {
+            topic: "t".repeat(249),
+            partition,
+            lag: Some(partition as u64),
+            ..Default::default()
+        };
+        let report = Report {
+            problems: vec!["\x1b[2Jgone".into()],
+            workers: (0..64).map(|index| Worker { index, stuck: index == 63, ..Default::default() }).collect(),
+            brokers: (0..30).map(|id| Broker { id, ..Default::default() }).collect(),
+            partitions: (0..1024).map(partition).collect(),
+            ..Default::default()
+        };
+        let view = View::new("host:1".into(), report, Instant::now());
+        for (width, height) in [(1, 1), (20, 5), (80, 24), (200, 60)] {
+            let lines = view.lines(width, height, 0);
+            assert_eq!(lines.len(), height);
+            assert!(lines.iter().all(|line| line.width() <= width && !line.to_string().contains('\x1b')));
+        }
+        let lines: Vec<_> = view.lines(80, 24, 0).iter().map(Line::to_string).collect();
+        let below = |heading| &lines[lines.iter().position(|line| line.starts_with(heading)).unwrap() + 1];
+        assert!(below("PARTITION").contains("…-1023"), "{lines:#?}");
+        assert!(below("WORKER").contains("STUCK"), "{lines:#?}");
+    }
+}

@@ -1,0 +1,55 @@
+//! Open-loop load: each record has its time, and a producer that is held up does not move the later ones.
+
+use std::thread;
+use std::time::Duration;
+
+use super::ledger::Stamp;
+use super::{Plan, Trial};
+use crate::limits::TRIAL_PATIENCE;
+use crate::net::Connector;
+use crate::producer::{Message, Options, Producer};
+use crate::{Config, Error};
+
+pub(super) struct Load<'a> {
+    producer: Producer,
+    plan: &'a Plan,
+    partitions: usize,
+}
+
+impl<'a> Load<'a> {
+    /// Writes an empty record to each partition, so that connecting is not measured and a refusal comes early.
+    pub(super) fn connect(config: &Config, plan: &'a Plan, partitions: usize) -> Result<Self, Error> {
+        let net = config.settings()?.net;
+        let options = Options { linger: Duration::ZERO, ..Options::default() };
+        let producer = Producer::start(Connector::new(&net)?, &net, plan.topic.as_str(), options)?;
+        for partition in (0..).take(partitions) {
+            producer
+                .send(Message { partition: Some(partition), value: Some(Vec::new()), ..Message::default() }, None)?;
+        }
+        producer.flush(TRIAL_PATIENCE)?;
+        Ok(Self { producer, plan, partitions })
+    }
+
+    /// Returns how many records the brokers confirmed for each partition.
+    pub(super) fn send(&self, trial: &Trial) -> Result<Vec<u64>, Error> {
+        let Plan { rate, duration, value_bytes, .. } = *self.plan;
+        let (first, mut sent) = (trial.began.elapsed(), vec![0; self.partitions]);
+        for (index, partition) in (0..rate * duration.as_secs()).zip((0..self.partitions).cycle()) {
+            let (planned, now) = (first + Duration::from_secs(index) / rate as u32, trial.began.elapsed());
+            if now > first + duration + LATE {
+                break;
+            }
+            thread::sleep(planned.saturating_sub(now));
+            let mut value = vec![b'.'; value_bytes];
+            Stamp { trial: trial.id, number: sent[partition], planned: planned.as_nanos() as u64 }.write(&mut value);
+            let message = Message { partition: Some(partition as i32), value: Some(value), ..Message::default() };
+            self.producer.send(message, None)?;
+            sent[partition] += 1;
+        }
+        self.producer.flush(TRIAL_PATIENCE)?;
+        Ok(sent)
+    }
+}
+
+/// How far past the end a producer that has fallen behind goes on.
+const LATE: Duration = Duration::from_secs(1);

@@ -1,0 +1,215 @@
+//! A child process behind two pipes, with a deadline on every wait.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::{self, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use crate::limits::{EXEC_ANSWER_BYTES, EXEC_EXIT_WAIT};
+
+/// The process groups of the children that have not been reaped.
+static GROUPS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+fn groups() -> MutexGuard<'static, Vec<Pid>> {
+    GROUPS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// For a process about to exit without its workers: no signal from the terminal reaches their children.
+pub(crate) fn kill_children() {
+    for &group in groups().iter() {
+        let _ = killpg(group, Signal::SIGKILL);
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("sink.command {program:?} {what}")]
+pub(super) struct ChildError {
+    program: String,
+    what: Misdeed,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Misdeed {
+    #[error("cannot be started: {0}")]
+    Spawn(io::Error),
+    #[error("cannot be reached: {0}")]
+    Pipe(io::Error),
+    #[error("ended ({0})")]
+    Ended(ExitStatus),
+    #[error("closed its standard {0}")]
+    Closed(&'static str),
+    #[error("read nothing for {0:?} (sink.timeout.ms)")]
+    NotReading(Duration),
+    #[error("did not answer a {0} within {1:?} (sink.timeout.ms). It must print the answer and flush its output")]
+    Silent(&'static str, Duration),
+    #[error("printed {0:?} when no answer was due. Its standard output is for answers; it can log to standard error")]
+    Unasked(String),
+    #[error("printed {0:?} where {{\"id\":{1}}} was due. Its standard output is for answers only")]
+    WrongAnswer(String, u64),
+    #[error("printed a line longer than {EXEC_ANSWER_BYTES} bytes")]
+    TooLong,
+}
+
+pub(super) struct Child {
+    program: String,
+    process: process::Child,
+    /// `None` once it is closed, which tells the child to exit.
+    input: Option<ChildStdin>,
+    output: ChildStdout,
+    /// Printed, and not yet taken as an answer.
+    printed: Vec<u8>,
+    timeout: Duration,
+    is_hung: bool,
+}
+
+impl Child {
+    pub(super) fn spawn(
+        command: &[String],
+        environment: [(&str, usize); 2],
+        timeout: Duration,
+    ) -> Result<Self, ChildError> {
+        let (program, arguments) = command.split_first().expect("an empty sink.command is a configuration error");
+        let mut process = Command::new(program)
+            .args(arguments)
+            .envs(environment.map(|(name, value)| (name, value.to_string())))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            // Ctrl-C signals the terminal's whole group, and the child has to outlive it to answer the last flush.
+            .process_group(0)
+            .spawn()
+            .map_err(|error| ChildError { program: program.clone(), what: Misdeed::Spawn(error) })?;
+        let (input, output) = process.stdin.take().zip(process.stdout.take()).expect("both are piped");
+        let unblocked = fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK));
+        let (program, printed) = (program.clone(), Vec::new());
+        let child = Self { program, process, input: Some(input), output, printed, timeout, is_hung: false };
+        groups().push(child.group());
+        unblocked.map_err(|errno| child.error(Misdeed::Pipe(errno.into())))?;
+        Ok(child)
+    }
+
+    /// Fails if the child takes no bytes for the length of the timeout.
+    pub(super) fn write(&mut self, mut bytes: &[u8]) -> Result<(), ChildError> {
+        let mut progress = Instant::now();
+        while !bytes.is_empty() {
+            if !self.printed.is_empty() {
+                return Err(self.error(Misdeed::Unasked(excerpt(&self.printed))));
+            }
+            match self.input.as_ref().expect("open until the drop").write(bytes) {
+                Ok(written) => (bytes, progress) = (&bytes[written..], Instant::now()),
+                Err(error) => match error.kind() {
+                    io::ErrorKind::Interrupted => {}
+                    io::ErrorKind::BrokenPipe => return Err(self.gone("input")),
+                    io::ErrorKind::WouldBlock if progress.elapsed() >= self.timeout => {
+                        return Err(self.hung(Misdeed::NotReading(self.timeout)));
+                    }
+                    io::ErrorKind::WouldBlock => self.wait(progress, true)?,
+                    _ => return Err(self.error(Misdeed::Pipe(error))),
+                },
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn read_line(&mut self, call: &'static str) -> Result<Vec<u8>, ChildError> {
+        let asked = Instant::now();
+        loop {
+            if let Some(end) = self.printed.iter().take(EXEC_ANSWER_BYTES).position(|&byte| byte == b'\n') {
+                return Ok(self.printed.drain(..=end).collect());
+            } else if self.printed.len() >= EXEC_ANSWER_BYTES {
+                return Err(self.error(Misdeed::TooLong));
+            } else if asked.elapsed() >= self.timeout {
+                return Err(self.hung(Misdeed::Silent(call, self.timeout)));
+            }
+            self.wait(asked, false)?;
+        }
+    }
+
+    pub(super) fn wrong_answer(&self, line: &[u8], id: u64) -> ChildError {
+        self.error(Misdeed::WrongAnswer(excerpt(line), id))
+    }
+
+    /// Waits until the timeout for output, which it reads, or for room in the input.
+    ///
+    /// It reads while it waits for room, or a child that prints too much would block and pass for a hung one.
+    fn wait(&mut self, since: Instant, for_room: bool) -> Result<(), ChildError> {
+        let input = self.input.as_ref().expect("open until the drop");
+        let mut fds =
+            [PollFd::new(self.output.as_fd(), PollFlags::POLLIN), PollFd::new(input.as_fd(), PollFlags::POLLOUT)];
+        let left = self.timeout.saturating_sub(since.elapsed()).max(Duration::from_millis(1));
+        match poll(&mut fds[..if for_room { 2 } else { 1 }], PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX)) {
+            Ok(_) if fds[0].any() == Some(true) => {}
+            Ok(_) | Err(Errno::EINTR) => return Ok(()),
+            Err(errno) => return Err(self.error(Misdeed::Pipe(errno.into()))),
+        }
+        let mut block = [0; 4096];
+        match self.output.read(&mut block) {
+            Ok(0) => return Err(self.gone("output")),
+            Ok(read) => self.printed.extend_from_slice(&block[..read]),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(self.error(Misdeed::Pipe(error))),
+        }
+        Ok(())
+    }
+
+    /// A closed pipe nearly always means an exit, and the status says more than the pipe does.
+    fn gone(&mut self, stream: &'static str) -> ChildError {
+        match self.reap() {
+            Some(status) => self.error(Misdeed::Ended(status)),
+            None => self.hung(Misdeed::Closed(stream)),
+        }
+    }
+
+    fn reap(&mut self) -> Option<ExitStatus> {
+        let (since, group) = (Instant::now(), self.group());
+        while since.elapsed() < EXEC_EXIT_WAIT.min(self.timeout) {
+            // Held across the reaping, so that `kill_children` never signals a number that was given out again.
+            let mut groups = groups();
+            if let Ok(Some(status)) = self.process.try_wait() {
+                groups.retain(|&other| other != group);
+                return Some(status);
+            }
+            drop(groups);
+            thread::sleep(Duration::from_millis(5));
+        }
+        None
+    }
+
+    fn group(&self) -> Pid {
+        Pid::from_raw(self.process.id().cast_signed())
+    }
+
+    fn hung(&mut self, what: Misdeed) -> ChildError {
+        self.is_hung = true;
+        self.error(what)
+    }
+
+    fn error(&self, what: Misdeed) -> ChildError {
+        ChildError { program: self.program.clone(), what }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.input = None;
+        if self.is_hung || self.reap().is_none() {
+            let group = self.group();
+            let _ = killpg(group, Signal::SIGKILL);
+            groups().retain(|&other| other != group);
+            self.reap();
+        }
+    }
+}
+
+/// The start of the first line: enough to recognise it in a message.
+fn excerpt(printed: &[u8]) -> String {
+    String::from_utf8_lossy(printed).lines().next().unwrap_or_default().chars().take(120).collect()
+}

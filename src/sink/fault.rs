@@ -1,0 +1,26 @@
+//! A failure of the sink itself, as opposed to a failure of one record.
+
+use crate::{BoxError, Context, Failure};
+
+/// Carries an error from `record` to `flush`.
+///
+/// Returned from `record`, a full disk or a dead child would be blamed on that record, which would then be retried or
+/// sent to the dead letter topic. Returned from `flush`, it stops the runtime and commits nothing further.
+#[derive(Default)]
+pub(super) struct Fault(Option<BoxError>);
+
+impl Fault {
+    pub(super) fn is_held(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(super) fn hold(&mut self, error: impl Into<BoxError>, cx: &mut Context<'_>) {
+        self.0 = Some(error.into());
+        cx.flush_soon();
+    }
+
+    /// Every callback but `record` starts with this.
+    pub(super) fn raise(&mut self) -> Result<(), Failure> {
+        self.0.take().map_or(Ok(()), |error| Err(error.into()))
+    }
+}

@@ -1,0 +1,183 @@
+//! The `file` sink: JSON lines per partition, synced before the commit. The files say where to resume.
+//!
+//! A worker has one buffer, for the partition it is being given, and holds a file open only while it writes or syncs.
+
+mod log;
+mod tail;
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use self::log::Log;
+use super::fault::Fault;
+use super::line;
+use crate::limits::SINK_BUFFER_BYTES;
+use crate::{Context, Failure, Handler, Partition, Record, Revoke, Start};
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum FileError {
+    #[error("cannot {action} {path:?}: {error}")]
+    Io { action: &'static str, path: PathBuf, error: io::Error },
+    #[error("another process is writing to {0:?}; give each its own sink.path")]
+    Locked(PathBuf),
+    #[error("the last line of {0:?} is not a record of this partition, so there is no telling where to resume")]
+    Foreign(PathBuf),
+    #[error(
+        "offset {offset} arrived, but {path:?} already reaches {last}: the topic was truncated or created anew. \
+         Move that directory aside to go on"
+    )]
+    WentBack { path: PathBuf, offset: i64, last: i64 },
+}
+
+fn cannot<'a>(action: &'static str, path: &'a Path) -> impl Fn(io::Error) -> FileError + 'a {
+    move |error| FileError::Io { action, path: path.to_owned(), error }
+}
+
+fn sync_directory(path: &Path) -> Result<(), FileError> {
+    File::open(path).and_then(|directory| directory.sync_all()).map_err(cannot("sync", path))
+}
+
+/// `sink.path`, locked for as long as this lives.
+pub(super) struct Root {
+    path: PathBuf,
+    roll_bytes: u64,
+    _lock: File,
+}
+
+impl Root {
+    pub(super) fn lock(path: &Path, roll_bytes: u64) -> Result<Self, FileError> {
+        let path = path::absolute(path).map_err(cannot("find", path))?;
+        let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+        fs::create_dir_all(&path).map_err(cannot("create", &path))?;
+        path.ancestors().skip(1).take(missing).try_for_each(sync_directory)?;
+        let lock_path = path.join(".lock");
+        let lock = File::options().create(true).append(true).open(&lock_path).map_err(cannot("open", &lock_path))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, roll_bytes, _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(FileError::Locked(path)),
+            Err(TryLockError::Error(error)) => Err(cannot("lock", &lock_path)(error)),
+        }
+    }
+
+    fn directory(&self, partition: &Partition) -> PathBuf {
+        self.path.join(directory_name(partition.topic())).join(partition.index().to_string())
+    }
+}
+
+/// Percent-encodes a leading dot and whatever Kafka does not allow in a name, so that none leaves the root or is `.lock`.
+fn directory_name(topic: &str) -> String {
+    let encode = |(at, byte): (usize, u8)| {
+        let plain = byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-' || (byte == b'.' && at > 0);
+        if plain { char::from(byte).to_string() } else { format!("%{byte:02X}") }
+    };
+    topic.bytes().enumerate().map(encode).collect()
+}
+
+pub(super) struct FileSink {
+    root: Arc<Root>,
+    logs: FxHashMap<Partition, Log>,
+    /// The partition that `lines` belongs to.
+    current: Option<Partition>,
+    lines: Vec<u8>,
+    fault: Fault,
+}
+
+impl FileSink {
+    pub(super) fn new(root: Arc<Root>) -> Self {
+        Self { root, logs: FxHashMap::default(), current: None, lines: Vec::new(), fault: Fault::default() }
+    }
+
+    fn append(&mut self, record: &Record<'_>) -> Result<(), FileError> {
+        if self.current.as_ref() != Some(record.partition()) {
+            self.write_out()?;
+            self.current = Some(record.partition().clone());
+        }
+        let log = self.logs.get_mut(record.partition()).expect("`assigned` comes before a partition's records");
+        log.advance(record.offset())?;
+        if log.is_full(self.lines.len(), self.root.roll_bytes) {
+            log.write(&mut self.lines)?;
+            log.roll(record.offset())?;
+        }
+        line::push_record(&mut self.lines, record);
+        if self.lines.len() >= SINK_BUFFER_BYTES { log.write(&mut self.lines) } else { Ok(()) }
+    }
+
+    fn write_out(&mut self) -> Result<(), FileError> {
+        let log = self.current.as_ref().and_then(|partition| self.logs.get_mut(partition));
+        log.map_or(Ok(()), |log| log.write(&mut self.lines))
+    }
+
+    /// Makes durable all that is written, and the names that lead to it.
+    fn sync(&mut self) -> Result<(), FileError> {
+        let mut directories = BTreeSet::new();
+        for log in self.logs.values_mut() {
+            log.sync()?;
+            directories.extend(log.take_unsynced_directories());
+        }
+        directories.iter().try_for_each(|directory| sync_directory(directory))
+    }
+}
+
+impl Handler for FileSink {
+    fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
+        if !self.fault.is_held()
+            && let Err(error) = self.append(&record)
+        {
+            self.fault.hold(error, cx);
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
+        self.fault.raise()?;
+        self.write_out()?;
+        self.lines.shrink_to(2 * SINK_BUFFER_BYTES);
+        Ok(self.sync()?)
+    }
+
+    fn idle(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
+        self.fault.raise()?;
+        Ok(self.write_out()?)
+    }
+
+    fn assigned(&mut self, partitions: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
+        self.fault.raise()?;
+        for partition in partitions {
+            let log = Log::recover(self.root.directory(partition), partition)?;
+            // The files win over the commit, be it behind them or ahead: they never get a repeat or a gap.
+            if let Some(next) = log.next() {
+                cx.seek(partition, Start::Offset(next));
+            }
+            self.logs.insert(partition.clone(), log);
+        }
+        // A seek moves the commit, and what a killed process wrote may be only in the page cache.
+        Ok(self.sync()?)
+    }
+
+    fn revoked(&mut self, partitions: &[Partition], _: Revoke) -> Result<(), Failure> {
+        self.fault.raise()?;
+        self.write_out()?;
+        for partition in partitions {
+            self.logs.remove(partition);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::directory_name;
+
+    #[test]
+    fn a_topic_name_is_one_harmless_path_component() {
+        assert_eq!(directory_name("Orders.v2_eu-1"), "Orders.v2_eu-1");
+        assert_eq!(directory_name(".."), "%2E.");
+        assert_eq!(directory_name(".lock"), "%2Elock");
+        assert_eq!(directory_name("/a/../%2F\0é"), "%2Fa%2F..%2F%252F%00%C3%A9");
+    }
+}

@@ -1,0 +1,5 @@
+//! The binary's sinks.
+
+mod exec;
+mod file;
+mod stdout;
