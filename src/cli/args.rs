@@ -40,6 +40,8 @@ pub(super) enum Command {
 pub(super) enum ConsumerCommand {
     /// Consume until SIGINT or SIGTERM, or with run.until=end to the end
     Run(Sources),
+    /// Print the effective settings with secrets hidden, or all that is wrong with them
+    Check(Check),
 }
 
 /// A Kafka consumer.
@@ -56,6 +58,15 @@ impl Program {
     pub(super) fn into_command(self) -> ConsumerCommand {
         self.command.unwrap_or(ConsumerCommand::Run(self.sources))
     }
+}
+
+#[derive(Args)]
+pub(super) struct Check {
+    #[command(flatten)]
+    pub sources: Sources,
+    /// Also try each step from the name lookup to the group, and name the one that fails
+    #[arg(long)]
+    pub connect: bool,
 }
 
 #[derive(Args)]

@@ -2,6 +2,7 @@
 
 mod args;
 mod bench;
+mod check;
 mod demo;
 mod exit;
 mod logs;
@@ -40,6 +41,7 @@ use crate::{Failure, Handler, Worker};
 pub fn main<H: Handler>(make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static) -> ExitCode {
     exit::report(match Program::parse().into_command() {
         ConsumerCommand::Run(sources) => run::with_handler(&sources, make),
+        ConsumerCommand::Check(options) => check::run(&options),
     })
 }
 
@@ -48,6 +50,7 @@ pub fn main<H: Handler>(make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sy
 pub fn binary_main() -> ExitCode {
     exit::report(match Binary::parse().command {
         Command::Consumer(ConsumerCommand::Run(sources)) => run::with_sink(&sources),
+        Command::Consumer(ConsumerCommand::Check(options)) => check::run(&options),
         Command::Top(options) => top::run(&options),
         Command::Demo => demo::run(),
         Command::Sandbox(options) => sandbox::run(&options),

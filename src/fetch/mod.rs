@@ -10,4 +10,4 @@ mod session;
 pub(crate) use cursor::{Cursor, Generation, Origin, Return, Stamp};
 pub(crate) use planner::{Manifest, Planner};
 pub(crate) use room::Room;
-pub(crate) use seats::{LaneId, Seat, SeatId};
+pub(crate) use seats::{LaneId, SeatId};

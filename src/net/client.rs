@@ -39,6 +39,7 @@ impl Client {
         })
     }
 
+    #[cfg(test)]
     pub(crate) fn versions(&self) -> &Versions {
         self.connection.versions()
     }

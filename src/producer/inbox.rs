@@ -68,7 +68,7 @@ impl Inbox {
     pub(super) fn try_push(&self, message: Message, done: Option<Done>) -> Result<(), Full> {
         let state = self.lock();
         if !state.has_room(&message) {
-            return Err(Full(message, done));
+            return Err(Full);
         }
         self.admit(state, message, done);
         Ok(())

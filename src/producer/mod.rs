@@ -66,8 +66,8 @@ impl Message {
 /// or a stop the message may have been written all the same.
 pub(crate) type Done = Box<dyn FnOnce(Result<(), Error>) + Send>;
 
-/// What [`Producer::try_send`] had no room for.
-pub(crate) struct Full(pub Message, pub Option<Done>);
+/// [`Producer::try_send`] had no room.
+pub(crate) struct Full;
 
 /// Every message succeeds or fails within five request timeouts. Dropping the producer gives what is queued
 /// [`PRODUCER_CLOSE_TIME`], and fails the rest.

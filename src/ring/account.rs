@@ -212,7 +212,7 @@ mod tests {
         let account = account();
         let blocks: Vec<_> = std::iter::from_fn(|| account.lend(60 * KIB)).collect();
         assert_eq!(blocks.len(), 15);
-        assert_eq!(account.room().used, blocks.iter().map(Block::cost).sum());
+        assert_eq!(account.room().used, blocks.iter().map(Block::cost).sum::<usize>());
         drop(blocks);
         assert_eq!(account.room().used, 0);
     }

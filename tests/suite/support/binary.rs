@@ -71,7 +71,7 @@ impl Process {
     /// The next line of standard output. `None` at its end.
     #[track_caller]
     pub fn next_line(&self) -> Option<String> {
-        match self.lines.recv_timeout(PATIENCE) {
+        match self.lines.recv_timeout(*PATIENCE) {
             Ok(line) => Some(line),
             Err(RecvTimeoutError::Disconnected) => None,
             Err(RecvTimeoutError::Timeout) => panic!("gave up waiting for output:\n{}", self.log()),

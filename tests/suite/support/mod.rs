@@ -7,8 +7,10 @@ pub mod binary;
 pub mod kafka;
 pub mod kcat;
 pub mod ledger;
+pub mod run;
 pub mod shared;
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,7 +18,10 @@ use std::time::{Duration, Instant};
 pub use brokers::Brokers;
 
 /// How long any one wait may take. Only a failing test waits this long, so it allows for a very busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+/// `PINLANE_PATIENCE` sets it, in seconds.
+pub static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(std::env::var("PINLANE_PATIENCE").map_or(120, |secs| secs.parse().expect("whole seconds")))
+});
 
 /// A topic, group or client name that no other test uses.
 pub fn unique(prefix: &str) -> String {
@@ -42,7 +47,7 @@ pub fn wait_until(what: &str, is_so: impl FnMut() -> bool) {
 pub fn eventually(mut is_so: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !is_so() {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > *PATIENCE {
             return false;
         }
         thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(100)));

@@ -172,6 +172,9 @@ impl Kafka {
 
     /// Thaws and restarts brokers, takes back broker settings, and waits until every replica is in sync.
     pub fn heal(&self) {
+        for node in self.nodes().values_mut() {
+            node.process.take_if(|process| process.try_wait().unwrap().is_some());
+        }
         let (down, up): (Vec<_>, Vec<_>) = self.brokers().partition(|id| self.nodes()[id].process.is_none());
         up.iter().for_each(|&id| self.thaw(id));
         down.iter().for_each(|&id| self.launch(id));

@@ -41,12 +41,15 @@ transaction.state.log.num.partitions=3
 /// A node's ports, by listener name.
 pub type Ports = BTreeMap<String, u16>;
 
-/// `INTERNAL` is on IPv6's loopback where there is one, so that a limit on connections per address can hit a client
-/// and spare replication.
+/// The cluster's own traffic is on IPv6's loopback where there is one, so that a limit on connections per address can
+/// hit a client and spare the brokers.
 pub fn address(listener: &str, port: u16) -> SocketAddr {
     static HAS_IPV6: LazyLock<bool> = LazyLock::new(|| TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok());
-    let host: IpAddr =
-        if listener == "INTERNAL" && *HAS_IPV6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() };
+    let host: IpAddr = if matches!(listener, "INTERNAL" | "CONTROLLER") && *HAS_IPV6 {
+        Ipv6Addr::LOCALHOST.into()
+    } else {
+        Ipv4Addr::LOCALHOST.into()
+    };
     SocketAddr::new(host, port)
 }
 
@@ -67,7 +70,7 @@ pub fn properties(plan: &Builder, id: i32, ports: &Ports, controller_port: u16, 
     let mut lines = vec![
         format!("node.id={id}"),
         format!("process.roles={}", if id == CONTROLLER { "controller" } else { "broker" }),
-        format!("controller.quorum.voters={CONTROLLER}@127.0.0.1:{controller_port}"),
+        format!("controller.quorum.voters={CONTROLLER}@{}", address("CONTROLLER", controller_port)),
         format!("listeners={listeners}"),
         format!("listener.security.protocol.map=CONTROLLER:PLAINTEXT,{}", protocols.join(",")),
         format!("log.dirs={}", logs.display()),

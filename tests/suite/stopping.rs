@@ -1,0 +1,85 @@
+//! `run` returns, whatever is wrong, and says what was not committed.
+
+use pinlane::testing::{Api, Cluster, Fault};
+use pinlane::{ErrorKind, handler_fn};
+
+use crate::support::Brokers;
+use crate::support::ledger::Ledger;
+use crate::support::run::{Run, owning};
+
+/// Longer than any test waits.
+const ENDLESS: u32 = 600_000;
+
+#[test]
+fn a_stop_with_every_broker_down_names_what_was_not_committed() {
+    let cluster = Cluster::start(1).unwrap();
+    let topic = cluster.topic(1);
+    cluster.fill(&topic, 77);
+    let config = owning(&cluster, &topic).set("run.flush.ms", ENDLESS).set("run.drain.ms", 500);
+    let mut run = Run::start(config, &Ledger::new());
+    run.expect_all(&cluster, &topic);
+    cluster.stop_broker(1);
+
+    let error = run.stop().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Uncommitted, "{error}");
+    assert!(error.to_string().contains(&topic) && error.to_string().contains("77"), "{error}");
+}
+
+#[test]
+fn a_stop_does_not_wait_for_a_request_that_is_never_answered() {
+    for api in [Api::ApiVersions, Api::Metadata, Api::FindCoordinator, Api::OffsetFetch, Api::ListOffsets, Api::Fetch] {
+        let cluster = Cluster::start(1).unwrap();
+        let topic = cluster.topic(1);
+        let silence = cluster.inject(Fault::hold(api));
+        let endless = ["request.timeout.ms", "socket.connection.setup.timeout.ms", "run.drain.ms"];
+        let config = endless.iter().fold(owning(&cluster, &topic), |config, key| config.set(key, ENDLESS));
+        let mut run = Run::start(config, &Ledger::new());
+        run.wait_until("the request is held", |_| silence.hits() > 0);
+        run.stop().unwrap_or_else(|error| panic!("{api:?}: {error}"));
+    }
+}
+
+#[test]
+fn a_stop_ends_after_the_topic_is_deleted() {
+    let cluster = Cluster::start(1).unwrap();
+    let topic = cluster.topic(1);
+    cluster.fill(&topic, 10);
+    let config = owning(&cluster, &topic).set("run.flush.ms", ENDLESS).set("run.drain.ms", 500);
+    let mut run = Run::start(config, &Ledger::new());
+    run.expect_all(&cluster, &topic);
+    cluster.delete_topic(&topic);
+    // It may or may not learn of the deletion before its last commit.
+    assert!(run.stop().err().is_none_or(|error| error.kind() == ErrorKind::Uncommitted));
+}
+
+#[test]
+fn a_handler_can_stop_the_runtime_with_its_queue_full() {
+    let cluster = Cluster::start(1).unwrap();
+    let topic = cluster.topic(1);
+    cluster.fill(&topic, 100_000);
+    let run = Run::with(owning(&cluster, &topic).set("run.memory", "1MiB"), |worker| {
+        let handle = worker.handle().clone();
+        Ok(handler_fn(move |record| {
+            if record.offset() >= 10 {
+                handle.stop();
+            }
+            Ok(())
+        }))
+    });
+    run.join().unwrap();
+    assert!(cluster.committed(&topic, &topic, 0) > Some(10));
+}
+
+#[test]
+fn a_panic_stops_the_runtime_and_its_record_is_not_committed() {
+    let cluster = Cluster::start(1).unwrap();
+    let topic = cluster.topic(1);
+    cluster.fill(&topic, 100);
+    let run = Run::with(owning(&cluster, &topic), |_| {
+        Ok(handler_fn(|record| if record.offset() == 50 { panic!("out of cheese") } else { Ok(()) }))
+    });
+    let error = run.join().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Panic);
+    assert!(error.to_string().contains("out of cheese"), "{error}");
+    assert!(cluster.committed(&topic, &topic, 0) <= Some(50));
+}
