@@ -1,44 +1,71 @@
-//! A Kafka consumer runtime.
+//! A Kafka consumer runtime. One thread per broker fetches, lock-free rings carry each partition to one worker pinned
+//! to a core, and only finished work is committed.
+//!
+//! ```no_run
+//! use pinlane::{Config, Runtime, handler_fn};
+//!
+//! let config = Config::new()
+//!     .set("bootstrap.servers", "localhost:9092")
+//!     .set("group.id", "billing")
+//!     .set("run.topics", "orders");
+//! Runtime::new(config)?.run(|_worker| {
+//!     Ok(handler_fn(|record| {
+//!         println!("{} at {}: {:?}", record.partition(), record.offset(), record.value());
+//!         Ok(())
+//!     }))
+//! })?;
+//! # Ok::<(), pinlane::Error>(())
+//! ```
+//!
+//! # Promises
+//! - **No loss.** A commit never passes a record until a later [`Handler::flush`] has returned `Ok` and every [`Ack`]
+//!   deferred for it is done.
+//! - **Order.** While a partition is owned it stays on one worker, and its records arrive once, in offset order.
+//! - **Clean handover.** A stop or rebalance that finishes within `run.drain.ms` repeats nothing.
+//! - **Isolation.** A slow partition, worker or broker holds up no other.
+//! - **One memory limit**, `run.memory`, whatever the number of brokers and partitions.
+//! - **Nothing is silent.** Each partition is being fetched, or its [`Status`] says why not.
+//!
+//! # Where to start
+//! | To | Use |
+//! | --- | --- |
+//! | Process records on pinned workers | [`Handler`] and [`Runtime::run`] |
+//! | Finish records later, on other threads | [`Context::defer`] |
+//! | Read on your own threads or executor | [`Runtime::streams`] |
+//! | Stop, watch, or choose partitions at run time | [`Handle`] |
+//!
+//! # Features
+//! `cli`, on by default, brings the binary and `pinlane::main`, which gives your handler the binary's command line,
+//! signals, logs and probes. `testing`, which `cli` turns on, brings `pinlane::testing`. With default features off you
+//! get the whole runtime and none of their dependencies.
 #![warn(missing_docs)]
 
 #[cfg(feature = "cli")]
 mod admin;
-
 #[cfg(feature = "cli")]
 mod cli;
-
 mod cluster;
 mod commit;
 mod conductor;
-
 mod config;
-
 mod error;
 mod fetch;
 mod fetcher;
 mod group;
 mod ids;
 mod limits;
-
 mod net;
-
 mod partition;
 mod pending;
-
 mod producer;
-
 mod record;
 mod ring;
 mod runtime;
-
 #[cfg(feature = "cli")]
 mod sink;
-
 mod stats;
-
 #[cfg(feature = "testing")]
 pub mod testing;
-
 mod varint;
 mod wire;
 mod worker;
