@@ -1,0 +1,61 @@
+//! Reads records as they are written, perhaps beside a backlog.
+
+use std::time::Duration;
+
+use pinlane::{BoxError, Context, Failure, Handle, Handler, Partition, Record, Runtime, Start};
+use tally::Job;
+
+use crate::{Shared, compute, parts};
+
+struct Live {
+    tally: Shared,
+    handle: Handle,
+    work: Duration,
+    backlog_topic: Option<String>,
+    backlog: Option<Partition>,
+    backlog_records: u64,
+}
+
+impl Handler for Live {
+    fn record(&mut self, record: Record<'_>, _: &mut Context<'_>) -> Result<(), Failure> {
+        if self.backlog.as_ref() == Some(record.partition()) {
+            compute(self.work);
+            self.backlog_records += 1;
+            return Ok(());
+        }
+        let (key, value) = parts(&record);
+        let mut tally = self.tally.lock().unwrap();
+        if tally.record(record.partition().index(), key, value) {
+            tally.report();
+            println!("backlog_records={}", self.backlog_records);
+            self.handle.stop();
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn assigned(&mut self, partitions: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
+        if let Some(backlog) = partitions.iter().find(|each| Some(each.topic()) == self.backlog_topic.as_deref()) {
+            cx.seek(backlog, Start::Earliest);
+            self.backlog = Some(backlog.clone());
+        }
+        Ok(())
+    }
+}
+
+pub fn run(runtime: Runtime, job: &Job, tally: Shared, work: Option<Duration>) -> Result<(), BoxError> {
+    let (handle, backlog_topic) = (runtime.handle(), job.get::<String>("app.backlog"));
+    Ok(runtime.run(move |_| {
+        Ok(Live {
+            tally: tally.clone(),
+            handle: handle.clone(),
+            work: work.unwrap_or_default(),
+            backlog_topic: backlog_topic.clone(),
+            backlog: None,
+            backlog_records: 0,
+        })
+    })?)
+}

@@ -1,0 +1,1 @@
+"""Measures pinlane beside other Kafka clients. See ../README.md."""

@@ -1,0 +1,169 @@
+"""What is measured: the topics, and who reads them how."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+PEERS = ("barnabas", "franz-go", "java", "kacrab", "librdkafka", "krafka", "confluent")
+WITH_FLOOR = ("floor", *PEERS)
+BLOCKED_MEMORY_MIB = 32
+
+
+@dataclass(frozen=True)
+class Topic:
+    """A backlog, or with `rate`, records that are written while the client waits for them."""
+
+    partitions: int
+    records: int
+    size: int = 100
+    codec: str = "none"
+    batching: Literal["full", "single", "transactions"] = "full"
+    rate: int = 0
+    replicas: int = 1
+
+    @property
+    def name(self) -> str:
+        if self.rate:
+            return f"live-{self.partitions}"
+        return f"{self.partitions}-{self.records}-{self.size}-{self.codec}-{self.batching}"
+
+    def scaled(self, factor: float) -> Self:
+        """A backlog keeps its partitions equally long."""
+        step = 1 if self.rate else self.partitions
+        return replace(self, records=max(1, round(self.records * factor / step)) * step)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One way in which pinlane runs a workload."""
+
+    label: str = ""
+    settings: tuple[str, ...] = ()
+    topic: Topic | None = None
+    backlog: Topic | None = None
+    once: bool = False
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    about: str
+    topic: Topic
+    others: tuple[str, ...] = ()
+    cases: tuple[Case, ...] = (Case(),)
+    how: Literal["drain", "live", "idle", "moves"] = "drain"
+    columns: tuple[str, ...] = ("records_per_s", "cpu_ns", "rss_mib")
+    tls: bool = False
+    scales: bool = True
+
+    def scaled(self, factor: float) -> Self:
+        if not self.scales:
+            return self
+        cases = tuple(replace(case, topic=case.topic and case.topic.scaled(factor)) for case in self.cases)
+        return replace(self, topic=self.topic.scaled(factor), cases=cases)
+
+
+PLAIN = Topic(16, 8_000_000)
+LIVE_WIDE = Topic(1024, 1_500, rate=500)
+LATENCY = ("p50_us", "p99_us", "cpu_ns", "broker_cpu_ns", "rss_mib")
+ONE_WORKER = "run.workers=1"
+
+ALL = (
+    Workload("plain", "100-byte records in 64 KiB batches on 16 partitions", PLAIN, WITH_FLOOR),
+    Workload("lz4", "`plain` with lz4", replace(PLAIN, codec="lz4"), WITH_FLOOR),
+    Workload("wide", "`lz4` on 1,024 partitions", Topic(1024, 8_192_000, codec="lz4"), WITH_FLOOR),
+    Workload("zstd", "`plain` with zstd", Topic(16, 3_200_000, codec="zstd"), WITH_FLOOR),
+    Workload("large", "`plain` with 1 KiB records", Topic(16, 1_200_000, size=1024), WITH_FLOOR),
+    Workload("tls", "`plain` over TLS", Topic(16, 3_200_000), PEERS, tls=True),
+    Workload("gzip", "`plain` with gzip", Topic(16, 1_600_000, codec="gzip"), PEERS),
+    Workload("snappy", "`plain` with snappy", Topic(16, 3_200_000, codec="snappy"), PEERS),
+    Workload("single", "`plain` in batches of one record", Topic(16, 800_000, batching="single"), WITH_FLOOR),
+    Workload(
+        "transactional",
+        "`plain` in transactions of 20,000 records, a tenth of them aborted",
+        Topic(16, 3_200_000, batching="transactions"),
+        PEERS,
+    ),
+    Workload(
+        "live",
+        "From producer to handler: 1,000 records a second on 16 partitions",
+        Topic(16, 2_500, rate=1000),
+        WITH_FLOOR,
+        how="live",
+        columns=LATENCY,
+    ),
+    Workload("live-wide", "`live` at 500 a second on 1,024", LIVE_WIDE, WITH_FLOOR, how="live", columns=LATENCY),
+    Workload(
+        "trickle",
+        "500 records a second on one partition, alone and on the worker of a backlog that takes 5 µs a record",
+        Topic(1, 1_000, rate=500),
+        cases=(
+            Case("alone", (ONE_WORKER,)),
+            Case("beside a backlog", (ONE_WORKER, "app.work.ns=5000"), backlog=Topic(1, 3_200_000)),
+        ),
+        how="live",
+        columns=("p50_us", "p99_us"),
+        scales=False,
+    ),
+    Workload(
+        "leader-move",
+        "The worst delay after one of four partitions changes leader, on two brokers: the median of four moves",
+        Topic(4, 2_000, rate=400, replicas=2),
+        ("java", "librdkafka"),
+        how="moves",
+        columns=("moved_ms", "others_ms", "calm_ms"),
+        scales=False,
+    ),
+    Workload(
+        "idle",
+        "Waiting on 1,024 partitions",
+        replace(LIVE_WIDE, records=100),
+        cases=(Case(once=True),),
+        how="idle",
+        columns=("idle_percent", "rss_mib"),
+    ),
+    Workload(
+        "workers",
+        "A handler that computes for 5 µs",
+        Topic(16, 400_000),
+        cases=(
+            Case("one worker", (ONE_WORKER, "app.work.ns=5000")),
+            Case("two workers", ("run.workers=2", "app.work.ns=5000")),
+        ),
+    ),
+    Workload(
+        "stream",
+        "`plain` through a `Handler` and through `Stream::poll`",
+        PLAIN,
+        cases=(Case("handler", (ONE_WORKER,)), Case("stream", ("app.stream=true",))),
+    ),
+    Workload(
+        "blocked",
+        f"`plain` with `run.memory={BLOCKED_MEMORY_MIB}MiB`; one of two workers blocks on a share of 13 times that",
+        PLAIN,
+        cases=(
+            Case("lone worker", (ONE_WORKER, f"run.memory={BLOCKED_MEMORY_MIB}MiB")),
+            Case("one blocked", ("run.workers=2", f"run.memory={BLOCKED_MEMORY_MIB}MiB", "app.block=true")),
+        ),
+        columns=("first_worker_rate", "rss_mib"),
+        scales=False,
+    ),
+    Workload(
+        "scaling",
+        "`lz4` on 100 partitions, then with ten times the partitions or ten times the backlog",
+        Topic(100, 800_000, codec="lz4"),
+        cases=(
+            Case("base"),
+            Case("ten times the partitions", topic=Topic(1000, 800_000, codec="lz4")),
+            Case("ten times the backlog", topic=Topic(100, 8_000_000, codec="lz4")),
+        ),
+    ),
+    Workload(
+        "slow-service",
+        "1,000 calls of 10 ms on one partition",
+        Topic(1, 1_000),
+        cases=(Case("serial", ("app.call.ms=10",), once=True), Case("deferred", ("app.call.ms=10", "app.defer=true"))),
+        columns=("records_per_s",),
+        scales=False,
+    ),
+)
+BY_NAME = {workload.name: workload for workload in ALL}

@@ -1,0 +1,79 @@
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.time.Instant;
+import java.util.*;
+import java.util.stream.IntStream;
+import org.apache.kafka.clients.consumer.*;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.serialization.ByteBufferDeserializer;
+
+/** The Java consumer as a peer, with the command line and report of ../tally. Settings are the consumer's own. */
+public class Peer {
+    public static void main(String[] args) throws IOException {
+        boolean live = args[0].equals("live");
+        if (!live) run(args, false); // Warms the JIT.
+        System.out.print(run(args, live));
+    }
+
+    static double cpuSeconds() {
+        var system = java.lang.management.ManagementFactory.getOperatingSystemMXBean();
+        return ((com.sun.management.OperatingSystemMXBean) system).getProcessCpuTime() / 1e9;
+    }
+
+    static Map<String, Object> config(String[] args, boolean live) {
+        var config = new HashMap<String, Object>(Map.of(
+            "bootstrap.servers", args[1],
+            "enable.auto.commit", "false",
+            "auto.offset.reset", live ? "latest" : "earliest",
+            "receive.buffer.bytes", "-1"));
+        String ca = System.getenv("BENCH_CA");
+        if (ca != null) {
+            config.putAll(Map.of("security.protocol", "SSL", "ssl.truststore.type", "PEM", "ssl.truststore.location", ca));
+        }
+        if (System.getenv("BENCH_COMMITTED") != null) config.put("isolation.level", "read_committed");
+        for (int i = 5; i < args.length; i++) config.put(args[i].split("=")[0], args[i].split("=")[1]);
+        return config;
+    }
+
+    static String run(String[] args, boolean live) throws IOException {
+        int partitions = Integer.parseInt(args[3]);
+        long total = Long.parseLong(args[4]), records = 0, sum = 0, start = 0;
+        double cpu = cpuSeconds();
+        var seen = new HashSet<Integer>();
+        var samples = new ArrayList<long[]>();
+        var bytes = new ByteBufferDeserializer();
+        try (var consumer = new KafkaConsumer<>(config(args, live), bytes, bytes)) {
+            consumer.assign(IntStream.range(0, partitions).mapToObj(p -> new TopicPartition(args[2], p)).toList());
+            while (records < total) {
+                for (var record : consumer.poll(Duration.ofMillis(500))) {
+                    ByteBuffer value = record.value();
+                    if (live) {
+                        var now = Instant.now();
+                        long sent = value.order(ByteOrder.LITTLE_ENDIAN).getLong(value.position());
+                        if (sent == 0) {
+                            if (seen.add(record.partition()) && seen.size() == partitions) System.out.println("ready");
+                            continue;
+                        }
+                        long handled = now.getEpochSecond() * 1_000_000_000L + now.getNano();
+                        samples.add(new long[] {record.partition(), sent, handled});
+                    }
+                    if (records++ == 0) {
+                        start = System.nanoTime();
+                        cpu = cpuSeconds();
+                    }
+                    sum += record.key().remaining() + value.remaining() + (value.get(value.limit() - 1) & 255);
+                }
+            }
+            double wall = (System.nanoTime() - start) / 1e9, used = cpuSeconds() - cpu;
+            var status = List.of(Files.readString(Path.of("/proc/self/status")).split("\\s+"));
+            var report = new StringBuilder("records=%s sum=%s wall_s=%s cpu_s=%s rss_kib=%s\n"
+                .formatted(records, sum, wall, used, status.get(status.indexOf("VmHWM:") + 1)));
+            for (long[] sample : samples) report.append(sample[0] + " " + sample[1] + " " + sample[2] + "\n");
+            return report.toString();
+        }
+    }
+}
