@@ -13,9 +13,13 @@ import org.apache.kafka.common.serialization.ByteBufferDeserializer;
 
 /** The Java consumer as a peer, with the command line and report of ../tally. Settings are the consumer's own. */
 public class Peer {
+    /** The least time that untimed drains give the JIT. */
+    static final Duration WARM_UP = Duration.ofSeconds(3);
+
     public static void main(String[] args) throws IOException {
         boolean live = args[0].equals("live");
-        if (!live) run(args, false); // Warms the JIT.
+        long warm = System.nanoTime() + WARM_UP.toNanos();
+        while (!live && System.nanoTime() < warm) run(args, false);
         System.out.print(run(args, live));
     }
 
