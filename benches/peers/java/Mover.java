@@ -7,22 +7,23 @@ public class Mover {
     public static void main(String[] args) throws Exception {
         try (var admin = Admin.create(Map.<String, Object>of("bootstrap.servers", args[0]));
                 var lines = new Scanner(System.in)) {
+            // Asked only once, because a broker's answer can lag behind a move.
+            var start = admin.describeTopics(List.of(args[1])).allTopicNames().get().get(args[1]).partitions().get(0);
+            var replicas = new ArrayList<>(start.replicas().stream().map(Node::id).toList());
+            Collections.rotate(replicas, -replicas.indexOf(start.leader().id()));
             while (lines.hasNextLine()) {
                 lines.nextLine();
-                System.out.println(move(admin, args[1]));
+                Collections.rotate(replicas, -1);
+                move(admin, new TopicPartition(args[1], 0), replicas);
+                System.out.println(replicas.get(0));
             }
         }
     }
 
-    static int move(Admin admin, String topic) throws Exception {
-        var partition = new TopicPartition(topic, 0);
-        var now = admin.describeTopics(List.of(topic)).allTopicNames().get().get(topic).partitions().get(0);
-        var replicas = new ArrayList<>(now.replicas().stream().map(Node::id).toList());
-        Collections.rotate(replicas, -replicas.indexOf(now.leader().id()) - 1);
+    static void move(Admin admin, TopicPartition partition, List<Integer> replicas) throws Exception {
         admin.alterPartitionReassignments(Map.of(partition, Optional.of(new NewPartitionReassignment(replicas))))
             .all().get();
         var refusal = admin.electLeaders(ElectionType.PREFERRED, Set.of(partition)).partitions().get().get(partition);
         if (refusal.isPresent()) throw new IllegalStateException("the leader did not move", refusal.get());
-        return replicas.get(0);
     }
 }
