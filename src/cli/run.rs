@@ -1,6 +1,7 @@
 //! `run`: a runtime with logs, signals, probes and a progress bar around it.
 
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 use std::thread;
 
 use super::args::Sources;
@@ -9,24 +10,30 @@ use super::logs;
 use super::progress::Progress;
 use crate::config::{Settings, SinkSettings};
 use crate::sink::{self, Sink};
-use crate::{Failure, Handler, Runtime, Worker, admin};
+use crate::{ErrorKind, Failure, Handler, Runtime, Worker, admin};
 
 pub(super) fn with_handler<H: Handler>(
     sources: &Sources,
     make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
 ) -> Outcome {
     let (runtime, settings) = prepare(sources)?;
-    consume(runtime, &settings, true, make)
+    let _progress = surround(&runtime, &settings, true)?;
+    Ok(runtime.run(make)?)
 }
 
 pub(super) fn with_sink(sources: &Sources) -> Outcome {
     let (runtime, settings) = prepare(sources)?;
-    let sink = Sink::open(&settings).map_err(|error| Exit::Failed(error.to_string()))?;
+    let sink = Arc::new(Sink::open(&settings).map_err(|error| Exit::Failed(error.to_string()))?);
     // Records on the terminal would tear the bar apart.
     let has_room = !(matches!(settings.sink, SinkSettings::Stdout { .. }) && io::stdout().is_terminal());
-    let outcome = consume(runtime, &settings, has_room, move |worker| sink.handler(worker));
+    let (_progress, shared) = (surround(&runtime, &settings, has_room)?, Arc::clone(&sink));
+    let outcome = runtime.run(move |worker| shared.handler(worker));
     sink::kill_children();
-    if sink::reader_left() { Ok(()) } else { outcome }
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::Config => Err(error.into()),
+        Err(error) if !sink::reader_left() => Err(Exit::Failed(sink.explain(&error))),
+        _ => Ok(()),
+    }
 }
 
 fn prepare(sources: &Sources) -> Outcome<(Runtime, Settings)> {
@@ -41,12 +48,8 @@ fn prepare(sources: &Sources) -> Outcome<(Runtime, Settings)> {
     Ok((Runtime::new(config)?, settings))
 }
 
-fn consume<H: Handler>(
-    runtime: Runtime,
-    settings: &Settings,
-    has_room_for_bar: bool,
-    make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
-) -> Outcome {
+/// Sets up signals, the probes and, where it applies, the progress bar.
+fn surround(runtime: &Runtime, settings: &Settings, has_room_for_bar: bool) -> Outcome<Option<Progress>> {
     let handle = runtime.handle();
     exit::on_signal(move || {
         handle.stop();
@@ -59,6 +62,5 @@ fn consume<H: Handler>(
         tracing::info!("serving probes, metrics and status on http://{bound}");
     }
     let shows_bar = settings.run.until_end && has_room_for_bar && io::stderr().is_terminal();
-    let _progress = shows_bar.then(|| Progress::start(runtime.handle()));
-    Ok(runtime.run(make)?)
+    Ok(shows_bar.then(|| Progress::start(runtime.handle())))
 }

@@ -6,6 +6,7 @@ mod file;
 mod line;
 mod stdout;
 
+use std::error::Error as _;
 use std::sync::Arc;
 
 pub(crate) use self::exec::kill_children;
@@ -14,7 +15,7 @@ use self::file::{FileSink, Root};
 pub(crate) use self::stdout::reader_left;
 use self::stdout::{Output, StdoutSink};
 use crate::config::{Settings, SinkFormat, SinkSettings};
-use crate::{BoxError, Failure, Handler, Worker, handler_fn};
+use crate::{BoxError, Error, ErrorKind, Failure, Handler, Worker, handler_fn};
 
 /// What the workers' handlers share.
 pub(crate) struct Sink(Shared);
@@ -37,6 +38,21 @@ impl Sink {
                 Shared::Exec(Program { command, timeout, answers_records })
             }
         }))
+    }
+
+    /// The error that ended a run, in the words of someone who has set up a sink and written no handler.
+    pub(crate) fn explain(&self, error: &Error) -> String {
+        match (&self.0, error.kind(), error.partition(), error.source()) {
+            (_, ErrorKind::Handler, None, Some(cause)) => format!("the sink failed: {cause}"),
+            (Shared::File(root), ErrorKind::Offset, Some((topic, index)), _) => match root.directory(topic, index) {
+                path if path.exists() => format!(
+                    "{error}\nReading resumes after the files in {path:?}. Move that directory aside to start from the \
+                     commit instead"
+                ),
+                _ => error.to_string(),
+            },
+            _ => error.to_string(),
+        }
     }
 
     pub(crate) fn handler(&self, worker: &Worker) -> Result<Box<dyn Handler>, Failure> {

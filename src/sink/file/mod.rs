@@ -64,8 +64,8 @@ impl Root {
         }
     }
 
-    fn directory(&self, partition: &Partition) -> PathBuf {
-        self.path.join(directory_name(partition.topic())).join(partition.index().to_string())
+    pub(super) fn directory(&self, topic: &str, index: i32) -> PathBuf {
+        self.path.join(directory_name(topic)).join(index.to_string())
     }
 }
 
@@ -148,7 +148,7 @@ impl Handler for FileSink {
     fn assigned(&mut self, partitions: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
         self.fault.raise()?;
         for partition in partitions {
-            let log = Log::recover(self.root.directory(partition), partition)?;
+            let log = Log::recover(self.root.directory(partition.topic(), partition.index()), partition)?;
             // The files win over the commit, be it behind them or ahead: they never get a repeat or a gap.
             if let Some(next) = log.next() {
                 cx.seek(partition, Start::Offset(next));

@@ -21,8 +21,7 @@ fn child(on_line: &str) -> String {
 }
 
 fn with_child(kafka: &dyn Brokers, topic: &str, script: &str, settings: &[&str]) -> Command {
-    // `$${` keeps the configuration from expanding the shell's `${`.
-    let command = format!("sink.command={}", json!(["sh", "-c", script.replace("${", "$${")]));
+    let command = format!("sink.command={}", json!(["sh", "-c", script]));
     consumer(kafka, topic, &[&["sink.type=exec", &command], settings].concat())
 }
 
