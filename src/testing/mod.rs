@@ -1,5 +1,8 @@
-//! What tests of a handler need, with nothing installed.
+//! What tests of a handler need, with nothing installed: a [`Driver`] for the handler alone, and a [`Cluster`] for a
+//! whole program.
 
 mod cluster;
+mod driver;
 
 pub use cluster::{Api, Cluster, Fault, Injected};
+pub use driver::Driver;

@@ -1,0 +1,207 @@
+//! Stands in for the conductor, the fetchers and the brokers, towards one worker.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::log::Log;
+use crate::config::Settings;
+use crate::error::{Error, ErrorKind};
+use crate::fetch::{Cursor, Origin};
+use crate::ids::{Position, TopicPartition};
+use crate::partition::{Partition, Revoke, Start};
+use crate::ring::{Account, Body, Chunk, Mailbox, Post, ToConductor, ToWorker, mailbox};
+use crate::stats::{WorkerGauges, lock};
+use crate::worker::{Engine, Wiring};
+
+pub(super) struct Stage {
+    settings: Arc<Settings>,
+    worker: Post<ToWorker>,
+    mailbox: Mailbox<ToConductor>,
+    account: Arc<Account>,
+    pub logs: BTreeMap<TopicPartition, Log>,
+    owned: BTreeMap<TopicPartition, Owned>,
+    /// To be owned once their handover has ended.
+    wishes: Vec<TopicPartition>,
+    /// When a stop gives up on the worker.
+    stop: Option<Instant>,
+    pub failure: Option<Error>,
+}
+
+struct Owned {
+    partition: Partition,
+    cursor: Option<Cursor>,
+    /// When its handover runs out of time.
+    leaving: Option<Instant>,
+}
+
+impl Stage {
+    pub(super) fn new(settings: Settings, now: Instant) -> (Self, Engine) {
+        let (settings, gauges) = (Arc::new(settings), Arc::<WorkerGauges>::default());
+        let ((worker, inbox), (conductor, mailbox)) = (mailbox(), mailbox());
+        let account = Account::new(settings.run.memory, Arc::clone(&gauges));
+        let wiring = Wiring {
+            index: 0,
+            settings: Arc::clone(&settings),
+            mailbox: inbox,
+            post: worker.clone(),
+            conductor,
+            account: Arc::clone(&account),
+            gauges,
+            lease: Arc::default(),
+        };
+        let (logs, owned, wishes) = Default::default();
+        let stage = Self { settings, worker, mailbox, account, logs, owned, wishes, stop: None, failure: None };
+        (stage, Engine::new(wiring, true, now))
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stop.is_some()
+    }
+
+    pub(super) fn assign(&mut self, names: impl IntoIterator<Item = TopicPartition>) {
+        let mut starts = Vec::new();
+        for name in names {
+            match self.owned.get(&name) {
+                Some(owned) => self.wishes.extend(owned.leaving.map(|_| name)),
+                None => {
+                    let partition = Partition::new(name.clone(), 0);
+                    starts.push((partition.clone(), Start::Committed));
+                    self.owned.insert(name, Owned { partition, cursor: None, leaving: None });
+                }
+            }
+        }
+        if !starts.is_empty() {
+            self.worker.send_urgent(ToWorker::Assign(starts, Vec::new()));
+        }
+    }
+
+    pub(super) fn revoke(&mut self, names: Vec<TopicPartition>, how: Revoke, now: Instant) {
+        self.wishes.retain(|wish| !names.contains(wish));
+        let partitions = self.end_delivery(names, how, now);
+        if !partitions.is_empty() {
+            self.worker.send_urgent(ToWorker::Revoke(partitions, how));
+        }
+    }
+
+    /// Returns the partitions of which the worker has to be told.
+    fn end_delivery(&mut self, names: Vec<TopicPartition>, how: Revoke, now: Instant) -> Vec<Partition> {
+        let end = |name| match how {
+            Revoke::Lost => self.owned.remove(&name).map(|owned| owned.partition),
+            Revoke::Clean => {
+                let owned = self.owned.get_mut(&name).filter(|owned| owned.leaving.is_none())?;
+                (owned.cursor, owned.leaving) = (None, Some(now + self.settings.run.drain));
+                Some(owned.partition.clone())
+            }
+        };
+        names.into_iter().filter_map(end).inspect(Partition::deactivate).collect()
+    }
+
+    pub(super) fn stop(&mut self, now: Instant) {
+        if self.stop.is_none() {
+            self.stop = Some(now + self.settings.run.drain);
+            self.wishes.clear();
+            let partitions = self.end_delivery(self.owned.keys().cloned().collect(), Revoke::Clean, now);
+            self.worker.send_urgent(ToWorker::Revoke(partitions, Revoke::Clean));
+            self.worker.send_urgent(ToWorker::Stop);
+        }
+    }
+
+    /// The next time at which [`step`](Self::step) has something to do unasked.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.owned.values().filter_map(|owned| owned.leaving).min()
+    }
+
+    /// When a stop gives up on a worker whose calls keep asking to be repeated.
+    pub(super) fn abandon_at(&self) -> Option<Instant> {
+        self.stop
+    }
+
+    /// Answers the worker. True if it has been sent anything.
+    pub(super) fn step(&mut self, now: Instant) -> bool {
+        while let Some(message) = self.mailbox.take() {
+            self.handle_message(message, now);
+        }
+        self.give_up_overdue(now);
+        let wishes = std::mem::take(&mut self.wishes);
+        self.assign(wishes);
+        self.fetch(now);
+        self.worker.bell().is_rung()
+    }
+
+    fn handle_message(&mut self, message: ToConductor, now: Instant) {
+        match message {
+            ToConductor::Read(slot, generation, origin) => {
+                let is_meant = |owned: &&mut Owned| owned.partition.slot() == slot && owned.leaving.is_none();
+                let Some(owned) = self.owned.values_mut().find(is_meant) else { return };
+                let name = owned.partition.name();
+                let found = match origin {
+                    Origin::Resume(position) => Ok(position),
+                    Origin::Start(start) => self.logs.entry(name.clone()).or_default().find(start).map(Position::at),
+                };
+                let position = found.as_ref().map_or(Position::at(0), |position| *position);
+                let (mut cursor, is_found) =
+                    (Cursor::new(owned.partition.clone(), generation, position), found.is_ok());
+                if let Origin::Start(_) = origin {
+                    let body = found.map_or_else(|error| Body::DeadEnd(error.in_partition(name)), Body::Jump);
+                    self.worker.send(ToWorker::Chunk(Chunk { slot, stamp: cursor.stamp(), body }));
+                }
+                owned.cursor = is_found.then_some(cursor);
+            }
+            ToConductor::Done(partitions) => partitions.iter().for_each(|partition| self.commit(partition)),
+            ToConductor::Released(slot, _) => {
+                let found = self.owned.values().find(|owned| owned.partition.slot() == slot);
+                if let Some(partition) = found.map(|owned| owned.partition.clone()) {
+                    self.commit(&partition);
+                    self.owned.remove(partition.name());
+                }
+            }
+            ToConductor::Failed(error) | ToConductor::Broken(_, error) => {
+                self.failure.get_or_insert(error);
+                self.stop(now);
+            }
+            _ => {}
+        }
+    }
+
+    fn commit(&mut self, partition: &Partition) {
+        let is_owned = self.owned.get(partition.name()).is_some_and(|owned| owned.partition == *partition);
+        if let Some((done, _)) = lock(&partition.gauges().done).take()
+            && is_owned
+            && self.settings.run.commit.covers(partition.topic())
+        {
+            self.logs.entry(partition.name().clone()).or_default().committed = Some(done.offset);
+        }
+    }
+
+    fn give_up_overdue(&mut self, now: Instant) {
+        let overdue = self.owned.iter().filter(|(_, owned)| owned.leaving.is_some_and(|deadline| deadline <= now));
+        let names: Vec<_> = overdue.map(|(name, _)| name.clone()).collect();
+        let Some(first) = names.first() else { return };
+        if self.is_stopping() {
+            let why = "callbacks or Acks did not finish within run.drain.ms";
+            self.failure.get_or_insert_with(|| Error::new(ErrorKind::Uncommitted, why).in_partition(first));
+        }
+        let partitions = self.end_delivery(names, Revoke::Lost, now);
+        self.worker.send_urgent(ToWorker::Revoke(partitions, Revoke::Lost));
+    }
+
+    /// Gives each partition that may be fetched as many batches as `run.memory` has room for.
+    fn fetch(&mut self, now: Instant) {
+        for cursor in self.owned.values_mut().filter_map(|owned| owned.cursor.as_mut()) {
+            let Some(log) = self.logs.get(cursor.partition.name()) else { continue };
+            cursor.partition.gauges().end.set(log.end);
+            while !cursor.partition.gauges().halted.load(Relaxed)
+                && let Some(batch) = log.batch_at(cursor.position.offset)
+                && let Some(mut block) = self.account.lend(batch.bytes.len())
+            {
+                block.copy_from_slice(&batch.bytes);
+                block.seal(batch.bytes.len(), &cursor.partition);
+                cursor.position = Position::at(batch.next);
+                let body = Body::Batches { block, aborted: Vec::new(), arrived: now };
+                self.worker.send(ToWorker::Chunk(Chunk { slot: cursor.partition.slot(), stamp: cursor.stamp(), body }));
+            }
+        }
+    }
+}
