@@ -156,6 +156,15 @@ impl Router {
             let (topic, index) = (route.partition.topic(), route.partition.index());
             answers.get(&(topic, TopicId::NONE, index)).or(answers.get(&("", route.topic_id, index))).copied()
         };
+        let asked = self.flights.get(&Peer::Offsets).into_iter().flat_map(|flight| &flight.slots);
+        let is_new = |route: &&Route| answer(route).is_some_and(|(code, found)| !code.is_error() && found.offset < 0);
+        let mut new = asked.filter_map(|slot| self.routes.get(slot)).filter(is_new);
+        if let Some(Route { partition, .. }) = new.next() {
+            match new.count() {
+                0 => tracing::info!("the group has no committed offset for {partition}"),
+                more => tracing::info!("the group has no committed offset for {partition} and {more} more"),
+            }
+        }
         self.land(Peer::Offsets, Api::OffsetFetch, answer, now);
     }
 
@@ -194,10 +203,7 @@ impl Router {
         };
         let (reset, gauges) = (self.settings.fetch.reset, partition.gauges());
         let (news, counter) = match need {
-            None if found.offset < 0 => {
-                tracing::debug!("{partition}: the group has no committed offset");
-                return home.aim_without_commit(*fallback, reset);
-            }
+            None if found.offset < 0 => return home.aim_without_commit(*fallback, reset),
             None => {
                 gauges.committed.set(found.offset);
                 (home.cursor.position, home.step) = (found, Step::Floor { sought: false });

@@ -253,3 +253,45 @@ impl Metadata {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::wire::{MetadataResponseBroker, MetadataResponsePartition};
+
+    fn metadata() -> Metadata {
+        let config = Config::new().set("bootstrap.servers", "localhost:9092").set("run.topics", "orders");
+        Metadata::new(&config.settings().unwrap().net, Instant::now())
+    }
+
+    /// Answers the next request, at the time when it is due, and returns the leader in the view.
+    fn answer(metadata: &mut Metadata, leader: i32, leader_epoch: i32) -> i32 {
+        let (peer, now) = (Peer::Seed(0), metadata.deadline());
+        let part = MetadataResponsePartition { leader_id: BrokerId(leader), leader_epoch, ..Default::default() };
+        let (name, topic_id) = ("orders".into(), TopicId([1; 16]));
+        let topics = vec![MetadataResponseTopic { name, topic_id, partitions: vec![part], ..Default::default() }];
+        let reply = MetadataResponse { brokers: vec![MetadataResponseBroker::default()], topics, ..Default::default() };
+        metadata.poll_request(peer, now).unwrap();
+        metadata.handle_reply(peer, reply, now).unwrap();
+        metadata.view.topics["orders"].partitions[0].leader.unwrap().0
+    }
+
+    #[test]
+    fn a_lower_epoch_is_ignored_and_an_equal_or_absent_one_is_believed() {
+        let mut metadata = metadata();
+        let replies = [(2, 6), (1, 5), (3, 6), (1, NO_EPOCH)];
+        assert_eq!(replies.map(|(leader, epoch)| answer(&mut metadata, leader, epoch)), [2, 2, 3, 1]);
+    }
+
+    #[test]
+    fn a_step_back_is_reported_only_while_it_lasts() {
+        let mut metadata = metadata();
+        let problems = [6, 5, 5, 5, 6].map(|epoch| {
+            let now = metadata.deadline();
+            answer(&mut metadata, 1, epoch);
+            metadata.problems(now).count()
+        });
+        assert_eq!(problems, [0, 0, 0, 1, 0]);
+    }
+}

@@ -32,17 +32,15 @@ fn a_session_starts_afresh_after_each_way_of_losing_it() {
     run.expect_all(&cluster, &topic);
 }
 
-#[test]
-fn a_partition_that_leaves_a_session_is_forgotten_by_it() {
-    let cluster = Cluster::start(2).unwrap();
-    let topic = cluster.topic(2 * WIDE);
-    cluster.fill(&topic, 1);
-    let config = owning(&cluster, &topic).set("run.lanes", 1).set("fetch.max.wait.ms", 100);
+fn a_partition_that_leaves_a_session_is_forgotten_by_it(kafka: &dyn Brokers) {
+    let topic = kafka.topic(3 * WIDE);
+    kafka.fill(&topic, 1);
+    let config = owning(kafka, &topic).set("run.lanes", 1).set("fetch.max.wait.ms", 100);
     let mut run = Run::start(config, &Ledger::new());
-    run.expect_all(&cluster, &topic);
-    cluster.move_leader(&topic, 0, 2);
-    cluster.fill(&topic, 1);
-    run.expect_all(&cluster, &topic);
+    run.expect_all(kafka, &topic);
+    kafka.move_leader(&topic, 0, 2);
+    kafka.fill(&topic, 1);
+    run.expect_all(kafka, &topic);
 
     // A session that kept it would be answered at once, with its error, every time.
     let before = run.status();
@@ -51,6 +49,7 @@ fn a_partition_that_leaves_a_session_is_forgotten_by_it() {
     run.wait_until("the old leader has answered ten times", |status| since(status, 0) >= 10);
     assert!(start.elapsed() > Duration::from_millis(100), "its polls do not wait");
 }
+on_both!(a_partition_that_leaves_a_session_is_forgotten_by_it);
 
 #[test]
 #[ignore = "needs Java and Maven"]
@@ -151,9 +150,11 @@ fn a_missing_acl_stops_the_runtime_wherever_it_shows() {
         let topic = cluster.topic(1);
         cluster.fill(&topic, 1);
         cluster.inject(Fault::error(api, code));
-        let error = Run::start(owning(&cluster, &topic).set("run.drain.ms", 1000), &Ledger::new()).join().unwrap_err();
+        let config = owning(&cluster, &topic).set("group.id", "readers").set("run.drain.ms", 1000);
+        let error = Run::start(config, &Ledger::new()).join().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Security, "{api:?}, {code}: {error}");
-        assert!(error.to_string().contains(&topic), "{api:?}, {code}: {error}");
+        let resource = if code == 29 { &topic } else { "group.id" };
+        assert!(error.to_string().contains(resource), "{api:?}, {code}: {error}");
     }
 }
 

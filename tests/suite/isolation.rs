@@ -1,12 +1,12 @@
 //! One slow part holds up no other, and memory stays within its limit.
 
-use pinlane::ErrorKind;
+use pinlane::Revoke;
 use pinlane::status::Waiting;
 use pinlane::testing::{Api, Cluster, Fault};
 
 use crate::support::Brokers;
 use crate::support::ledger::Ledger;
-use crate::support::run::{Run, owning, partition};
+use crate::support::run::{Run, config, owning, partition};
 use crate::support::shared::shared;
 
 /// Longer than any test waits, so a partition that is left behind a parked Fetch fails its test.
@@ -59,7 +59,26 @@ fn a_moved_partition_and_its_commits_are_not_left_behind_a_long_poll(kafka: &dyn
     run.stop().unwrap();
 }
 
+/// A member learns of the other only through a heartbeat.
+fn a_rebalance_is_not_left_behind_a_long_poll(kafka: &dyn Brokers) {
+    let (topic, ledger) = (kafka.topic(6), Ledger::new());
+    kafka.fill(&topic, 1);
+    let member = || {
+        let config = config(&kafka.bootstrap()).set("run.topics", &topic).set("group.id", &topic);
+        Run::start(config.set("fetch.max.wait.ms", ENDLESS_POLL), &ledger)
+    };
+    let mut first = member();
+    first.expect_all(kafka, &topic);
+
+    let mut second = member();
+    second.wait_until("it has its half", |status| status.partitions().len() == 3);
+    kafka.fill(&topic, 1);
+    second.expect_all(kafka, &topic);
+    assert!(ledger.revocations().iter().all(|(.., how)| *how == Revoke::Clean));
+}
+
 on_both!(
+    a_rebalance_is_not_left_behind_a_long_poll,
     a_blocked_handler_does_not_hold_up_another_partition_of_its_broker,
     a_backlog_is_not_left_behind_the_long_poll_of_an_idle_partition,
     a_moved_partition_and_its_commits_are_not_left_behind_a_long_poll,
@@ -123,28 +142,13 @@ fn a_broker_that_does_not_answer_holds_up_no_other_brokers_partitions() {
     run.expect_all(&cluster, &topic);
 }
 
-#[test]
-fn a_handler_that_never_returns_stops_the_runtime_and_its_record_is_not_committed() {
-    let cluster = Cluster::start(1).unwrap();
-    let topic = cluster.topic(1);
-    cluster.fill(&topic, 100);
-    let ledger = Ledger::new();
-    ledger.block(|record| record.offset() == 50);
-    let config = owning(&cluster, &topic).set("max.poll.interval.ms", 1000).set("run.drain.ms", 200);
-
-    assert_eq!(Run::start(config, &ledger).join().unwrap_err().kind(), ErrorKind::Stuck);
-    assert!(cluster.committed(&topic, &topic, 0) <= Some(50));
-    ledger.release();
-}
-
 #[cfg(target_os = "linux")]
 mod memory {
-    use std::process::Command;
+    use std::fs;
     use std::sync::Arc;
     use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-    use std::{env, fs};
 
-    use crate::support::binary::Process;
+    use crate::support::binary::{rerun, rerun_input};
     use crate::support::run::{Run, config};
     use crate::support::shared::exclusive;
     use crate::support::wait_until;
@@ -154,13 +158,12 @@ mod memory {
     const RECORD_BYTES: usize = 4096;
     /// For each partition of each topic, so that the uncompressed topic alone holds ten times the limit.
     const RECORDS: u64 = 1 + 10 * LIMIT / RECORD_BYTES as u64 / PARTITIONS as u64;
-    const BACKLOG: &str = "PINLANE_TEST_BACKLOG";
 
     /// Memory is counted by process, so this test writes the backlog and then runs itself again to read it.
     #[test]
     #[ignore = "needs Java and Maven"]
     fn stays_within_the_limit_while_one_worker_is_blocked_and_the_others_drain_a_large_backlog() {
-        if let Ok(backlog) = env::var(BACKLOG) {
+        if let Some(backlog) = rerun_input() {
             let (bootstrap, topics) = backlog.split_once(' ').unwrap();
             return drain(bootstrap, topics);
         }
@@ -171,13 +174,7 @@ mod memory {
             producer.fill(&topic, 0..PARTITIONS, RECORDS as i64, RECORD_BYTES);
             topic
         });
-        let this_test = std::thread::current().name().unwrap().to_owned();
-        let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["--ignored", "--nocapture", "--exact", &this_test]);
-        let finished =
-            Process::spawn(command.env(BACKLOG, format!("{} {}", kafka.bootstrap(), topics.join(",")))).finish();
-        assert!(finished.status.success() && finished.log.contains("peak"), "{}", finished.log);
-        println!("{}", finished.log);
+        println!("{}", rerun(&format!("{} {}", kafka.bootstrap(), topics.join(","))));
     }
 
     fn drain(bootstrap: &str, topics: &str) {

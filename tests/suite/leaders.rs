@@ -4,6 +4,7 @@ use pinlane::Status;
 use pinlane::status::Waiting;
 use pinlane::testing::{Api, Cluster, Fault};
 
+use crate::support::kafka::free_port;
 use crate::support::ledger::Ledger;
 use crate::support::run::{Run, config, owning, partition};
 use crate::support::shared::exclusive;
@@ -163,13 +164,65 @@ fn a_follower_in_the_rack_is_left_when_it_stops_and_found_again_at_its_new_addre
     kafka.fill(&topic, 100);
     run.expect_all(&kafka, &topic);
 
-    kafka.change_port(2);
+    kafka.change_port(2, free_port());
     kafka.restart(2);
     kafka.move_leader(&topic, 0, 2);
     kafka.fill(&topic, 100);
     run.expect_all(&kafka, &topic);
     let address = format!("127.0.0.1:{}", kafka.port(2, "PLAINTEXT"));
     assert!(run.status().brokers().iter().any(|broker| broker.id() == 2 && broker.address() == address));
+}
+
+#[test]
+fn a_follower_that_lacks_the_offset_sends_the_partition_back_to_its_leader_and_resets_nothing() {
+    const OFFSET_OUT_OF_RANGE: i16 = 1;
+    let cluster = Cluster::start(2).unwrap();
+    let topic = cluster.topic(1);
+    cluster.fill(&topic, 100);
+    cluster.inject(Fault::redirect(2).on(1).times(3));
+    let lacking = cluster.inject(Fault::error(Api::Fetch, OFFSET_OUT_OF_RANGE).on(2));
+    let lookups = cluster.inject(Fault::hold(Api::ListOffsets).on(2));
+    let config = owning(&cluster, &topic).set("run.partitions", format!("{topic}:0@0")).set("client.rack", "r2");
+    let mut run = Run::start(config.set("auto.offset.reset", "latest"), &Ledger::new());
+    run.expect_all(&cluster, &topic);
+    assert!(lacking.hits() > 0);
+    assert_eq!((lookups.hits(), run.status().counters().gaps()), (0, 0));
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn records_and_commits_go_on_when_brokers_die_swap_ports_and_all_move() {
+    let kafka = exclusive();
+    let (topic, spare) = (kafka.topic(3), free_port());
+    let config = owning(&kafka, &topic).set("bootstrap.servers", format!("{},127.0.0.1:{spare}", kafka.bootstrap()));
+    let mut run = Run::start(config, &Ledger::new());
+    let mut expect_more = || {
+        kafka.fill(&topic, 100);
+        run.expect_all(&kafka, &topic);
+        run.wait_until("all is committed", |_| kafka.has_committed_all(&topic, &topic));
+    };
+    expect_more();
+
+    // The coordinator dies while there is nothing to commit.
+    let coordinator = kafka.admin().coordinator(&topic);
+    let pair = [coordinator, 1 + coordinator % 3];
+    pair.iter().for_each(|&broker| kafka.kill(broker));
+    expect_more();
+
+    let ports = pair.map(|broker| kafka.port(broker, "PLAINTEXT"));
+    kafka.change_port(pair[0], ports[1]);
+    kafka.change_port(pair[1], ports[0]);
+    kafka.heal();
+    (0..3).for_each(|partition| kafka.move_leader(&topic, partition, partition + 1));
+    expect_more();
+
+    // Only bootstrap.servers still leads to the cluster.
+    for (broker, port) in (1..).zip([spare, free_port(), free_port()]) {
+        kafka.kill(broker);
+        kafka.change_port(broker, port);
+    }
+    kafka.heal();
+    expect_more();
 }
 
 #[test]

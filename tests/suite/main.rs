@@ -7,6 +7,7 @@
 mod support;
 
 mod admin;
+mod allocations;
 mod binary;
 mod clusters;
 mod connections;
@@ -18,3 +19,4 @@ mod restarts;
 mod scale;
 mod sinks;
 mod stopping;
+mod threads;

@@ -76,6 +76,34 @@ fn records_lost_to_retention_stop_the_runtime_unless_a_policy_is_set(kafka: &dyn
     }
 }
 
+fn records_deleted_ahead_of_a_slow_handler_are_reported_after_those_that_were_fetched(kafka: &dyn Brokers) {
+    let topic = kafka.topic(1);
+    kafka.fill(&topic, 20_000);
+    let config = || owning(kafka, &topic).set("max.partition.fetch.bytes", "16KiB");
+    let [strict, mut lenient] =
+        [config(), config().set("run.commit", false).set("auto.offset.reset", "earliest")].map(|config| {
+            let ledger = Ledger::new();
+            ledger.block(|_| true);
+            let mut run = Run::start(config, &ledger);
+            run.wait_until("the handler is blocked", |_| ledger.blocked() == 1);
+            run
+        });
+    kafka.delete_records(&topic, 0, 19_000);
+
+    let ledger = strict.ledger.clone();
+    ledger.release();
+    let (error, fetched) = (strict.join().unwrap_err(), ledger.count() as i64);
+    assert_eq!((error.kind(), error.offset()), (ErrorKind::Offset, Some(fetched)), "{error}");
+    assert!(error.to_string().contains("19000"), "{error}");
+    assert_eq!(kafka.commits(&topic, &topic), [Some(fetched)]);
+
+    let ledger = lenient.ledger.clone();
+    ledger.release();
+    lenient.wait_until("the gap is passed", |it| it.counters().gaps() == 1 && ledger.has_reached(&topic, &[20_000]));
+    let fetched = ledger.count() as i64 - 1000;
+    assert_eq!(ledger.values(&topic, 0), [labels(0, 0..fetched), labels(0, 19_000..20_000)].concat());
+}
+
 fn a_recreated_topic_is_read_from_its_first_record(kafka: &dyn Brokers) {
     let (topic, other) = (kafka.topic(1), kafka.topic(1));
     kafka.fill(&topic, 100);
@@ -112,6 +140,7 @@ on_both!(
     a_stop_commits_what_was_handled_and_not_what_was_queued,
     starting_at_the_latest_offset_is_committed_before_any_record_comes,
     records_lost_to_retention_stop_the_runtime_unless_a_policy_is_set,
+    records_deleted_ahead_of_a_slow_handler_are_reported_after_those_that_were_fetched,
     a_recreated_topic_is_read_from_its_first_record,
     an_added_partition_starts_at_its_first_record,
 );
@@ -198,12 +227,18 @@ fn commits_follow_the_coordinator() {
     run.expect_all(&cluster, &topic);
 }
 
+/// The shortest retention is a minute, so the test deletes the commit itself.
 #[test]
-#[ignore = "takes 20 seconds"]
+#[ignore = "needs Java and Maven"]
 fn an_idle_partition_is_committed_again_so_that_its_offset_does_not_expire() {
-    let cluster = Cluster::start(1).unwrap();
-    let topic = cluster.topic(1);
-    let mut run = Run::start(owning(&cluster, &topic), &Ledger::new());
-    run.wait_until("it has committed twice", |status| status.counters().commits() >= 2);
-    assert_eq!(cluster.committed(&topic, &topic, 0), Some(0));
+    let kafka = shared();
+    let topic = kafka.topic(1);
+    kafka.fill(&topic, 10);
+    drain(owning(&kafka, &topic), &topic);
+    let mut run = Run::start(owning(&kafka, &topic), &Ledger::new());
+    run.wait_until("it has started from the commit", |status| status.is_ready());
+
+    kafka.admin().delete_commit(&topic, &topic, 0);
+    run.wait_until("the commit is back", |_| kafka.commits(&topic, &topic) == [Some(10)]);
+    assert_eq!(run.ledger.count(), 0);
 }

@@ -127,3 +127,12 @@ fn kafkas_own_tool_shows_no_lag_on_plain_compacted_and_transactional_topics() {
         assert!(table.lines().any(|line| line.split_whitespace().take(6).eq(row)), "no {row:?} in\n{table}");
     }
 }
+
+#[test]
+fn a_start_without_a_commit_is_logged() {
+    let cluster = pinlane::testing::Cluster::start(1).unwrap();
+    let topic = cluster.topic(PARTITIONS);
+    let [first, second] = [(); 2].map(|()| start(&cluster, &topic, &topic, "end").finish().log);
+    assert!(first.contains(&format!("no committed offset for {topic}-")), "{first}");
+    assert!(!second.contains("no committed offset"), "{second}");
+}

@@ -93,12 +93,9 @@ fn three_threads_fetch(kafka: &Kafka, topic: &str) {
     let process =
         binary::run(&[("bootstrap.servers", &kafka.bootstrap()), ("run.topics", topic), ("run.workers", "2")]);
     process.lines(1024 + 64);
-    let tasks = std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap();
-    let mut names: Vec<_> =
-        tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok()).collect();
-    names.retain(|name| name.starts_with("pl-fetch") || name.starts_with("pl-work"));
-    names.sort();
-    assert_eq!(names.concat(), "pl-fetch-1\npl-fetch-2\npl-fetch-3\npl-work-0\npl-work-1\n");
+    let names = |prefix| process.threads(prefix).into_iter().map(|(name, _)| name).collect::<Vec<_>>();
+    assert_eq!(names("pl-fetch"), ["pl-fetch-1", "pl-fetch-2", "pl-fetch-3"]);
+    assert_eq!(names("pl-work"), ["pl-work-0", "pl-work-1"]);
 }
 
 #[test]

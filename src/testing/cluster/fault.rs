@@ -69,6 +69,7 @@ pub(super) enum Effect {
     Stall,
     Hold,
     Throttle(Duration),
+    Redirect(i32),
     /// Filled in when the fault is injected.
     Stale(Arc<MetadataResponse>),
     Versions(RangeInclusive<i16>),
@@ -115,6 +116,12 @@ impl Fault {
     /// comes back empty.
     pub fn throttle(api: Api, time: Duration) -> Self {
         Self::new(api, Effect::Throttle(time))
+    }
+
+    /// Answers Fetch with no records, and names `broker` as the replica to read from. That broker refuses, because only
+    /// leaders serve here.
+    pub fn redirect(broker: i32) -> Self {
+        Self::new(Api::Fetch, Effect::Redirect(broker))
     }
 
     /// Answers Metadata with the brokers, topics and leaders of the moment at which the fault is injected.

@@ -1,5 +1,6 @@
 //! The `pinlane` binary, or any other program, as a child that a test reads and signals.
 
+use std::env;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -23,6 +24,23 @@ pub fn run(settings: &[(&str, &str)]) -> Process {
         command.arg("--set").arg(format!("{key}={value}"));
     }
     Process::spawn(&mut command)
+}
+
+const RERUN: &str = "PINLANE_TEST_INPUT";
+
+/// Runs the calling test again in a process of its own, for what is counted by process, and returns its standard
+/// error. There, [`rerun_input`] gives `input`.
+#[track_caller]
+pub fn rerun(input: &str) -> String {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["--include-ignored", "--nocapture", "--exact", thread::current().name().unwrap()]);
+    let Finished { status, lines, log } = Process::spawn(command.env(RERUN, input)).finish();
+    assert!(status.success() && lines.iter().any(|line| line.contains(" 1 passed")), "{lines:?}\n{log}");
+    log
+}
+
+pub fn rerun_input() -> Option<String> {
+    env::var(RERUN).ok()
 }
 
 /// Killed when dropped. Its standard output is read only on demand, so a test that stops reading blocks it.
@@ -60,6 +78,18 @@ impl Process {
 
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// The names of its threads that start with `prefix`, sorted, each with the nanoseconds for which it has run.
+    #[cfg(target_os = "linux")]
+    pub fn threads(&self, prefix: &str) -> std::collections::BTreeSet<(String, u64)> {
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
+        let threads = tasks.filter_map(|task| {
+            let task = task.ok()?.path();
+            let [name, times] = ["comm", "schedstat"].map(|file| std::fs::read_to_string(task.join(file)).ok());
+            Some((name?.trim_end().to_owned(), times?.split(' ').next()?.parse().ok()?))
+        });
+        threads.filter(|(name, _)| name.starts_with(prefix)).collect()
     }
 
     /// Sends one of `libc`'s signals.

@@ -12,6 +12,7 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use super::Call;
 use super::session::Wanted;
 use crate::limits::MIB;
+use crate::testing::cluster::fault::Effect;
 use crate::testing::cluster::log::{Log, Slice};
 use crate::testing::cluster::state::{HOST, State};
 
@@ -43,7 +44,7 @@ pub(super) fn fetch(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     call.connection.park(Some(deadline), |state| {
         found = read_all(call, state, &request, &wanted);
         found.is_empty()
-            || found.iter().any(|(data, _)| data.error_code != 0)
+            || found.iter().any(|(data, _)| is_urgent(data))
             || found.iter().map(|(_, slice)| slice.bytes).sum::<usize>() >= size(request.min_bytes)
     });
 
@@ -51,7 +52,7 @@ pub(super) fn fetch(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     let (mut idle, mut served) = (Vec::new(), Vec::new());
     for (mut wanted, (data, slice)) in wanted.into_iter().zip(found) {
         let bounds = Some((data.log_start_offset, data.high_watermark));
-        if std::mem::replace(&mut wanted.told, bounds) != bounds || data.error_code != 0 || slice.bytes > 0 {
+        if std::mem::replace(&mut wanted.told, bounds) != bounds || is_urgent(&data) || slice.bytes > 0 {
             add(&mut response, &wanted, data.with_records(Some(Bytes::from(slice.pieces.concat()))));
         }
         if slice.bytes > 0 { &mut served } else { &mut idle }.push(wanted);
@@ -61,6 +62,10 @@ pub(super) fn fetch(call: &Call<'_>, request: FetchRequest) -> FetchResponse {
     state.broker(call.broker()).sessions.finish(session, idle);
     response.node_endpoints = hinted_brokers(&state, &response);
     response
+}
+
+fn is_urgent(data: &PartitionData) -> bool {
+    data.error_code != 0 || data.preferred_read_replica.0 >= 0
 }
 
 fn size(bytes: i32) -> usize {
@@ -83,6 +88,9 @@ fn read_all(
         };
         if let Err(error) = call.scripted().and_then(|()| check(call, log, wanted)) {
             return refuse(hint(call, data, log, error), error);
+        }
+        if let Some(&Effect::Redirect(broker)) = call.effect {
+            return (data.with_high_watermark(log.end).with_preferred_read_replica(broker.into()), Slice::default());
         }
         let (offset, read_committed) = (wanted.ask.fetch_offset, request.isolation_level == 1);
         let room = size(wanted.ask.partition_max_bytes).min(limit.saturating_sub(taken));

@@ -87,6 +87,7 @@ public class Helper {
             case "commits" -> { return commits(w[1], w[2]); }
             case "commit" -> retry(() -> admin.alterConsumerGroupOffsets(
                 w[1], Map.of(partition(w, 2), new OffsetAndMetadata(parseLong(w[4])))).all().get());
+            case "delete-commit" -> retry(() -> admin.deleteConsumerGroupOffsets(w[1], Set.of(partition(w, 2))).all().get());
             case "coordinator" -> { return coordinator(w[1]); }
             case "quota" -> retry(() -> admin.alterClientQuotas(List.of(new ClientQuotaAlteration(
                 new ClientQuotaEntity(Map.of(ClientQuotaEntity.CLIENT_ID, w[1])),

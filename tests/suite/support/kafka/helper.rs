@@ -106,6 +106,11 @@ impl Admin {
         self.0.call(&[&"commit", &group, &topic, &partition, &offset]);
     }
 
+    /// Does to a commit what its expiry does.
+    pub fn delete_commit(&mut self, group: &str, topic: &str, partition: i32) {
+        self.0.call(&[&"delete-commit", &group, &topic, &partition]);
+    }
+
     /// The broker that coordinates `group`.
     pub fn coordinator(&mut self, group: &str) -> i32 {
         self.0.call(&[&"coordinator", &group]).parse().unwrap()

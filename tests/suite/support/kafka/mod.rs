@@ -1,12 +1,14 @@
-//! Real Apache Kafka on loopback, in KRaft mode. This folder uses nothing outside it, so benchmarks include it too.
+//! Real Apache Kafka on loopback. This folder uses nothing outside it, so benchmarks include it too.
 //!
-//! The controller is a process of its own, so any brokers may be killed. Broker `n` is in rack `rn`. Brokers and the
-//! Java helper use a listener of their own, `INTERNAL`; clients get `PLAINTEXT` and any that the test adds.
+//! The KRaft controller, or ZooKeeper for Kafka 2, is a process of its own, so any brokers may be killed. Broker `n` is
+//! in rack `rn`. Brokers and the Java helper use a listener of their own, `INTERNAL`; clients get `PLAINTEXT` and any
+//! that the test adds.
 
 mod helper;
 mod jars;
 mod properties;
 mod tether;
+mod zookeeper;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -18,7 +20,8 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use helper::{Admin, Producer};
-use properties::{Ports, address, free_port};
+pub use properties::free_port;
+use properties::{Ports, address};
 use tether::Tether;
 pub use tether::send_signal;
 
@@ -67,6 +70,11 @@ impl Builder {
     /// Runs the brokers and the Java producer as in production, for benchmarks.
     pub fn full_jit(self) -> Self {
         Self { full_jit: true, ..self }
+    }
+
+    /// KRaft was a preview in Kafka 2, without elections, reassignments or transactions.
+    fn has_zookeeper(&self) -> bool {
+        self.version.starts_with("2.")
     }
 
     /// Returns once every broker serves.
@@ -166,8 +174,8 @@ impl Kafka {
     }
 
     /// Gives a broker that is down another `PLAINTEXT` port for its next start.
-    pub fn change_port(&self, broker: i32) {
-        self.nodes().get_mut(&broker).unwrap().ports.insert("PLAINTEXT".into(), free_port());
+    pub fn change_port(&self, broker: i32, port: u16) {
+        self.nodes().get_mut(&broker).unwrap().ports.insert("PLAINTEXT".into(), port);
     }
 
     /// Thaws and restarts brokers, takes back broker settings, and waits until every replica is in sync.
@@ -210,13 +218,10 @@ impl Kafka {
         add(HELPER, vec!["HELPER"]);
         for id in self.brokers() {
             add(id, self.plan.listeners.iter().map(|(name, _)| name.as_str()).collect());
-            // This is all that formatting gives a broker, and saves starting a JVM for it.
-            fs::create_dir(self.path(id, "data")).unwrap();
-            let identity = format!("version=1\ncluster.id={CLUSTER_ID}\nnode.id={id}\n");
-            fs::write(self.path(id, "data").join("meta.properties"), identity).unwrap();
         }
-        let format = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c"];
-        finish(self.jvm(&self.plan.version, false).args(format).arg(self.configure(CONTROLLER)));
+        if !self.plan.has_zookeeper() {
+            self.format();
+        }
         self.launch(CONTROLLER);
         self.brokers().for_each(|id| self.launch(id));
 
@@ -226,6 +231,17 @@ impl Kafka {
         self.spawn(HELPER, self.jvm(jars::LATEST, self.plan.full_jit).arg(source).args(args));
         [CONTROLLER, HELPER].into_iter().chain(self.brokers()).for_each(|id| self.await_port(id));
         self.admin().await_health();
+    }
+
+    fn format(&self) {
+        for id in self.brokers() {
+            // This is all that formatting gives a broker, and saves starting a JVM for it.
+            fs::create_dir(self.path(id, "data")).unwrap();
+            let identity = format!("version=1\ncluster.id={CLUSTER_ID}\nnode.id={id}\n");
+            fs::write(self.path(id, "data").join("meta.properties"), identity).unwrap();
+        }
+        let format = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c"];
+        finish(self.jvm(&self.plan.version, false).args(format).arg(self.configure(CONTROLLER)));
     }
 
     fn path(&self, id: i32, extension: &str) -> PathBuf {
@@ -253,7 +269,11 @@ impl Kafka {
 
     fn launch(&self, id: i32) {
         let mut java = self.jvm(&self.plan.version, self.plan.full_jit && id != CONTROLLER);
-        self.spawn(id, java.args(&self.plan.java_options).arg("kafka.Kafka").arg(self.configure(id)));
+        let class = if self.plan.has_zookeeper() && id == CONTROLLER { zookeeper::CLASS } else { "kafka.Kafka" };
+        if self.plan.has_zookeeper() && id != CONTROLLER {
+            zookeeper::await_vacancy(self.port(CONTROLLER, "CONTROLLER"), id);
+        }
+        self.spawn(id, java.args(&self.plan.java_options).arg(class).arg(self.configure(id)));
     }
 
     fn spawn(&self, id: i32, java: &mut Command) {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::{Builder, CONTROLLER};
+use super::{Builder, CONTROLLER, zookeeper};
 
 /// Quick rebalances, failure detection and compaction, and small files.
 const FOR_TESTS: &str = "\
@@ -14,7 +14,6 @@ auto.create.topics.enable=false
 auto.leader.rebalance.enable=false
 broker.heartbeat.interval.ms=500
 broker.session.timeout.ms=4000
-controller.listener.names=CONTROLLER
 file.delete.delay.ms=0
 group.consumer.heartbeat.interval.ms=500
 group.consumer.min.heartbeat.interval.ms=500
@@ -61,6 +60,9 @@ pub fn free_port() -> u16 {
 }
 
 pub fn properties(plan: &Builder, id: i32, ports: &Ports, controller_port: u16, logs: &Path) -> String {
+    if plan.has_zookeeper() && id == CONTROLLER {
+        return zookeeper::properties(controller_port, logs);
+    }
     let join = |each: &dyn Fn(&String, &u16) -> String| {
         ports.iter().map(|(name, port)| each(name, port)).collect::<Vec<_>>().join(",")
     };
@@ -68,15 +70,28 @@ pub fn properties(plan: &Builder, id: i32, ports: &Ports, controller_port: u16, 
     let protocols: Vec<_> = plan.listeners.iter().map(|(name, protocol)| format!("{name}:{protocol}")).collect();
     let copies = plan.brokers.min(3);
     let mut lines = vec![
-        format!("node.id={id}"),
-        format!("process.roles={}", if id == CONTROLLER { "controller" } else { "broker" }),
-        format!("controller.quorum.voters={CONTROLLER}@{}", address("CONTROLLER", controller_port)),
         format!("listeners={listeners}"),
         format!("listener.security.protocol.map=CONTROLLER:PLAINTEXT,{}", protocols.join(",")),
         format!("log.dirs={}", logs.display()),
         format!("offsets.topic.replication.factor={copies}"),
         format!("transaction.state.log.replication.factor={copies}"),
     ];
+    let controller = address("CONTROLLER", controller_port);
+    if plan.has_zookeeper() {
+        lines.extend([
+            format!("broker.id={id}"),
+            format!("zookeeper.connect={controller}"),
+            "zookeeper.connection.timeout.ms=60000".into(),
+            "zookeeper.session.timeout.ms=6000".into(),
+        ]);
+    } else {
+        lines.extend([
+            format!("node.id={id}"),
+            format!("process.roles={}", if id == CONTROLLER { "controller" } else { "broker" }),
+            format!("controller.quorum.voters={CONTROLLER}@{controller}"),
+            "controller.listener.names=CONTROLLER".into(),
+        ]);
+    }
     if id != CONTROLLER {
         lines.extend([format!("advertised.listeners={listeners}"), format!("broker.rack=r{id}")]);
     }
