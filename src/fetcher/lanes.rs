@@ -85,7 +85,7 @@ impl Lanes {
         let lane = self.all.remove(index);
         let (was_open, was_idle) = (lane.connection.is_established(), lane.reply.is_none());
         planner.handle_closed(lane.manifest);
-        if was_open && was_idle && !self.all.is_empty() {
+        if was_open && was_idle {
             self.not_before = self.not_before.max(Some(now + self.backoff.first));
             return false; // The broker closes connections that go unused.
         }

@@ -61,18 +61,22 @@ fn a_broker_that_refuses_sessions_and_closes_idle_connections_is_read_in_full() 
         .start();
     let (topic, ledger) = (unique("topic"), Ledger::new());
     kafka.admin().create_topic(&topic, WIDE, 1, &[]);
-    kafka.producer(&[]).fill(&topic, 0..WIDE, 100, 1000);
+    kafka.producer(&[]).fill(&topic, 0..WIDE, 300, 1000);
     ledger.block(|_| true);
     let config = config(&kafka.bootstrap()).set("run.partitions", &topic).set("group.id", &topic);
-    let mut run = Run::start(config.set("run.lanes", 1).set("run.memory", "1MiB"), &ledger);
-    run.wait_until("the broker has closed the idle lane", |status| {
-        status.counters().bytes() > 0 && status.brokers().iter().all(|broker| broker.lanes() == 0)
-    });
-    assert_eq!(run.status().problems(), [""; 0]);
+    let config = config.set("run.lanes", 1).set("run.memory", "1MiB").set("reconnect.backoff.ms", 400);
+    let mut run = Run::start(config, &ledger);
+    run.wait_until("the handlers are blocked", |status| ledger.blocked() == 2 && status.problems().is_empty());
+    for lanes in [0, 1, 0, 1] {
+        run.wait_until("the idle lane is closed and opened again", |status| {
+            assert_eq!(status.problems(), [""; 0]);
+            status.brokers()[0].lanes() == lanes
+        });
+    }
 
     ledger.release();
-    run.wait_until("all is committed", |_| kafka.admin().commits(&topic, &topic) == [Some(100); WIDE as usize]);
-    ledger.assert_each_once_in_order(&topic, &[100; WIDE as usize]);
+    run.wait_until("all is committed", |_| kafka.admin().commits(&topic, &topic) == [Some(300); WIDE as usize]);
+    ledger.assert_each_once_in_order(&topic, &[300; WIDE as usize]);
 }
 
 #[test]
