@@ -46,15 +46,19 @@ fn a_thousand_partitions_arrive_once_and_in_order_through_leader_moves_and_a_kil
     let client = unique("client");
     kafka.admin().set_fetch_quota(&client, 30_000);
     let base = || config(&unlimited).set("run.partitions", &topic).set("run.flush.ms", 1000);
+    let (large, mut bulk_producer) = (kafka.topic(6), kafka.producer(&[]));
+    let cramped = base().set("fetch.max.bytes", "16KiB").set("run.memory", "1MiB");
     let mut runs = [
         ("defaults", base().set("group.id", &topic)),
         ("a quota", base().set("client.id", &client)),
         ("few connections", base().set("bootstrap.servers", kafka.bootstrap())),
         ("one lane", base().set("run.lanes", 1)),
-        ("oversized batches", base().set("fetch.max.bytes", "16KiB").set("run.memory", "1MiB")),
+        ("oversized batches", cramped.set("run.partitions", format!("{topic},{large}"))),
     ]
     .map(|(name, config)| (name, Run::start(config, &Ledger::new())));
     producer.flow(&topic, 500, 0);
+    // Each of these is more than a worker's share of the last runtime's memory.
+    bulk_producer.flow(&large, 1, 600_000);
     all_partitions_flow(&kafka, &topic, &mut runs);
     runs[0].1.wait_until("a broker has many lanes", |status| most_lanes(status) > CONNECTION_LIMIT);
     assert!((1..=CONNECTION_LIMIT).contains(&most_lanes(&runs[2].1.status())));
@@ -64,6 +68,7 @@ fn a_thousand_partitions_arrive_once_and_in_order_through_leader_moves_and_a_kil
     runs.iter().for_each(|(_, run)| run.ledger.block(|_| true));
     runs[0].1.wait_until("chunks are queued", |status| status.memory_used() > 0);
     assert!(kafka.admin().rotate_leaders(&topic) > 512);
+    kafka.admin().rotate_leaders(&large);
     runs[0].1.wait_until("it has followed the leaders", |status| status.counters().leader_moves() > 512);
     assert!(kafka.admin().rotate_leaders(&topic) > 512);
     runs.iter().for_each(|(_, run)| run.ledger.release());
@@ -77,7 +82,9 @@ fn a_thousand_partitions_arrive_once_and_in_order_through_leader_moves_and_a_kil
     wait_until("the restarted broker leads", || kafka.leaders(&topic).contains(&Some(coordinator)));
     all_partitions_flow(&kafka, &topic, &mut runs);
     producer.flush();
+    bulk_producer.flush();
 
+    runs[4].1.expect_all(&kafka, &large);
     runs[0].1.wait_until("all is committed", |_| kafka.has_committed_all(&topic, &topic));
     assert!(runs[1].1.status().brokers().iter().any(|broker| !broker.throttled().is_zero()));
     for (name, mut run) in runs {
