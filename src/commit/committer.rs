@@ -111,8 +111,9 @@ impl Committer {
         let Some(entry) = self.entries.get_mut(&slot) else { return };
         let gauges = entry.partition.gauges();
         let Some((done, since)) = lock(&gauges.done).take() else { return };
-        // A start that was read from the commit needs no writing back.
-        let is_known = entry.done.map_or(gauges.committed.get(), |old| Some(old.offset)) == Some(done.offset);
+        // A start that was read from the commit needs no writing back. After a truncation, the same offset in a later
+        // epoch does, or the next owner would go back to where the old epoch ends.
+        let is_known = entry.done.map_or(gauges.committed.get() == Some(done.offset), |old| old == done);
         entry.done = Some(done);
         if !is_known {
             entry.version += 1;

@@ -111,6 +111,8 @@ impl Classic {
         // a member with partitions hangs up now and then, renews its lease with a heartbeat, and asks again.
         let parked = if session.holding.has_claims() {
             Some((session.patience(), Escape::Reconnect))
+        } else if member_id.is_empty() && group_instance_id.is_none() {
+            prompt // This join only fetches a member id, and is never held.
         } else {
             (!member_id.is_empty()).then_some((session.timeout, Escape::FindCoordinator))
         };

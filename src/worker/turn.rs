@@ -147,7 +147,8 @@ impl Turn {
             if decoder.check_crcs {
                 header.check_crc(bytes)?;
             }
-            if reading.filter.skips(&header, bytes)? {
+            // A batch that was passed before must not set the position's epoch back.
+            if reading.filter.skips(&header, bytes)? || header.next_offset() <= self.position.offset {
                 self.pass(&header);
                 return Ok(true);
             }
