@@ -8,6 +8,8 @@ mod hub;
 mod links;
 mod listing;
 mod roster;
+#[cfg(test)]
+mod simulation;
 mod talk;
 mod watchdog;
 
