@@ -46,6 +46,8 @@ pub(crate) const MAX_HELPER_THREADS: usize = 512;
 pub(crate) const KEEPALIVE_AFTER: std::time::Duration = std::time::Duration::from_secs(60);
 /// The longest throttle honoured at once, so that one absurd value cannot silence a connection for weeks.
 pub(crate) const MAX_THROTTLE: std::time::Duration = std::time::Duration::from_secs(300);
+/// How long credentials that once worked may be refused. Kubernetes can take two minutes to update a mounted secret.
+pub(crate) const ROTATION_GRACE: std::time::Duration = std::time::Duration::from_secs(180);
 /// A broker closes a connection that re-authenticates twice within a second.
 pub(crate) const MIN_REAUTHENTICATION_GAP: std::time::Duration = std::time::Duration::from_millis(1050);
 /// How long the report of a close waits for a probe to explain it: a few round trips across the world.

@@ -322,7 +322,7 @@ impl Connection {
         };
         let mut means =
             Means { link, versions: &self.versions, connector: &self.connector, helpers: &self.helpers, now };
-        match login.advance(&mut means)? {
+        match self.connector.judge(login.advance(&mut means), now)? {
             Progress::Waiting(login) => self.phase = Phase::LoggingIn(login),
             Progress::Done(session) => {
                 let renewed_at = self.established.then_some(now);

@@ -12,6 +12,8 @@ use rustls::ClientConfig;
 use super::certificates::{self, SystemRoots};
 use super::connection::Connection;
 use super::error::Cause;
+use super::login::Progress;
+use super::rotation::{self, Standing};
 use super::sasl::{self, Opening};
 use super::scram::KeyCache;
 use super::task::{Helpers, Task};
@@ -30,6 +32,7 @@ struct Shared {
     helper_threads: Arc<AtomicUsize>,
     /// Addresses that have answered a request, where a close therefore says nothing about `security.protocol`.
     proven: Mutex<HashSet<Address>>,
+    standing: Mutex<Standing>,
 }
 
 /// What one connection presents and trusts.
@@ -48,6 +51,7 @@ impl Connector {
             scram_keys: KeyCache::default(),
             helper_threads: Arc::default(),
             proven: Mutex::default(),
+            standing: Mutex::default(),
         }));
         let sasl = match &settings.security.sasl {
             None | Some(Sasl::OAuthBearer { token: config::Token::Provider(_), .. }) => None,
@@ -89,6 +93,20 @@ impl Connector {
     pub(super) fn tls_config(&self) -> Result<Option<Arc<ClientConfig>>, Cause> {
         let tls = self.settings().security.tls.as_ref();
         tls.map(|tls| certificates::client_config(tls, &self.0.system_roots)).transpose().map_err(Cause::Credentials)
+    }
+
+    /// Remembers how a login ended, and makes a refusal one that passes if the secret may be in the middle of a rotation.
+    pub(super) fn judge(&self, login: Result<Progress, Cause>, now: Instant) -> Result<Progress, Cause> {
+        let standing = || self.0.standing.lock().unwrap_or_else(PoisonError::into_inner);
+        let can_rotate = self.settings().security.sasl.as_ref().is_some_and(rotation::is_possible);
+        match &login {
+            Ok(Progress::Done(_)) => *standing() = Standing::Accepted,
+            Err(Cause::Refused(why)) if can_rotate && standing().forgive(now) => {
+                return Err(Cause::Outdated(why.clone()));
+            }
+            _ => {}
+        }
+        login
     }
 
     pub(super) fn is_proven(&self, address: &Address) -> bool {

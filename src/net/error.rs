@@ -8,7 +8,7 @@ use rustls::{AlertDescription, CertificateError};
 
 use crate::error::{Error, ErrorKind};
 use crate::ids::Address;
-use crate::limits::MAX_QUOTED_CHARS;
+use crate::limits::{MAX_QUOTED_CHARS, ROTATION_GRACE};
 use crate::wire::{Code, WireError};
 
 /// What a connection was doing, in the order in which it does it.
@@ -70,6 +70,8 @@ pub(super) enum Cause {
     Mechanism { wanted: &'static str, offered: String },
     #[error("the broker refused the credentials ({0}); check the user name and password, or the token")]
     Refused(String),
+    #[error("the broker no longer accepts the credentials ({0}); waiting up to {ROTATION_GRACE:?} for new ones")]
+    Outdated(String),
     #[error("the broker's SCRAM signature is wrong, so it does not know this user's secret and may be an impostor")]
     ServerSignature,
     #[error("the broker's SCRAM message is not acceptable: {0}")]
@@ -111,6 +113,7 @@ impl NetError {
             | Cause::ClosedPerhaps(_)
             | Cause::TimedOut(_)
             | Cause::Credentials(_)
+            | Cause::Outdated(_)
             | Cause::Malformed(_)
             | Cause::Declined(_)
             | Cause::Busy => None,

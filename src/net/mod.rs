@@ -12,6 +12,7 @@ mod error;
 mod link;
 mod login;
 mod probe;
+mod rotation;
 mod sasl;
 mod scram;
 mod secret;
