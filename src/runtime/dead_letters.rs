@@ -12,12 +12,11 @@ use crate::worker::DeadLetters;
 
 pub(super) fn start(settings: &Settings, connector: &Connector) -> Result<Option<DeadLetters>, Error> {
     let Some(topic) = settings.run.dead_letter_topic.clone() else { return Ok(None) };
-    let producer = Producer::start(connector.clone(), &settings.net, topic.clone(), Options::default())?;
+    let producer = Producer::start(connector.clone(), &settings.net, topic, Options::default())?;
     Ok(Some(Arc::new(move |record, cause, ack| {
-        let topic = topic.clone();
         let done: Done = Box::new(move |outcome| match outcome {
             Ok(()) => ack.done(),
-            Err(error) => ack.fail(format!("cannot write to the dead-letter topic {topic:?}: {error}")),
+            Err(error) => ack.fail(format!("the dead letter was not stored: {error}")),
         });
         producer.try_send(letter(record, cause), Some(done)).is_ok()
     })))

@@ -11,6 +11,7 @@ mod allocations;
 mod binary;
 mod clusters;
 mod connections;
+mod dead_letters;
 mod decoding;
 mod isolation;
 mod leaders;
