@@ -140,6 +140,19 @@ fn a_second_signal_does_not_wait_for_the_drain() {
 }
 
 #[test]
+fn a_member_logs_its_partitions_after_each_rebalance() {
+    let (cluster, topic) = cluster_with(10, 0);
+    let topics = format!("run.topics={topic}");
+    let member = || Process::spawn(&mut consumer(&cluster, &topic, &["run.partitions=", &topics]));
+    let first = member();
+    assert!(first.wait_for_log(" owns ").ends_with(&format!("{topic}-7 and 2 more")), "{}", first.log());
+    let second = member();
+    for member in [first, second] {
+        wait_until("it names its half", || member.log().lines().any(|line| line.matches(&topic).count() == 5));
+    }
+}
+
+#[test]
 fn completions_know_the_commands_and_flags() {
     for shell in ["bash", "zsh", "fish"] {
         let script = exits(0, &mut pinlane(["completions", shell])).lines.concat();

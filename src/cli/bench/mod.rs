@@ -15,10 +15,10 @@ use super::exit::{Exit, Outcome};
 use super::sandbox::PARTITIONS_MAX;
 use super::trial::{self, MIN_VALUE_BYTES, Plan, Results};
 use super::{logs, text};
-use crate::Config;
 use crate::admin::report::Latency;
 use crate::limits::BENCH_EMBEDDED_BYTES;
 use crate::testing::Cluster;
+use crate::{Config, Status};
 
 /// Emptied, so that a consumer's own file can be given as it is and that consumer is not disturbed.
 const IGNORED_KEYS: [&str; 7] = [
@@ -87,7 +87,14 @@ pub(super) fn run(options: &Options) -> Outcome {
     let svg = options.svg.as_ref().map(create).transpose()?;
 
     let (duration, value_bytes) = (Duration::from_secs(options.seconds), options.value_bytes as usize);
-    let results = trial::run(&Plan { config, topic, rate: options.rate, duration, value_bytes }, |_, _| Ok(()))?;
+    let plan = Plan { config, topic, rate: options.rate, duration, value_bytes };
+    let results =
+        trial::run(
+            &plan,
+            |second, status| {
+                if second == 0 && !options.json { text::print(heading(options, status)) } else { Ok(()) }
+            },
+        )?;
     let planned = options.rate * options.seconds;
     if results.verdict.sent < planned / 100 * 99 {
         tracing::warn!("the producer sent only {} of {planned} records in time; lower --rate", results.verdict.sent);
@@ -118,6 +125,18 @@ fn target(options: &Options, config: Config) -> Outcome<(Config, String, Option<
             Ok((config.set("bootstrap.servers", cluster.bootstrap()), "bench".into(), Some(cluster)))
         }
     }
+}
+
+fn heading(options: &Options, status: &Status) -> String {
+    format!(
+        "Sending {} records a second of {} bytes for {} s to {} (partitions: {}, workers: {}).\n\n",
+        options.rate,
+        options.value_bytes,
+        options.seconds,
+        options.topic.as_deref().unwrap_or("an embedded cluster"),
+        status.partitions().len(),
+        status.workers().len(),
+    )
 }
 
 fn json(options: &Options, results: &Results) -> String {

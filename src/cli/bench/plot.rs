@@ -8,8 +8,10 @@ const RIGHT: f64 = 640.0;
 const TOP: f64 = 50.0;
 const BOTTOM: f64 = 400.0;
 
-/// One for each further nine.
-const PERCENTILES: [&str; 5] = ["0%", "90%", "99%", "99.9%", "99.99%"];
+/// The horizontal axis, in nines: 99% is two.
+const PERCENTILES: [(f64, &str); 5] = [(FIRST, "50%"), (1.0, "90%"), (2.0, "99%"), (3.0, "99.9%"), (LAST, "99.99%")];
+const FIRST: f64 = std::f64::consts::LOG10_2;
+const LAST: f64 = 4.0;
 const POINTS: u32 = 120;
 
 /// Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -41,8 +43,8 @@ pub(super) fn draw(results: &Results) -> String {
         svg.push(line(&[(LEFT, y(power)), (RIGHT, y(power))], "#dddddd", 1));
         svg.push(label(LEFT - 8.0, y(power) + 4.0, "end", &text::seconds(10_f64.powf(power))));
     }
-    for (nines, name) in PERCENTILES.iter().enumerate() {
-        let at = x(nines as f64 / (PERCENTILES.len() - 1) as f64);
+    for (nines, name) in PERCENTILES {
+        let at = x((nines - FIRST) / (LAST - FIRST));
         svg.push(line(&[(at, TOP), (at, BOTTOM)], "#dddddd", 1));
         svg.push(label(at, BOTTOM + 20.0, "middle", name));
     }
@@ -58,7 +60,7 @@ pub(super) fn draw(results: &Results) -> String {
 
 /// The power of ten of the seconds at each point along the horizontal axis.
 fn sample(seconds_at: impl Fn(f64) -> f64) -> Vec<f64> {
-    let nines = |point| f64::from(point) / f64::from(POINTS) * (PERCENTILES.len() - 1) as f64;
+    let nines = |point| FIRST + f64::from(point) / f64::from(POINTS) * (LAST - FIRST);
     (0..=POINTS).map(|point| seconds_at(1.0 - 10_f64.powf(-nines(point))).max(1e-8).log10()).collect()
 }
 

@@ -58,14 +58,15 @@ impl View {
     fn summary(&self, page: &mut Page) {
         let (now, totals) = (&self.now, &self.now.counters);
         let health = match (now.live, now.ready) {
-            (false, _) => "STUCK",
-            (true, false) => "not ready",
-            (true, true) => "ready",
+            _ if self.failure.is_some() => "NO ANSWER".into(),
+            (false, _) => format!("{}, STUCK", now.state),
+            (true, false) => format!("{}, not ready", now.state),
+            (true, true) => format!("{}, ready", now.state),
         };
         let group = now.group.as_ref().map_or_else(String::new, |group| {
             format!("   group {} ({} {})", group.id, or_dash(group.protocol.as_ref()), or_dash(group.generation))
         });
-        page.push(&format!("pinlane {}   {}, {health}{group}", self.address, now.state), Style::new().bold());
+        page.push(&format!("pinlane {}   {health}{group}", self.address), Style::new().bold());
         let flow = format!(
             "{} records/s   {}/s   lag {}   memory {} of {}",
             self.rate(count, |report| Some(report.counters.records)),
@@ -219,5 +220,13 @@ mod tests {
         let below = |heading| &lines[lines.iter().position(|line| line.starts_with(heading)).unwrap() + 1];
         assert!(below("PARTITION").contains("…-1023"), "{lines:#?}");
         assert!(below("WORKER").contains("STUCK"), "{lines:#?}");
+    }
+
+    #[test]
+    fn a_consumer_that_stops_answering_is_not_shown_as_ready() {
+        let report = Report { live: true, ready: true, ..Default::default() };
+        let mut view = View::new("host:1".into(), report, Instant::now());
+        view.update(Instant::now(), Err(io::ErrorKind::ConnectionRefused.into()));
+        assert_eq!(view.lines(80, 24, 0)[0].to_string(), "pinlane host:1   NO ANSWER");
     }
 }

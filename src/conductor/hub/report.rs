@@ -21,6 +21,7 @@ pub(super) struct Report {
     /// Since when some partition has had no leader.
     leaderless: Option<Instant>,
     has_all_starts: bool,
+    has_logged_share: bool,
 }
 
 impl Report {
@@ -31,6 +32,7 @@ impl Report {
             unreachable: BTreeMap::new(),
             leaderless: None,
             has_all_starts: false,
+            has_logged_share: false,
         }
     }
 
@@ -54,6 +56,10 @@ impl Hub {
             self.report.has_all_starts =
                 self.roster.partitions().all(|p| p.gauges().start.get().and(start(p)).is_some());
         }
+        self.report.has_logged_share &= !has_changed;
+        if !self.report.has_logged_share && self.member.is_some() && self.stop.is_none() && self.is_settled() {
+            self.log_share();
+        }
         let problems = self.report.due.is_none_or(|due| due <= now).then(|| self.list_problems(now));
         let ready = (self.is_settled() || self.awaits_assign) && self.report.has_all_starts;
         let (group, routed) = (self.member.as_ref().map(Member::status), &self.router.counters);
@@ -70,6 +76,17 @@ impl Hub {
             (routed.leader_moves, routed.gaps, routed.truncations);
         partitions.into_iter().for_each(|partitions| posted.partitions = partitions);
         problems.into_iter().for_each(|problems| posted.problems = problems);
+    }
+
+    fn log_share(&mut self) {
+        let names: Vec<_> = self.roster.partitions().take(NAMED_PARTITIONS).map(Partition::to_string).collect();
+        let names = match self.roster.partitions().count() - names.len() {
+            0 if names.is_empty() => "no partitions".into(),
+            0 => names.join(", "),
+            others => format!("{} and {others} more", names.join(", ")),
+        };
+        tracing::info!("this member of the group owns {names}");
+        self.report.has_logged_share = true;
     }
 
     fn list_problems(&mut self, now: Instant) -> Vec<String> {
