@@ -70,8 +70,12 @@ pub(crate) fn conduct(wiring: &Wiring, connector: Connector, mailbox: Mailbox<To
         Ending { outcome: Err(error), exited: vec![false; wiring.crew.len()] }
     });
     wiring.board.post().state = State::Stopped;
-    drop(mailbox);
     wiring.crew.iter().for_each(|worker| worker.post.send_urgent(ToWorker::Finish(ending.outcome.clone())));
+    for message in mailbox.batch() {
+        if let ToConductor::Commit(_, promise) = message {
+            promise.settle(ending.outcome.clone());
+        }
+    }
     ending
 }
 

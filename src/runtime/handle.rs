@@ -38,8 +38,14 @@ impl Handle {
     /// them; with streams, once each has its stream.
     ///
     /// For a partition that is owned already, [`Start::Committed`] changes nothing and any other start is a seek. It
-    /// fails if a partition does not exist, and in a group, where the coordinator assigns.
+    /// fails if a partition does not exist, and in a group, where the coordinator assigns. An offset that proves
+    /// to lie outside the log stops the runtime, as in [`Context::seek`](crate::Context::seek).
     pub fn assign(&self, topic: &str, partitions: &[i32], from: Start) -> Pending {
+        if let Start::Offset(offset @ ..0) = from {
+            let (promise, pending) = Pending::new(&self.board);
+            promise.settle(Err(Error::new(ErrorKind::Offset, format!("an offset cannot be negative: {offset}"))));
+            return pending;
+        }
         self.call("assign", topic, |topic, promise| ToConductor::Assign {
             topic,
             indexes: partitions.to_vec(),

@@ -98,10 +98,22 @@ impl<'a> Context<'a> {
     }
 
     /// Reads `partition` from `to`, dropping what has not been delivered yet. The commit follows, forwards or
-    /// backwards, once earlier work is done. A paused partition stays paused.
+    /// backwards, once earlier work is done. A paused partition stays paused. A revocation that comes before a broker
+    /// has confirmed the target may leave the commit where it was.
     ///
     /// An offset past the end of the log stops the runtime with [`Offset`](crate::ErrorKind::Offset). One before its
     /// start does too, unless `auto.offset.reset` says where to go.
+    ///
+    /// ```
+    /// # use pinlane::{Context, Failure, Partition, Start};
+    /// # fn stored_offset(_: &Partition) -> Option<i64> { None }
+    /// fn assigned(partitions: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
+    ///     for partition in partitions {
+    ///         cx.seek(partition, stored_offset(partition).map_or(Start::Earliest, Start::Offset));
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
     pub fn seek(&mut self, partition: &Partition, to: Start) {
         self.desk.ask(Request::Steer(partition.clone(), Steer::Seek(to)));
     }

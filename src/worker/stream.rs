@@ -115,9 +115,7 @@ impl Stream {
     fn wait_for_event(&mut self, wait: Duration) -> Found {
         let mut now = Instant::now();
         let deadline = later(now, wait);
-        if !self.flowing {
-            *lock(&self.engine.wiring.gauges.driver) = Some(std::thread::current().id());
-        }
+        *lock(&self.engine.wiring.gauges.driver) = Some(std::thread::current().id());
         self.end_event(now);
         loop {
             match self.look(now) {
@@ -170,6 +168,17 @@ impl Stream {
 
     /// Completes when it is time to poll: there is an event, or the last one awaits the poll that ends it. It works
     /// on any executor, can be cancelled at any point, and does not count as a gap between polls.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # async fn step(orders: &mut pinlane::Stream, refunds: &mut pinlane::Stream) -> Result<(), pinlane::Error> {
+    /// let stream = tokio::select! {
+    ///     () = orders.ready() => orders,
+    ///     () = refunds.ready() => refunds,
+    /// };
+    /// let (event, _) = stream.poll(Duration::ZERO)?;
+    /// # Ok(()) }
+    /// ```
     pub async fn ready(&mut self) {
         std::future::poll_fn(|cx| {
             if self.engine.is_in_call() || self.is_flowing() {
@@ -188,10 +197,13 @@ impl Stream {
 
     /// Declares all that this stream has returned done, less what open `Ack`s hold, and commits it. The result
     /// completes without further polls, once Kafka has stored the offsets. A record that an `Ack` held is committed
-    /// at the first poll or commit after the `Ack` is done.
+    /// at the first poll or commit after the `Ack` is done. Once the runtime has stopped, the result is the runtime's.
     pub fn commit(&mut self) -> Pending {
         let (promise, pending) = Pending::new(&self.board);
         self.engine.commit(promise, Instant::now());
+        let Some(outcome) = self.engine.outcome.clone() else { return pending };
+        let (promise, pending) = Pending::new(&self.board);
+        promise.settle(outcome);
         pending
     }
 

@@ -141,6 +141,9 @@ impl Engine {
         self.flushed(now);
         self.report_done();
         self.tell(ToConductor::Commit(self.wiring.index, promise));
+        // A conductor that ends says so first and empties its mailbox second: it finds this commit, or we find that.
+        self.catch_up(now);
+        self.report_done();
         self.bell().call_attention(); // The mail just read may have put a call before the next record.
     }
 }
