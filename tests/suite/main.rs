@@ -15,6 +15,7 @@ mod dead_letters;
 mod decoding;
 mod isolation;
 mod leaders;
+mod library;
 mod offsets;
 mod restarts;
 mod scale;

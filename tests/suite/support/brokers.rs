@@ -38,6 +38,8 @@ pub trait Brokers: Sync {
     fn produce(&self, topic: &str, partition: i32, key: Option<&[u8]>, value: Option<&[u8]>) -> i64;
     /// Writes `count` more records to each of these partitions, each with its [`label`] as its value.
     fn fill_partitions(&self, topic: &str, partitions: Range<i32>, count: i64);
+    /// Writes a labelled record for each key to an empty partition.
+    fn fill_keyed(&self, topic: &str, partition: i32, keys: &[String]);
     fn end_offsets(&self, topic: &str) -> Vec<i64>;
     fn leaders(&self, topic: &str) -> Vec<Option<i32>>;
     fn move_leader(&self, topic: &str, partition: i32, broker: i32);
@@ -97,6 +99,13 @@ impl Brokers for Cluster {
         }
     }
 
+    fn fill_keyed(&self, topic: &str, partition: i32, keys: &[String]) {
+        let add = |batch: Batch, (key, offset): (&String, i64)| {
+            batch.record(Some(key.as_bytes()), Some(label(partition, offset).as_bytes()))
+        };
+        self.append(topic, partition, &keys.iter().zip(0..).fold(Batch::default(), add).bytes());
+    }
+
     fn end_offsets(&self, topic: &str) -> Vec<i64> {
         self.end_offsets(topic)
     }
@@ -152,6 +161,14 @@ impl Brokers for Lease {
 
     fn fill_partitions(&self, topic: &str, partitions: Range<i32>, count: i64) {
         self.producer(&[]).fill(topic, partitions, count, 0);
+    }
+
+    fn fill_keyed(&self, topic: &str, partition: i32, keys: &[String]) {
+        let mut producer = self.producer(&[]);
+        for (key, offset) in keys.iter().zip(0..) {
+            producer.send(topic, partition, Some(key.as_bytes()), Some(label(partition, offset).as_bytes()));
+        }
+        producer.flush();
     }
 
     fn end_offsets(&self, topic: &str) -> Vec<i64> {

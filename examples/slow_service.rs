@@ -1,0 +1,70 @@
+//! Keeps 1,000 calls to a slow service in flight from each worker, in order for each key. Calls finish in any order,
+//! and the commit never passes one that has not.
+//!
+//! `cargo run --example slow_service -- CONFIG`
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pinlane::{BoxError, Context, Failure, Handler, OwnedRecord, Record};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
+
+fn main() -> ExitCode {
+    pinlane::main(|_| {
+        // Its thread starts before the worker is pinned, and so is free to use any core.
+        let tokio = Builder::new_multi_thread().worker_threads(1).enable_time().build()?;
+        Ok(Caller { tokio, permits: Arc::new(Semaphore::new(1000)), latest: HashMap::new() })
+    })
+}
+
+/// Stands in for the service.
+async fn call(record: &OwnedRecord) -> Result<(), BoxError> {
+    tokio::time::sleep(Duration::from_millis(10)).await;
+    let key = record.key().unwrap_or_default().escape_ascii();
+    Ok(writeln!(io::stdout(), "{} {} {key}", record.partition(), record.offset())?)
+}
+
+struct Caller {
+    tokio: Runtime,
+    permits: Arc<Semaphore>,
+    /// Each key's latest call, which says whether it succeeded.
+    latest: HashMap<Vec<u8>, JoinHandle<bool>>,
+}
+
+impl Handler for Caller {
+    /// It never waits: the runtime holds a partition back at `run.deferred.max` open `Ack`s.
+    fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
+        let earlier = record.key().and_then(|key| self.latest.remove(key));
+        let (owned, ack, permits) = (record.detach(), cx.defer(), Arc::clone(&self.permits));
+        let task = self.tokio.spawn(async move {
+            let outcome = async {
+                if let Some(earlier) = earlier
+                    && !earlier.await?
+                {
+                    return Err("an earlier call for the same key failed".into());
+                }
+                let _permit = permits.acquire().await?;
+                call(&owned).await
+            };
+            let outcome = outcome.await;
+            let has_succeeded = outcome.is_ok();
+            match outcome {
+                Ok(()) => ack.done(),
+                Err(error) => ack.fail(error),
+            }
+            has_succeeded
+        });
+        self.latest.extend(record.key().map(|key| (key.to_vec(), task)));
+        Ok(())
+    }
+
+    fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
+        self.latest.retain(|_, task| !task.is_finished());
+        Ok(())
+    }
+}

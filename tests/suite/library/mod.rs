@@ -1,0 +1,37 @@
+//! The library's interface: what each call promises, and what its misuse leads to.
+
+mod acks;
+mod examples;
+mod failure;
+mod flush;
+mod ownership;
+mod seek;
+mod spy;
+mod streams;
+mod stuck;
+mod types;
+
+use std::fmt::Debug;
+
+use pinlane::testing::Cluster;
+use pinlane::{Error, ErrorKind};
+
+use crate::support::Brokers;
+
+/// Milliseconds, and longer than any test waits.
+const ENDLESS: u32 = 600_000;
+
+/// One embedded broker, and a topic with `records` in each partition.
+fn filled(partitions: i32, records: i64) -> (Cluster, String) {
+    let cluster = Cluster::start(1).unwrap();
+    let topic = cluster.topic(partitions);
+    cluster.fill(&topic, records);
+    (cluster, topic)
+}
+
+#[track_caller]
+fn assert_fails<T: Debug>(outcome: Result<T, Error>, kind: ErrorKind, text: &str) -> Error {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == kind && error.to_string().contains(text), "expected {kind:?} with {text:?}: {error:?}");
+    error
+}
