@@ -1,6 +1,8 @@
 //! State machines for what the cluster looks like and where each partition is read from.
 
 mod contacts;
+#[cfg(test)]
+mod follower_tests;
 mod locator;
 mod lookups;
 mod metadata;

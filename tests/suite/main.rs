@@ -13,6 +13,7 @@ mod clusters;
 mod connections;
 mod dead_letters;
 mod decoding;
+mod groups;
 mod isolation;
 mod leaders;
 mod library;

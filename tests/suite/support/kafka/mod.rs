@@ -110,6 +110,10 @@ impl Kafka {
         }
     }
 
+    pub fn major_version(&self) -> u32 {
+        self.plan.version.split('.').next().and_then(|major| major.parse().ok()).expect("a version such as 3.9.1")
+    }
+
     pub fn bootstrap(&self) -> String {
         self.bootstrap_of("PLAINTEXT")
     }

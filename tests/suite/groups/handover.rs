@@ -1,0 +1,249 @@
+//! Partitions passing between members that are alive.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use pinlane::{Ack, Config, Context, Failure, Handler, Partition, Record, Revoke};
+
+use super::{Group, await_shares, share};
+use crate::support::ledger::Ledger;
+use crate::support::run::{Clerk, Run};
+use crate::support::{Brokers, wait_until};
+
+under_both_protocols!(
+    partitions_that_stay_keep_their_worker_and_their_ownership,
+    backlogs_change_hands_with_no_repeat_and_one_owner_at_a_time,
+    a_partition_is_not_handed_over_while_a_record_of_it_is_being_handled,
+    an_ack_from_an_earlier_ownership_moves_no_commit,
+    a_pause_ends_with_the_ownership,
+    a_static_member_returns_to_its_partitions_and_disturbs_nobody,
+    what_is_written_between_two_runs_from_latest_is_not_skipped,
+);
+
+fn partitions_that_stay_keep_their_worker_and_their_ownership(group: &Group) {
+    let (topic, ledger) = (group.kafka.topic(6), Ledger::new());
+    group.kafka.fill(&topic, 50);
+    let mut first = group.join(&topic, &ledger);
+    first.expect_all(group.kafka, &topic);
+    first.wait_until("it is ready", |status| status.is_ready());
+    let before = first.status();
+    assert_eq!(before.group().unwrap().protocol(), Some(group.protocol));
+
+    let second = group.join(&topic, &ledger);
+    await_shares(&[&first, &second], &[3, 3]);
+    assert!(share(&first.status()).iter().all(|kept| share(&before).contains(kept)));
+    let moved: BTreeSet<_> = share(&second.status()).into_iter().map(|(_, index, _)| index).collect();
+    assert_eq!(ledger.revocations().len(), 3);
+    assert!(ledger.revocations().iter().all(|(_, index, how)| moved.contains(index) && *how == Revoke::Clean));
+    group.kafka.fill(&topic, 50);
+    first.expect_all(group.kafka, &topic);
+    assert!(first.status().counters().rebalances() >= 2);
+}
+
+/// Takes its time, and panics if a partition is assigned while any member still has it.
+struct Sentry {
+    clerk: Clerk,
+    owned: Arc<Mutex<BTreeSet<i32>>>,
+    is_slow: Arc<AtomicBool>,
+}
+
+impl Handler for Sentry {
+    fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
+        if self.is_slow.load(Ordering::Relaxed) {
+            thread::sleep(Duration::from_millis(10));
+        }
+        self.clerk.record(record, cx)
+    }
+
+    fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn assigned(&mut self, partitions: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
+        assert!(partitions.iter().all(|it| self.owned.lock().unwrap().insert(it.index())), "two owners at once");
+        self.clerk.assigned(partitions, cx)
+    }
+
+    fn revoked(&mut self, partitions: &[Partition], how: Revoke) -> Result<(), Failure> {
+        self.owned.lock().unwrap().retain(|&index| partitions.iter().all(|it| it.index() != index));
+        self.clerk.revoked(partitions, how)
+    }
+}
+
+/// Members come and go while queues are full and commits follow each other closely.
+fn churn(group: &Group, tune: impl Fn(Config) -> Config) -> Ledger {
+    let (topic, ledger) = (group.kafka.topic(6), Ledger::new());
+    group.kafka.fill(&topic, 3000);
+    let (owned, is_slow) = (Arc::default(), Arc::new(AtomicBool::new(true)));
+    let join = || {
+        let (ledger, owned, is_slow) = (ledger.clone(), Arc::clone(&owned), Arc::clone(&is_slow));
+        Run::with(tune(group.reading(&topic).set("run.flush.ms", 5)), move |worker| {
+            Ok(Sentry { clerk: Clerk::new(&ledger, worker), owned: Arc::clone(&owned), is_slow: Arc::clone(&is_slow) })
+        })
+    };
+    let mut stayer = join();
+    await_shares(&[&stayer], &[6]);
+    for _ in 0..2 {
+        let (second, third) = (join(), join());
+        await_shares(&[&stayer, &second, &third], &[2, 2, 2]);
+        second.handle.stop();
+        third.stop().unwrap();
+        second.join().unwrap();
+    }
+    await_shares(&[&stayer], &[6]);
+    is_slow.store(false, Ordering::Relaxed);
+    stayer.ledger = ledger.clone();
+    stayer.expect_all(group.kafka, &topic);
+    group.await_commits(&topic);
+    stayer.wait_until("all memory is given back", |status| status.memory_used() == 0);
+    stayer.stop().unwrap();
+    assert!(ledger.revocations().iter().all(|(_, _, how)| *how == Revoke::Clean));
+    ledger
+}
+
+fn backlogs_change_hands_with_no_repeat_and_one_owner_at_a_time(group: &Group) {
+    churn(group, |config| config);
+}
+
+on_both!(an_eager_assignor_revokes_everything_and_still_repeats_nothing);
+
+fn an_eager_assignor_revokes_everything_and_still_repeats_nothing(kafka: &dyn Brokers) {
+    let ledger = churn(&Group::new(kafka, "classic"), |config| config.set("partition.assignment.strategy", "range"));
+    assert!((0..6).all(|index| ledger.revocations()[..6].iter().any(|revoked| revoked.1 == index)));
+}
+
+fn a_partition_is_not_handed_over_while_a_record_of_it_is_being_handled(group: &Group) {
+    let (topic, ledger) = (group.kafka.topic(2), Ledger::new());
+    group.kafka.fill(&topic, 100);
+    ledger.block(|record| record.offset() == 50);
+    let mut first = group.join(&topic, &ledger);
+    first.wait_until("both workers are blocked", |_| ledger.blocked() == 2);
+    let second = group.join(&topic, &ledger);
+    first.wait_until("one partition is being revoked", |status| share(status).len() == 1);
+
+    // For longer than a session, which only heartbeats that go on meanwhile can outlast.
+    let since = Instant::now();
+    first.wait_until("a session has passed", |_| {
+        assert!(second.status().partitions().is_empty());
+        since.elapsed() > Duration::from_secs(7)
+    });
+    ledger.release();
+    await_shares(&[&first, &second], &[1, 1]);
+    first.expect_all(group.kafka, &topic);
+    assert_eq!(ledger.revocations().iter().map(|revoked| revoked.2).collect::<Vec<_>>(), [Revoke::Clean]);
+}
+
+/// Keeps an `Ack` for the first record of each partition.
+struct Hoarder(Arc<Mutex<Vec<(i32, Ack)>>>);
+
+impl Handler for Hoarder {
+    fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
+        if record.offset() == 0 {
+            self.0.lock().unwrap().push((record.partition().index(), cx.defer()));
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+fn an_ack_from_an_earlier_ownership_moves_no_commit(group: &Group) {
+    let (topic, acks) = (group.kafka.topic(2), Arc::<Mutex<Vec<_>>>::default());
+    group.kafka.fill(&topic, 10);
+    let hoard = Arc::clone(&acks);
+    let mut first = Run::with(group.reading(&topic).set("run.drain.ms", 500), move |_| Ok(Hoarder(Arc::clone(&hoard))));
+    first.wait_until("both acks are open", |status| status.counters().records() == 20);
+
+    let second = group.join(&topic, &Ledger::new());
+    await_shares(&[&first, &second], &[1, 1]);
+    let moved = share(&second.status())[0].1;
+    group.kafka.fill(&topic, 90);
+    wait_until("the second has read its partition", || second.ledger.count() == 100);
+    assert_eq!(second.ledger.offsets(&topic, moved)[0], 0, "the open ack's record is delivered again");
+    second.stop().unwrap();
+    await_shares(&[&first], &[2]);
+
+    // The stale one goes first, so the commit that the other allows would have carried its effect.
+    let mut acks = std::mem::take(&mut *acks.lock().unwrap());
+    acks.sort_by_key(|(index, _)| *index != moved);
+    acks.into_iter().for_each(|(_, ack)| ack.done());
+    wait_until("both are committed", || {
+        let commits = group.kafka.commits(&group.id, &topic);
+        assert_eq!(commits[moved as usize], Some(100));
+        commits == [Some(100); 2]
+    });
+}
+
+/// Pauses its partition after the fifth record.
+struct Pauser(Clerk);
+
+impl Handler for Pauser {
+    fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
+        if record.offset() == 4 {
+            cx.pause(record.partition());
+        }
+        self.0.record(record, cx)
+    }
+
+    fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn assigned(&mut self, partitions: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
+        self.0.assigned(partitions, cx)
+    }
+}
+
+fn a_pause_ends_with_the_ownership(group: &Group) {
+    let (topic, ledger) = (group.kafka.topic(2), Ledger::new());
+    group.kafka.fill(&topic, 10);
+    let book = ledger.clone();
+    let mut first = Run::with(group.reading(&topic), move |worker| Ok(Pauser(Clerk::new(&book, worker))));
+    first.wait_until("both partitions are paused", |_| ledger.count() == 10);
+    let second = group.join(&topic, &ledger);
+    await_shares(&[&first, &second], &[1, 1]);
+    let moved = share(&second.status())[0].1;
+    first.wait_until("the second has read the rest", |_| ledger.count() == 15);
+    second.stop().unwrap();
+    group.kafka.fill(&topic, 10);
+    first.wait_until("it reads the partition that came back", |_| ledger.count() == 25);
+    assert_eq!(ledger.offsets(&topic, moved), Vec::from_iter(0..20));
+    assert_eq!(ledger.offsets(&topic, 1 - moved), Vec::from_iter(0..5));
+}
+
+fn a_static_member_returns_to_its_partitions_and_disturbs_nobody(group: &Group) {
+    let (topic, ledger) = (group.kafka.topic(4), Ledger::new());
+    let join = |name: &str| Run::start(group.reading(&topic).set("group.instance.id", name), &ledger);
+    let indexes = |run: &Run| share(&run.status()).into_iter().map(|(_, index, _)| index).collect::<Vec<_>>();
+    let (mut stayer, mut other) = (join("stayer"), join("other"));
+    await_shares(&[&stayer, &other], &[2, 2]);
+    other.wait_until("it is ready", |status| status.is_ready());
+    group.kafka.fill(&topic, 20);
+    stayer.expect_all(group.kafka, &topic);
+    let (held, rebalances) = (indexes(&other), stayer.status().counters().rebalances());
+
+    other.stop().unwrap();
+    group.kafka.fill(&topic, 20);
+    let other = join("other");
+    await_shares(&[&stayer, &other], &[2, 2]);
+    stayer.expect_all(group.kafka, &topic);
+    assert_eq!((indexes(&other), stayer.status().counters().rebalances()), (held, rebalances));
+}
+
+fn what_is_written_between_two_runs_from_latest_is_not_skipped(group: &Group) {
+    let (topic, ledger) = (group.kafka.topic(1), Ledger::new());
+    let config = group.reading(&topic).set("auto.offset.reset", "latest");
+    group.kafka.fill(&topic, 5);
+    let mut first = Run::start(config.clone(), &ledger);
+    first.wait_until("it is ready", |status| status.is_ready());
+    assert_eq!(group.kafka.commits(&group.id, &topic), [Some(5)]);
+    first.stop().unwrap();
+    group.kafka.fill(&topic, 10);
+    Run::start(config.set("run.until", "end"), &ledger).join().unwrap();
+    assert_eq!(ledger.offsets(&topic, 0), Vec::from_iter(5..15));
+}

@@ -1,0 +1,130 @@
+//! Groups that pinlane shares with Kafka's own consumer and with librdkafka.
+
+use pinlane::Config;
+use pinlane::testing::Cluster;
+
+use super::peer::{Handled, Java, Peer, await_even_sharing, await_every_record};
+use super::{Group, at_once, await_shares, has_kip_848};
+use crate::support::ledger::Ledger;
+use crate::support::run::Run;
+use crate::support::shared::{Lease, shared};
+use crate::support::{Brokers, wait_until};
+
+const PARTITIONS: i32 = 6;
+
+fn handled(ledger: &Ledger, topic: &str) -> Handled {
+    (0..PARTITIONS).map(|index| (index, ledger.offsets(topic, index))).collect()
+}
+
+/// Lets `first` read alone, so that it leads; has the other two join; and takes pinlane out again.
+fn mix(kafka: &Lease, java: &Java, first: &str, tune: impl Fn(Config) -> Config, for_java: &[&str], for_kcat: &str) {
+    let (group, topic, ledger) = (Group::new(kafka, "classic"), kafka.topic(PARTITIONS), Ledger::new());
+    let mut producer = kafka.producer(&[]);
+    producer.flow(&topic, 60, 0);
+    let start_ours = || Run::start(tune(group.reading(&topic)), &ledger);
+    let start_java = || java.join(&group, &topic, for_java);
+    let start_kcat = || Peer::kcat(&group, &topic, for_kcat);
+    let ours = (first == "pinlane").then(start_ours);
+    let theirs = (first == "java").then(start_java);
+    let kcat = (first == "kcat").then(start_kcat);
+    wait_until("the first member reads", || {
+        let mut outputs = theirs.iter().chain(kcat.iter().map(|kcat| &kcat.output));
+        ledger.count() > 0 || outputs.any(|output| !output.handled().is_empty())
+    });
+    let (ours, theirs, kcat) =
+        (ours.unwrap_or_else(start_ours), theirs.unwrap_or_else(start_java), kcat.unwrap_or_else(start_kcat));
+    let members: [&dyn Fn() -> Handled; 3] =
+        [&|| handled(&ledger, &topic), &|| theirs.handled(), &|| kcat.output.handled()];
+    let shares = await_even_sharing(PARTITIONS as usize, &members);
+    if !for_java.contains(&"group.protocol=consumer") {
+        assert_eq!(ours.status().group().unwrap().is_leader(), first == "pinlane");
+    }
+
+    ours.stop().unwrap();
+    await_even_sharing(PARTITIONS as usize, &members[1..]);
+    producer.flush();
+    await_every_record(&kafka.end_offsets(&topic), || members.map(|handled| handled()).into());
+    for index in &shares[0] {
+        let last = ledger.offsets(&topic, *index).pop().unwrap();
+        let repeats = |handled: &&dyn Fn() -> Handled| handled().get(index).is_some_and(|all| all.contains(&last));
+        assert!(!members[1..].iter().any(repeats), "pinlane's last record of partition {index} was handled again");
+    }
+}
+
+fn mix_under(assignor: &str, class: &str) {
+    let kafka = shared();
+    let java = Java::start(&kafka);
+    let strategy = format!("partition.assignment.strategy=org.apache.kafka.clients.consumer.{class}");
+    at_once(&["pinlane", "java", "kcat"], |leader| {
+        let tune = |config: Config| config.set("partition.assignment.strategy", assignor);
+        mix(&kafka, &java, leader, tune, &[&strategy, "heartbeat.interval.ms=200"], assignor);
+    });
+}
+
+#[test]
+#[ignore = "needs Java, Maven and kcat"]
+fn three_clients_share_by_cooperative_sticky_whichever_leads() {
+    mix_under("cooperative-sticky", "CooperativeStickyAssignor");
+}
+
+#[test]
+#[ignore = "needs Java, Maven and kcat"]
+fn three_clients_share_by_range_whichever_leads() {
+    mix_under("range", "RangeAssignor");
+}
+
+#[test]
+#[ignore = "needs Java, Maven and kcat"]
+fn three_clients_share_by_round_robin_whichever_leads() {
+    mix_under("roundrobin", "RoundRobinAssignor");
+}
+
+/// kcat stays with the classic protocol, which the coordinator translates. If it is first, the group is converted.
+#[test]
+#[ignore = "needs Java, Maven and kcat"]
+fn three_clients_share_a_group_that_the_coordinator_assigns_whichever_is_first() {
+    let kafka = shared();
+    if !has_kip_848(&kafka) {
+        return;
+    }
+    let java = Java::start(&kafka);
+    at_once(&["pinlane", "java", "kcat"], |first| {
+        let tune = |config: Config| config.set("group.protocol", "consumer");
+        mix(&kafka, &java, first, tune, &["group.protocol=consumer"], "range");
+    });
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_running_classic_group_moves_to_the_newest_protocol_on_offer_one_member_at_a_time() {
+    let kafka = shared();
+    let (group, topic, ledger) = (Group::new(&kafka, "classic"), kafka.topic(PARTITIONS), Ledger::new());
+    let mut producer = kafka.producer(&[]);
+    producer.flow(&topic, 120, 0);
+    let old = group.join(&topic, &ledger);
+    await_shares(&[&old], &[6]);
+    let mut new = Run::start(group.reading(&topic).set("group.protocol", "auto"), &ledger);
+    await_shares(&[&old, &new], &[3, 3]);
+    assert_eq!(new.status().group().unwrap().protocol(), Some(if has_kip_848(&kafka) { "consumer" } else { "classic" }));
+    old.stop().unwrap();
+    producer.flush();
+    new.expect_all(&kafka, &topic);
+}
+
+#[test]
+#[ignore = "needs kcat"]
+fn kcat_and_pinlane_share_a_group_on_the_embedded_cluster() {
+    let cluster = Cluster::start(3).unwrap();
+    let (group, topic, ledger) = (Group::new(&cluster, "auto"), cluster.topic(PARTITIONS), Ledger::new());
+    let kcat = Peer::kcat(&group, &topic, "cooperative-sticky");
+    let produce_and_look = || {
+        cluster.fill(&topic, 1);
+        kcat.output.handled()
+    };
+    await_even_sharing(PARTITIONS as usize, &[&produce_and_look]);
+    let ours = group.join(&topic, &ledger);
+    await_even_sharing(PARTITIONS as usize, &[&produce_and_look, &|| handled(&ledger, &topic)]);
+    assert_eq!(ours.status().group().unwrap().protocol(), Some("classic"));
+    kcat.stop();
+    await_shares(&[&ours], &[6]);
+}
