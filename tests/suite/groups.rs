@@ -89,7 +89,8 @@ impl<'a> Group<'a> {
 
 /// The partitions that have started and are not being given up, as topic, number and worker.
 fn share(status: &Status) -> Vec<(String, i32, usize)> {
-    let running = status.partitions().iter().filter(|it| it.start().is_some() && it.waiting() != Some(Waiting::Revoking));
+    let running =
+        status.partitions().iter().filter(|it| it.start().is_some() && it.waiting() != Some(Waiting::Revoking));
     running.map(|it| (it.topic().to_owned(), it.index(), it.worker())).collect()
 }
 

@@ -156,7 +156,8 @@ fn weighted_gives_each_member_the_partitions_in_its_rack() {
     let kafka = shared();
     let (group, topic) = (Group::new(&kafka, "classic"), kafka.topic_with(6, 1, &[]));
     let config = group.reading(&topic).set("partition.assignment.strategy", "weighted");
-    let members = [1, 2, 3].map(|rack| Run::start(config.clone().set("client.rack", format!("r{rack}")), &Ledger::new()));
+    let members =
+        [1, 2, 3].map(|rack| Run::start(config.clone().set("client.rack", format!("r{rack}")), &Ledger::new()));
     wait_until("each has its own broker's partitions", || {
         let indexes = |member: &Run| share(&member.status()).into_iter().map(|(_, index, _)| index).collect::<Vec<_>>();
         members.each_ref().map(indexes) == [[0, 3], [1, 4], [2, 5]]

@@ -26,9 +26,7 @@ fn a_member_alone_reads_to_the_end_and_the_next_run_goes_on_from_there(group: &G
     let (topic, ledger) = (group.kafka.topic(6), Ledger::new());
     for count in [100, 0, 100] {
         group.kafka.fill(&topic, count);
-let t = std::time::Instant::now();
         to_the_end(group, &topic, &ledger).join().unwrap();
-eprintln!("TIMING {} {count} {:?}", group.protocol, t.elapsed());
         assert_all_is_done(group, &topic, &ledger);
     }
 }
@@ -36,9 +34,7 @@ eprintln!("TIMING {} {count} {:?}", group.protocol, t.elapsed());
 fn members_that_start_together_read_to_the_end_between_them(group: &Group) {
     let (topic, ledger) = (group.kafka.topic(6), Ledger::new());
     group.kafka.fill(&topic, 500);
-let t = std::time::Instant::now();
     [(); 3].map(|()| to_the_end(group, &topic, &ledger)).into_iter().for_each(|run| run.join().unwrap());
-eprintln!("TIMING three {} {:?}", group.protocol, t.elapsed());
     assert_all_is_done(group, &topic, &ledger);
 }
 

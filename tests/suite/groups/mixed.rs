@@ -105,7 +105,10 @@ fn a_running_classic_group_moves_to_the_newest_protocol_on_offer_one_member_at_a
     await_shares(&[&old], &[6]);
     let mut new = Run::start(group.reading(&topic).set("group.protocol", "auto"), &ledger);
     await_shares(&[&old, &new], &[3, 3]);
-    assert_eq!(new.status().group().unwrap().protocol(), Some(if has_kip_848(&kafka) { "consumer" } else { "classic" }));
+    assert_eq!(
+        new.status().group().unwrap().protocol(),
+        Some(if has_kip_848(&kafka) { "consumer" } else { "classic" })
+    );
     old.stop().unwrap();
     producer.flush();
     new.expect_all(&kafka, &topic);

@@ -59,7 +59,8 @@ impl Peer {
 
     pub fn kcat(group: &Group, topic: &str, assignor: &str) -> Self {
         let strategy = format!("partition.assignment.strategy={assignor}");
-        let settings = [&strategy, "auto.offset.reset=earliest", "heartbeat.interval.ms=200", "auto.commit.interval.ms=200"];
+        let settings =
+            [&strategy, "auto.offset.reset=earliest", "heartbeat.interval.ms=200", "auto.commit.interval.ms=200"];
         let mut kcat = Command::new("kcat");
         kcat.args(["-b", &group.kafka.bootstrap(), "-u", "-G", &group.id]);
         Self::spawn(kcat.args(settings.into_iter().flat_map(|setting| ["-X", setting])).arg(topic))
@@ -78,7 +79,7 @@ impl Peer {
 /// One JVM for several of Kafka's own consumers, because it takes seconds to start.
 pub struct Java {
     orders: PipeWriter,
-    _process: Mutex<Process>,
+    process: Mutex<Process>,
     _source: TempDir,
 }
 
@@ -89,7 +90,7 @@ impl Java {
         std::fs::write(&path, include_str!("Consumers.java")).unwrap();
         let process = Process::spawn(kafka.java().arg(path).arg(kafka.bootstrap()).stdin(input));
         assert_eq!(process.lines(1), ["ready"]);
-        Self { orders, _process: Mutex::new(process), _source: source }
+        Self { orders, process: Mutex::new(process), _source: source }
     }
 
     /// The consumer runs until the JVM is dropped.
@@ -98,6 +99,12 @@ impl Java {
         let order = format!("{}\t{topic}\tgroup.id={}\t{}\n", output.0.path().display(), group.id, settings.join("\t"));
         (&self.orders).write_all(order.as_bytes()).unwrap();
         output
+    }
+}
+
+impl Drop for Java {
+    fn drop(&mut self) {
+        eprintln!("Java's consumers logged:\n{}", self.process.get_mut().unwrap().log());
     }
 }
 
