@@ -24,6 +24,7 @@ public class Consumers {
         settings.put("bootstrap.servers", bootstrap);
         settings.put("auto.offset.reset", "earliest");
         settings.put("auto.commit.interval.ms", "200");
+        settings.put("enable.metrics.push", "false");
         for (var setting : List.of(words).subList(2, words.length)) {
             var pair = setting.split("=", 2);
             settings.put(pair[0], pair[1]);

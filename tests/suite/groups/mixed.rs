@@ -51,32 +51,20 @@ fn mix(kafka: &Lease, java: &Java, first: &str, tune: impl Fn(Config) -> Config,
     }
 }
 
-fn mix_under(assignor: &str, class: &str) {
+#[test]
+#[ignore = "needs Java, Maven and kcat"]
+fn three_clients_share_by_each_classic_assignor_whichever_leads() {
     let kafka = shared();
     let java = Java::start(&kafka);
-    let strategy = format!("partition.assignment.strategy=org.apache.kafka.clients.consumer.{class}");
-    at_once(&["pinlane", "java", "kcat"], |leader| {
-        let tune = |config: Config| config.set("partition.assignment.strategy", assignor);
-        mix(&kafka, &java, leader, tune, &[&strategy, "heartbeat.interval.ms=200"], assignor);
-    });
-}
-
-#[test]
-#[ignore = "needs Java, Maven and kcat"]
-fn three_clients_share_by_cooperative_sticky_whichever_leads() {
-    mix_under("cooperative-sticky", "CooperativeStickyAssignor");
-}
-
-#[test]
-#[ignore = "needs Java, Maven and kcat"]
-fn three_clients_share_by_range_whichever_leads() {
-    mix_under("range", "RangeAssignor");
-}
-
-#[test]
-#[ignore = "needs Java, Maven and kcat"]
-fn three_clients_share_by_round_robin_whichever_leads() {
-    mix_under("roundrobin", "RoundRobinAssignor");
+    let assignors = [("cooperative-sticky", "CooperativeSticky"), ("range", "Range"), ("roundrobin", "RoundRobin")];
+    for (assignor, class) in assignors {
+        eprintln!("sharing by {assignor}");
+        let strategy = format!("partition.assignment.strategy=org.apache.kafka.clients.consumer.{class}Assignor");
+        at_once(&["pinlane", "java", "kcat"], |leader| {
+            let tune = |config: Config| config.set("partition.assignment.strategy", assignor);
+            mix(&kafka, &java, leader, tune, &[&strategy, "heartbeat.interval.ms=200"], assignor);
+        });
+    }
 }
 
 /// kcat stays with the classic protocol, which the coordinator translates. If it is first, the group is converted.
