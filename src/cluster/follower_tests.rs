@@ -44,15 +44,19 @@ impl Rig {
         (rig, cursor)
     }
 
-    /// Lets any backoff pass, and checks that the cursor is lent to `broker` with its position unmoved.
-    #[track_caller]
-    fn expect_at(&mut self, broker: BrokerId) -> Cursor {
-        self.router.dispatches.clear();
+    fn pass_backoff(&mut self) {
         self.router.advance(&self.view, &self.contacts, self.now);
         if let Some(time) = self.router.deadline() {
             self.now = time;
             self.router.advance(&self.view, &self.contacts, time);
         }
+    }
+
+    /// Checks that the cursor is lent to `broker` next, with its position unmoved.
+    #[track_caller]
+    fn expect_at(&mut self, broker: BrokerId) -> Cursor {
+        self.router.dispatches.clear();
+        self.pass_backoff();
         self.router.dispatches.retain(|dispatch| !matches!(dispatch, Dispatch::RefreshMetadata));
         let Some(Dispatch::Lend(to, cursor)) = self.router.dispatches.pop() else { panic!("it was not lent") };
         assert_eq!((to, cursor.position.offset, self.router.dispatches.len()), (broker, 100, 0));
@@ -73,7 +77,7 @@ fn only_the_leader_can_say_that_an_offset_is_out_of_range() {
     rig.router.handle_return(cursor, out_of_range, rig.now);
     let cursor = rig.expect_at(LEADER);
     rig.router.handle_return(cursor, out_of_range, rig.now);
-    rig.router.advance(&rig.view, &rig.contacts, rig.now);
+    rig.pass_backoff();
     assert!(rig.router.poll_request(Peer::Broker(FOLLOWER)).is_none());
     assert!(matches!(rig.router.poll_request(Peer::Broker(LEADER)), Some(Lookup::Offsets(_))));
 }
