@@ -20,6 +20,7 @@ mod library;
 mod offsets;
 mod restarts;
 mod scale;
+mod security;
 mod sinks;
 mod stopping;
 mod threads;
