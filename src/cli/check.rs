@@ -83,6 +83,9 @@ impl<W: Write> Report<W> {
     }
 }
 
+/// A connection to one address, and what it says of the cluster.
+type Visit = Result<(Client, MetadataResponse), NetError>;
+
 struct Walk<'a, W> {
     settings: &'a Settings,
     connector: Connector,
@@ -133,7 +136,7 @@ impl<W: Write> Walk<'_, W> {
     }
 
     /// Asks each address for the list of brokers, all at once, so that silent ones cost one timeout in all.
-    fn visit(&self, addresses: &[Address]) -> Result<Vec<Result<(Client, MetadataResponse), NetError>>, Error> {
+    fn visit(&self, addresses: &[Address]) -> Result<Vec<Visit>, Error> {
         let connector = &self.connector;
         let ask = move |address| {
             let mut client = Client::connect(connector, address)?;

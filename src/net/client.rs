@@ -12,7 +12,7 @@ use super::error::{NetError, Step};
 use super::link::Sent;
 use super::task::Task;
 use crate::ids::Address;
-use crate::wire::{Request, Versions};
+use crate::wire::Request;
 
 const SOCKET: Token = Token(0);
 const WAKER: Token = Token(1);
@@ -40,7 +40,7 @@ impl Client {
     }
 
     #[cfg(test)]
-    pub(crate) fn versions(&self) -> &Versions {
+    pub(crate) fn versions(&self) -> &crate::wire::Versions {
         self.connection.versions()
     }
 
