@@ -82,6 +82,7 @@ impl Cluster {
             partition_index,
             leader_id: BrokerId(log.leader.map_or(-1, |id| id as i32)),
             leader_epoch: log.epoch(),
+            replica_nodes: (0..BROKERS as i32).map(BrokerId).collect(),
             ..Default::default()
         };
         let partitions = self.logs.iter().zip(0..).map(partition).collect();
@@ -230,12 +231,24 @@ impl World {
         Some(reply)
     }
 
+    /// Whether a broker serves a Fetch, and the replica that it would rather have serve it.
+    fn check_server(&self, broker: usize, ask: &FetchPartition) -> (Code, Option<BrokerId>) {
+        let (code, log) = self.cluster.check_leader(broker, ask.partition, ask.current_leader_epoch);
+        let next = (broker + 1) % BROKERS;
+        let is_in_sync = self.cluster.brokers[next].is_up && self.cluster.brokers[next].frozen_until <= self.now;
+        match code {
+            Code::NONE if self.plan.has_followers && is_in_sync => (code, Some(BrokerId(next as i32))),
+            Code::NOT_LEADER_OR_FOLLOWER if self.plan.has_followers && log.leader.is_some() => (Code::NONE, None),
+            _ => (code, None),
+        }
+    }
+
     pub(super) fn fetch(&mut self, broker: usize, request: &FetchRequest, arrived: Instant) -> Served<Vec<Part>> {
         let asks = || request.topics.iter().flat_map(|topic| &topic.partitions);
         let until = arrived + Duration::from_millis(request.max_wait_ms as u64);
         let has_no_news = |ask: &FetchPartition| {
-            let (code, log) = self.cluster.check_leader(broker, ask.partition, ask.current_leader_epoch);
-            !code.is_error() && ask.fetch_offset == log.end
+            let (code, replica) = self.check_server(broker, ask);
+            !code.is_error() && replica.is_none() && ask.fetch_offset == self.cluster.logs[ask.partition as usize].end
         };
         if self.now < until && asks().all(has_no_news) {
             return Served::Held(until);
@@ -243,14 +256,18 @@ impl World {
         let (mut parts, mut total) = (Vec::new(), 0);
         for ask in asks() {
             let again = if self.strikes(self.plan.repetition) { self.dice.usize(1..4) } else { 0 };
-            let (mut code, log) = self.cluster.check_leader(broker, ask.partition, ask.current_leader_epoch);
+            let ((mut code, preferred_replica), log) =
+                (self.check_server(broker, ask), &self.cluster.logs[ask.partition as usize]);
             let leader = log.leader.filter(|_| code.is_error() && self.dice.bool());
             if !code.is_error() && !(log.start..=log.end).contains(&ask.fetch_offset) {
                 code = Code::OFFSET_OUT_OF_RANGE;
             }
             let limit = (request.max_bytes as usize).saturating_sub(total).min(ask.partition_max_bytes as usize);
-            let (records, aborted) =
-                if code.is_error() { Default::default() } else { log.read(ask.fetch_offset, again, limit, total == 0) };
+            let (records, aborted) = if code.is_error() || preferred_replica.is_some() {
+                Default::default()
+            } else {
+                log.read(ask.fetch_offset, again, limit, total == 0)
+            };
             total += records.len();
             let head = FetchedPartition {
                 topic_id: TOPIC_ID,
@@ -260,6 +277,7 @@ impl World {
                 last_stable_offset: log.end,
                 log_start_offset: log.start,
                 aborted,
+                preferred_replica,
                 records_len: records.len(),
                 ..Default::default()
             };

@@ -208,6 +208,8 @@ impl Reply {
             };
             if head.code.is_error() {
                 self.returns.push((id, Return::Refused(head.code, leader)));
+            } else if let Some(replica) = head.preferred_replica {
+                self.returns.push((id, Return::Redirected(replica)));
             } else if let Some(seat) = planner.seat(id, lane).filter(|_| !records.is_empty()) {
                 if let Some(mut block) = feeds[seat.cursor.partition.worker()].account.lend(records.len()) {
                     block.copy_from_slice(&records);

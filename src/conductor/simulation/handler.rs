@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::ledger::{Place, Tenure};
+use super::ledger::{Failed, Place, Tenure};
 use super::world::{Deferred, Holdout, Seen, World};
 use crate::ring::Bell;
 use crate::stats::Board;
@@ -29,7 +29,7 @@ pub(super) struct Owned {
 
 impl Erratic {
     /// Takes its time, and perhaps asks for the call again.
-    fn falter(&self, world: &mut World) -> Result<(), Failure> {
+    fn falter(&self, world: &mut World, how: Failed) -> Result<(), Failure> {
         if world.strikes(world.plan.slowness) {
             let most = if world.dice.u8(..20) == 0 { 3000 } else { 150 };
             self.busy_until.set(world.after(0..most));
@@ -39,17 +39,17 @@ impl Erratic {
             return Err(Failure::retry("not now", Duration::from_millis(world.dice.u64(..300))));
         }
         if world.strikes(world.plan.failure) {
-            world.ledger.note_failure(self.process);
+            world.ledger.note_failure(self.process, how);
             return Err("for good".into());
         }
         Ok(())
     }
 
-    fn defer(world: &mut World, cx: &mut Context<'_>) -> Option<u64> {
+    fn defer(&self, world: &mut World, cx: &mut Context<'_>) -> Option<u64> {
         world.strikes(world.plan.defer).then(|| {
             let most = if world.dice.u8(..20) == 0 { 2500 } else { 300 };
             let (due, id) = (world.after(0..most), world.dice.u64(..));
-            world.deferred.push(Deferred { due, id, ack: cx.defer() });
+            world.deferred.push(Deferred { due, id, process: self.process, ack: cx.defer() });
             id
         })
     }
@@ -99,8 +99,8 @@ impl Handler for Erratic {
         if world.holdout == Some(Holdout::Retrying(index)) {
             return Err(Failure::retry("not yet", Duration::from_millis(300)));
         }
-        let ack = Self::defer(world, cx);
-        self.falter(world)?;
+        let ack = self.defer(world, cx);
+        self.falter(world, Failed::InRecord)?;
         world.ledger.note_handled(tenure, id, ack);
         self.steer(world, cx);
         if world.strikes(20) {
@@ -112,8 +112,8 @@ impl Handler for Erratic {
     fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
         let shared = Rc::clone(&self.world);
         let world = &mut *shared.borrow_mut();
-        let ack = if cx.spans().is_empty() { None } else { Self::defer(world, cx) };
-        self.falter(world)?;
+        let ack = if cx.spans().is_empty() { None } else { self.defer(world, cx) };
+        self.falter(world, Failed::Badly)?;
         if !cx.spans().is_empty() {
             tracing::trace!("flushed {:?}, with Ack {ack:?}", cx.spans());
         }
@@ -127,7 +127,7 @@ impl Handler for Erratic {
     fn assigned(&mut self, partitions: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
         let shared = Rc::clone(&self.world);
         let world = &mut *shared.borrow_mut();
-        self.falter(world)?;
+        self.falter(world, Failed::Badly)?;
         tracing::trace!("assigned {partitions:?}");
         for partition in partitions {
             let tenure = world.ledger.begin(Tenure::new(partition.clone(), self.process, Arc::clone(&self.board)));
@@ -140,7 +140,7 @@ impl Handler for Erratic {
     fn revoked(&mut self, partitions: &[Partition], how: Revoke) -> Result<(), Failure> {
         let shared = Rc::clone(&self.world);
         let world = &mut *shared.borrow_mut();
-        self.falter(world)?;
+        self.falter(world, Failed::Badly)?;
         tracing::trace!("revoked {partitions:?}, {how:?}");
         world.seen.extend((how == Revoke::Lost).then_some(Seen::Loss));
         for partition in partitions {

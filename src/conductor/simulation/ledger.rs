@@ -1,4 +1,4 @@
-//! Judges the promises from what handlers and brokers saw. It trusts none of the engine's own bookkeeping.
+//! Judges the promises from what handlers and brokers saw. Of the engine it asks only what was reported.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,6 +20,14 @@ pub(super) enum Place {
     Offset(i64),
     /// This entry of the log.
     After(usize),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Failed {
+    /// All before that record must still be committed.
+    InRecord,
+    /// In another call, or through an `Ack`.
+    Badly,
 }
 
 /// One ownership, as its handler saw it.
@@ -73,7 +81,7 @@ pub(super) struct Ledger {
     accounts: [Account; MAX_PARTITIONS],
     open: Vec<Open>,
     /// The processes in which a handler has failed for good.
-    failures: BTreeSet<usize>,
+    failures: BTreeSet<(usize, Failed)>,
 }
 
 impl Ledger {
@@ -112,12 +120,12 @@ impl Ledger {
         }
     }
 
-    pub(super) fn note_failure(&mut self, process: usize) {
-        self.failures.insert(process);
+    pub(super) fn note_failure(&mut self, process: usize, how: Failed) {
+        self.failures.insert((process, how));
     }
 
     pub(super) fn has_failed(&self, process: usize) -> bool {
-        self.failures.contains(&process)
+        self.failures.iter().any(|(failed, _)| *failed == process)
     }
 
     /// A seek passes over the records before its target, but not those that are being worked on.
@@ -227,7 +235,7 @@ impl Ledger {
             return None;
         };
         let (last, commit) = (&log.entries[*last], stored.or(*offer));
-        if last.is_cut || board.post().counters.gaps > 0 || self.has_failed(*process) {
+        if last.is_cut || board.post().counters.gaps > 0 || self.failures.contains(&(*process, Failed::Badly)) {
             return None;
         }
         let is_covered = commit.is_some_and(|commit| log.resumes_at(commit) > last.offset);

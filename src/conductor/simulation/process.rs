@@ -259,7 +259,9 @@ impl Process {
         if !has_cause {
             world.ledger.breach("running", format!("a process ended with {outcome:?}"));
         }
-        if let Some(how) = self.unreported.take().filter(|_| outcome.is_ok()) {
+        if let Some(how) =
+            self.unreported.take().filter(|_| outcome.as_ref().map_err(Error::kind) != Err(ErrorKind::Uncommitted))
+        {
             world.ledger.breach("handover", how);
         }
     }

@@ -9,6 +9,7 @@ use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use super::faults::Fault;
+use super::ledger::Failed;
 use super::process::Process;
 use super::reports;
 use super::world::{Deferred, Holdout, Mode, Seen, TOPIC, World};
@@ -16,11 +17,14 @@ use crate::config::Settings;
 use crate::error::Error;
 use crate::pending::Pending;
 use crate::ring::Account;
+use crate::stats::status::State;
 use crate::worker::catch;
 
 const FAULTY_TIME: Duration = Duration::from_secs(4);
 /// The longest fault, a session, a drain and a few timeouts, one after another.
 const RECOVERY_TIME: Duration = Duration::from_secs(15);
+/// How often a run looks whether it has recovered.
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// More steps than this, with the clock standing still, are a thread that spins.
 const MAX_STEPS_AT_ONCE: u32 = 5000;
 
@@ -134,7 +138,7 @@ impl Run {
             if now > deadline {
                 return Err(format!("[{promise}] after {RECOVERY_TIME:?}, {why}"));
             }
-            while self.world.borrow().now < now + Duration::from_millis(100) && !self.is_over() {
+            while self.world.borrow().now < now + LOOK_INTERVAL && !self.is_over() {
                 self.step()?;
             }
         }
@@ -176,10 +180,7 @@ impl Run {
         let is_unwell = |seat: &Seat| {
             seat.process.as_ref().is_none_or(|process| {
                 let posted = process.wiring.board.post();
-                process.is_stopping
-                    || world.ledger.has_failed(process.id)
-                    || !posted.ready
-                    || !posted.problems.is_empty()
+                process.is_stopping || posted.state != State::Running || !posted.ready || !posted.problems.is_empty()
             })
         };
         match self.seats.iter().position(is_unwell) {
@@ -188,7 +189,7 @@ impl Run {
                 Some(format!("the process in seat {seat} is not ready: {problems:?}"))
             }
             None if !self.calls.is_empty() => Some("a call on the handle has not completed".into()),
-            None => (world.now < world.last_hazard).then(|| "a hazard lasts".into()),
+            None => (world.now < world.last_hazard + LOOK_INTERVAL).then(|| "a hazard lasts".into()),
         }
     }
 
@@ -263,7 +264,15 @@ impl Run {
             world.produce(index);
             self.next_write = world.after(0..300);
         }
-        for Deferred { id, ack, .. } in world.deferred.extract_if(.., |deferred| deferred.due <= now) {
+        for Deferred { id, process, ack, .. } in world.deferred.extract_if(.., |it| it.due <= now).collect::<Vec<_>>() {
+            if world.strikes(3 * world.plan.failure) {
+                tracing::trace!("Ack {id} fails, or is dropped");
+                world.ledger.note_failure(process, Failed::Badly);
+                if world.dice.bool() {
+                    ack.fail("for good");
+                }
+                continue;
+            }
             tracing::trace!("Ack {id} is done");
             world.ledger.note_ack(id);
             ack.done();

@@ -35,6 +35,8 @@ pub(super) struct Plan {
     /// Each worker's memory.
     pub share: usize,
     pub has_large_records: bool,
+    /// Leaders send readers to a replica.
+    pub has_followers: bool,
     // Chances in a thousand, for each message, step or call.
     pub loss: u32,
     pub lateness: u32,
@@ -69,6 +71,7 @@ impl Plan {
             processes: if matches!(mode, Memberless | Groupless) { 1 } else { 2 + usize::from(dice.u8(..3) == 0) },
             share: if dice.u8(..4) == 0 { MIB } else { MIN_SHARE_BYTES },
             has_large_records: dice.bool(),
+            has_followers: dice.u8(..4) == 0,
         }
     }
 
@@ -143,6 +146,7 @@ pub(super) enum Holdout {
 pub(super) struct Deferred {
     pub due: Instant,
     pub id: u64,
+    pub process: usize,
     pub ack: Ack,
 }
 

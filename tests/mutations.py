@@ -1,0 +1,99 @@
+#!/usr/bin/env python3
+"""Shows that the simulation can fail: breaks one rule at a time in a copy of the crate, and expects it to notice.
+
+Usage: tests/mutations.py [NAME...]
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TEST = "the_promises_hold_through_faults_and_all_recovers"
+
+
+@dataclass(frozen=True)
+class Mutation:
+    promise: str  # The one that the simulation must name.
+    file: str
+    patches: dict[str, str]
+
+
+MUTATIONS = {
+    # Chunks are taken as they arrive, whatever their numbers.
+    "chunk-order": Mutation(
+        "order",
+        "src/worker/queue.rs",
+        {
+            "earlier.stamp.sequence < chunk.stamp.sequence": "earlier.slot == chunk.slot",
+            "chunk.stamp == self.next &&": "chunk.stamp.generation == self.next.generation &&",
+        },
+    ),
+    # Chunks fetched before a seek are taken after it.
+    "generation-fence": Mutation(
+        "order",
+        "src/worker/queue.rs",
+        {
+            " || chunk.stamp.generation != self.next.generation": "",
+            "chunk.stamp == self.next &&": "chunk.stamp.sequence == self.next.sequence &&",
+        },
+    ),
+    # A record counts as done once it is delivered.
+    "commit-after-flush": Mutation(
+        "no loss",
+        "src/worker/engine/schedule.rs",
+        {
+            "queue.move_to(turn.position);": (
+                "queue.move_to(turn.position); queue.watermark.flush(turn.position); self.publish(slot, now);"
+            )
+        },
+    ),
+    # A member keeps its partitions although its session may have run out.
+    "lease": Mutation("ownership", "src/group/session.rs", {"sent + self.timeout": "sent + 100 * self.timeout"}),
+}
+
+
+def patched(path: Path, patches: dict[str, str]) -> str:
+    text = path.read_text()
+    for old, new in patches.items():
+        if text.count(old) != 1:
+            sys.exit(f"{path} must contain {old!r} exactly once")
+        text = text.replace(old, new)
+    return text
+
+
+def is_caught(name: str, copy: Path) -> bool:
+    mutation = MUTATIONS[name]
+    (copy / mutation.file).write_text(patched(ROOT / mutation.file, mutation.patches))
+    env = {"CARGO_TARGET_DIR": str(ROOT / "target"), **os.environ, "RUST_BACKTRACE": "0"}
+    run = subprocess.run(["cargo", "test", "--lib", TEST], cwd=copy, env=env, capture_output=True, text=True)
+    shutil.copyfile(ROOT / mutation.file, copy / mutation.file)
+    if "test result:" not in run.stdout:
+        sys.exit(f"{name}: the simulation did not run\n{run.stderr}")
+    failures = [line for line in run.stdout.splitlines() if line.startswith("PINLANE_SEEDS=")]
+    named = [line for line in failures if f"[{mutation.promise}]" in line]
+    print(f"{name}: caught by {len(named)} seeds, first {named[0]}" if named else f"{name}: NOT CAUGHT", flush=True)
+    return bool(named)
+
+
+def main() -> int:
+    names = sys.argv[1:] or list(MUTATIONS)
+    if not set(names) <= set(MUTATIONS):
+        sys.exit(f"{__doc__}Names: {', '.join(MUTATIONS)}")
+    with tempfile.TemporaryDirectory() as directory:
+        copy = Path(directory) / "pinlane"
+        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns("target", ".git"), copy_function=shutil.copyfile)
+        # The target folder is shared, and without a version of its own a broken build could pass for the real one.
+        manifest = copy / "Cargo.toml"
+        head, key, rest = manifest.read_text().partition('\nversion = "')
+        manifest.write_text(head + key + rest.replace('"', '+broken"', 1))
+        results = [is_caught(name, copy) for name in names]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
