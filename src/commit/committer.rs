@@ -150,6 +150,9 @@ impl Committer {
 
     /// A rebalance may hold commits up for as long as the group's slowest member takes, which is not held against them.
     pub(crate) fn handle_time(&mut self, is_rebalancing: bool, now: Instant) {
+        if !self.is_dead && !self.has_work() {
+            (self.failures, self.last_refusal) = (0, None); // The partitions that were refused have been given up.
+        }
         if self.retry_at.take_if(|time| *time <= now).is_some() {
             self.is_held = false;
             self.due.append(&mut self.failed);
