@@ -5,6 +5,7 @@
 //! happen; then the faults end, and every record must be handled and committed, and all memory returned.
 //!
 //! `PINLANE_SEEDS=0..100000` picks the seeds. With a single one, as in `PINLANE_SEEDS=17`, each event is printed.
+//! `tests/mutations.py` breaks the engine on purpose, to show that these checks can fail.
 
 mod classic;
 mod cluster;

@@ -81,10 +81,15 @@ impl Engine {
             task.partitions.retain(|partition| !is_lost(partition));
             !task.partitions.is_empty()
         });
-        if !partitions.is_empty() {
-            let introduces = |task: &Task| task.call == Call::Assigned && task.partitions.iter().any(is_lost);
-            let place = self.agenda.iter().rposition(introduces).map_or(0, |index| index + 1);
-            self.agenda.insert(place, Task::new(Call::Revoked(Revoke::Lost), partitions));
+        // Only those that `assigned` has yet to name wait for that call, which may come after a flush.
+        let introduces = |task: &Task, partition: &Partition| task.call == Call::Assigned && task.names(partition);
+        let (unnamed, named): (Vec<_>, Vec<_>) =
+            partitions.into_iter().partition(|lost| self.agenda.iter().any(|task| introduces(task, lost)));
+        if let Some(last) = self.agenda.iter().rposition(|task| unnamed.iter().any(|lost| introduces(task, lost))) {
+            self.agenda.insert(last + 1, Task::new(Call::Revoked(Revoke::Lost), unnamed));
+        }
+        if !named.is_empty() {
+            self.agenda.push_front(Task::new(Call::Revoked(Revoke::Lost), named));
         }
     }
 
