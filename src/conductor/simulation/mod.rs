@@ -62,10 +62,9 @@ fn the_promises_hold_through_faults_and_all_recovers() {
     }
     assert!(failures.is_empty(), "these seeds failed:\n{}", failures.join("\n"));
     println!("seeds {seeds:?} passed: {steps} steps, {records} records delivered");
-    if seeds.end - seeds.start >= DEFAULT_SEEDS.end {
-        let missed: Vec<_> = Seen::ALL.iter().filter(|event| !seen.contains(event)).collect();
-        assert!(missed.is_empty(), "no seed brought about {missed:?}");
-    }
+    let expected = Seen::ALL.iter().filter(|event| seeds.end - seeds.start >= event.seeds_needed());
+    let missed: Vec<_> = expected.filter(|event| !seen.contains(event)).collect();
+    assert!(missed.is_empty(), "no seed brought about {missed:?}");
 }
 
 #[test]

@@ -131,6 +131,11 @@ impl Seen {
         Self::Oversized,
         Self::StaleReply,
     ];
+
+    /// The planner asks for what fits, so a reply that finds no room is rare.
+    pub(super) fn seeds_needed(self) -> u64 {
+        if self == Self::Discard { 10_000 } else { 300 }
+    }
 }
 
 /// A partition that stays stuck after the faults have ended, and must hold up no other.
