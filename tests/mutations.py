@@ -69,14 +69,15 @@ def patched(path: Path, patches: dict[str, str]) -> str:
 def is_caught(name: str, copy: Path) -> bool:
     mutation = MUTATIONS[name]
     (copy / mutation.file).write_text(patched(ROOT / mutation.file, mutation.patches))
-    env = {"CARGO_TARGET_DIR": str(ROOT / "target"), **os.environ, "RUST_BACKTRACE": "0"}
+    env = {"CARGO_TARGET_DIR": str(ROOT / "target"), "PINLANE_SEEDS": "0..1500", **os.environ, "RUST_BACKTRACE": "0"}
     run = subprocess.run(["cargo", "test", "--lib", TEST], cwd=copy, env=env, capture_output=True, text=True)
     shutil.copyfile(ROOT / mutation.file, copy / mutation.file)
     if "test result:" not in run.stdout:
         sys.exit(f"{name}: the simulation did not run\n{run.stderr}")
     failures = [line for line in run.stdout.splitlines() if line.startswith("PINLANE_SEEDS=")]
     named = [line for line in failures if f"[{mutation.promise}]" in line]
-    print(f"{name}: caught by {len(named)} seeds, first {named[0]}" if named else f"{name}: NOT CAUGHT", flush=True)
+    print(f"{name}: {len(failures)} seeds failed, {len(named)} of them on [{mutation.promise}]")
+    print(f"  {named[0] if named else 'NOT CAUGHT'}", flush=True)
     return bool(named)
 
 

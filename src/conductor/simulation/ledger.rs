@@ -161,7 +161,7 @@ impl Ledger {
                 (previous == Some(last), log.entries[last].is_cut && forks)
             }
         };
-        let reported = || owner.board.post().counters.clone();
+        let reported = || owner.board.post().counters;
         let detour = match follows {
             true => None,
             false if rewinds && reported().truncations > 0 => Some(Seen::Rewind),
