@@ -25,9 +25,9 @@ pub(super) fn run() -> Outcome {
     let plan =
         Plan { config, topic: TOPIC.into(), rate: RATE, duration: Duration::from_secs(SECONDS), value_bytes: 100 };
     text::print(format!(
-        "{BROKERS} embedded brokers lead the {PARTITIONS} partitions of \"{TOPIC}\". A producer writes {} records a second\n\
-         for {SECONDS} s while leaders move. pinlane runs a fetcher for each broker and {WORKERS} workers.{}\n\n",
-        text::count(RATE as f64),
+        "{BROKERS} embedded brokers lead the {PARTITIONS} partitions of \"{TOPIC}\".\n\
+         A producer writes {RATE} records a second for {SECONDS} s while leaders move.\n\
+         pinlane runs a fetcher for each broker, and {WORKERS} workers.{}\n\n",
         if cfg!(debug_assertions) {
             "\nThis is a debug build; one made with --release is many times faster."
         } else {

@@ -197,6 +197,7 @@ fn a_port_in_use_is_named() {
 #[test]
 fn the_demo_moves_leaders_and_passes_its_check() {
     let output = exits(0, &mut pinlane(["demo"])).lines.join("\n");
+    assert!(output.lines().all(|line| line.chars().count() <= 80), "{output}");
     for text in ["BROKER 3", "moving orders-0 to broker 2", "end_to_end", ": 0 lost, 0 repeated, 0 reordered"] {
         assert!(output.contains(text), "{text:?} is not in:\n{output}");
     }

@@ -129,11 +129,11 @@ fn target(options: &Options, config: Config) -> Outcome<(Config, String, Option<
 
 fn heading(options: &Options, status: &Status) -> String {
     format!(
-        "Sending {} records a second of {} bytes for {} s to {} (partitions: {}, workers: {}).\n\n",
+        "Sending {} records a second, of {} bytes each, for {} s.\nTopic: {}   partitions: {}   workers: {}\n\n",
         options.rate,
         options.value_bytes,
         options.seconds,
-        options.topic.as_deref().unwrap_or("an embedded cluster"),
+        options.topic.as_deref().unwrap_or("on an embedded cluster"),
         status.partitions().len(),
         status.workers().len(),
     )
