@@ -51,6 +51,9 @@ mod config;
 mod error;
 mod fetch;
 mod fetcher;
+#[cfg(fuzzing)]
+#[path = "../fuzz/targets/mod.rs"]
+pub mod fuzz;
 mod group;
 mod ids;
 mod limits;

@@ -12,7 +12,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use crate::limits::{ADMIN_CONNECTIONS, ADMIN_REQUEST_BYTES, ADMIN_TIMEOUT};
 
 #[derive(Clone, Copy)]
-pub(super) enum Code {
+pub(crate) enum Code {
     Ok,
     BadRequest,
     NotFound,
@@ -34,7 +34,7 @@ impl Code {
     }
 }
 
-pub(super) struct Response {
+pub(crate) struct Response {
     code: Code,
     content_type: &'static str,
     body: String,
@@ -45,7 +45,7 @@ impl Response {
         Self { code: Code::Ok, content_type, body }
     }
 
-    pub(super) fn text(code: Code, text: &str) -> Self {
+    pub(crate) fn text(code: Code, text: &str) -> Self {
         Self { code, content_type: "text/plain; charset=utf-8", body: format!("{text}\n") }
     }
 
@@ -154,7 +154,7 @@ impl Connection {
 }
 
 /// `None` while the request is incomplete.
-fn answer(bytes: &[u8], route: impl Fn(&str) -> Response) -> Option<Vec<u8>> {
+pub(crate) fn answer(bytes: &[u8], route: impl Fn(&str) -> Response) -> Option<Vec<u8>> {
     let mut headers = [httparse::EMPTY_HEADER; 64];
     let mut request = httparse::Request::new(&mut headers);
     let response = match request.parse(bytes) {

@@ -1,6 +1,6 @@
 //! What `admin.listen` serves: probes, metrics and the status. All of it is read from `Handle::status`.
 
-mod http;
+pub(crate) mod http;
 mod metrics;
 pub(crate) mod report;
 

@@ -8,7 +8,7 @@ use crate::limits::MAX_ECHOED_CHARS;
 
 /// A value before it has a type.
 #[derive(Clone, Default)]
-pub(super) struct Value {
+pub(crate) struct Value {
     /// For an array, its items with commas between them.
     pub text: String,
     /// The items of a TOML array, which may hold commas of their own.
@@ -94,7 +94,7 @@ pub(super) struct Entry {
 }
 
 /// A key and value read from a file, or why a line could not be read.
-pub(super) struct Line {
+pub(crate) struct Line {
     pub number: usize,
     pub content: Result<(String, Value), String>,
 }

@@ -8,7 +8,7 @@ use super::entry::{Line, Syntax, shown_path};
 use super::{properties, toml_file};
 use crate::limits::{MAX_CONFIG_FILE_BYTES, MIB};
 
-pub(super) fn read_settings(path: &Path) -> Result<(Syntax, Vec<Line>), String> {
+pub(crate) fn read_settings(path: &Path) -> Result<(Syntax, Vec<Line>), String> {
     let text = read_text(path)?;
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     let is_table = |line: &str| line.trim_start().starts_with('[');

@@ -7,7 +7,7 @@ mod check;
 mod credentials;
 mod entry;
 mod expand;
-mod file;
+pub(crate) mod file;
 mod ignored;
 mod jaas;
 mod keys;

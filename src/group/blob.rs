@@ -19,7 +19,7 @@ pub(super) const NO_GENERATION: i32 = -1;
 
 /// What a leader knows beyond a member's own share.
 #[derive(Default)]
-pub(super) struct Outlook {
+pub(crate) struct Outlook {
     pub is_partial: bool,
     pub unassigned: Vec<TopicPartition>,
 }
@@ -46,7 +46,7 @@ pub(super) fn encode_subscription(assignor: Assignor, member: &Candidate) -> Vec
 }
 
 /// A member whose subscription cannot be read gets nothing, so that it cannot stop the rest of the group.
-pub(super) fn decode_subscription(assignor: Assignor, member: JoinGroupResponseMember) -> Candidate {
+pub(crate) fn decode_subscription(assignor: Assignor, member: JoinGroupResponseMember) -> Candidate {
     let subscription = ConsumerProtocolSubscription::from_bytes(&member.metadata).unwrap_or_else(|error| {
         tracing::warn!("group member {:?} gets no partitions: {error}", member.member_id);
         ConsumerProtocolSubscription::default()
@@ -74,7 +74,7 @@ pub(super) fn decode_subscription(assignor: Assignor, member: JoinGroupResponseM
 }
 
 /// One for each of the plan's shares.
-pub(super) fn encode_assignments(assignor: Assignor, plan: &Plan) -> Vec<Vec<u8>> {
+pub(crate) fn encode_assignments(assignor: Assignor, plan: &Plan) -> Vec<Vec<u8>> {
     let encode = |partitions: &[TopicPartition], user_data| {
         ConsumerProtocolAssignment { assigned_partitions: by_topic(partitions), user_data }.to_bytes()
     };
@@ -83,7 +83,7 @@ pub(super) fn encode_assignments(assignor: Assignor, plan: &Plan) -> Vec<Vec<u8>
     plan.shares.iter().map(|share| encode(share, outlook.clone())).collect()
 }
 
-pub(super) fn decode_assignment(
+pub(crate) fn decode_assignment(
     assignor: Assignor,
     bytes: &[u8],
 ) -> Result<(BTreeSet<TopicPartition>, Option<Outlook>), WireError> {

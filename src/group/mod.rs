@@ -1,7 +1,7 @@
 //! Membership of a consumer group, under either protocol. A state machine that the conductor steps.
 
 pub(crate) mod assignor;
-mod blob;
+pub(crate) mod blob;
 mod classic;
 mod consumer;
 mod holding;

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{Partition, Record};
 
 /// Appends the record's object and a newline.
-pub(super) fn push_record(out: &mut Vec<u8>, record: &Record<'_>) {
+pub(crate) fn push_record(out: &mut Vec<u8>, record: &Record<'_>) {
     out.push(b'{');
     push_fields(out, record);
     out.extend_from_slice(b"}\n");

@@ -1,9 +1,9 @@
 //! The binary's handlers. They run on the workers, and use only the public `Handler` API.
 
-mod exec;
+pub(crate) mod exec;
 mod fault;
 mod file;
-mod line;
+pub(crate) mod line;
 mod stdout;
 
 use std::error::Error as _;

@@ -9,6 +9,7 @@ mod support;
 mod admin;
 mod allocations;
 mod binary;
+mod chaos;
 mod clusters;
 mod connections;
 mod dead_letters;

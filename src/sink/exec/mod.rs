@@ -43,9 +43,16 @@ fn names(partitions: &[Partition]) -> Vec<Name<'_>> {
 /// Unknown members are refused, or a child that echoes its input, or misspells `error`, would confirm everything.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Answer {
-    id: u64,
-    error: Option<String>,
+pub(crate) struct Answer {
+    pub id: u64,
+    pub error: Option<String>,
+}
+
+impl Answer {
+    /// Serde would take an array for a struct as well.
+    pub(crate) fn parse(line: &[u8]) -> Option<Self> {
+        serde_json::from_slice(line).ok().filter(|_| line.trim_ascii_start().starts_with(b"{"))
+    }
 }
 
 pub(super) struct ExecSink {
@@ -92,8 +99,8 @@ impl ExecSink {
     fn ask(&mut self, call: &'static str) -> Result<Option<String>, ChildError> {
         self.send()?;
         let line = self.child.read_line(call)?;
-        match serde_json::from_slice::<Answer>(&line) {
-            Ok(answer) if answer.id == self.last_id && line.trim_ascii_start().starts_with(b"{") => Ok(answer.error),
+        match Answer::parse(&line) {
+            Some(answer) if answer.id == self.last_id => Ok(answer.error),
             _ => Err(self.child.wrong_answer(&line, self.last_id)),
         }
     }
