@@ -14,6 +14,9 @@ pub(crate) const MAX_BATCH_BYTES: usize = 128 * MIB;
 /// The largest reply to a Fetch. It is never held in one piece, so this only tells a size from bytes that are not one.
 pub(crate) const MAX_FETCH_REPLY_BYTES: usize = 1024 * MIB;
 
+/// The most of such a reply, records apart, that is gathered to be decoded: a list of a million aborted transactions.
+pub(crate) const MAX_FETCH_ITEM_BYTES: usize = 32 * MIB;
+
 /// The largest decompression buffer that a worker keeps. It holds what a batch of the default 1 MiB usually becomes.
 pub(crate) const KEPT_INFLATE_BYTES: usize = 8 * MIB;
 

@@ -3,7 +3,7 @@
 use super::codec::{Flaw, Reader};
 use super::{Api, Code, FetchResponse, MetadataResponseBroker, WireError};
 use crate::ids::{Address, BrokerId, TopicId, TopicName};
-use crate::limits::MAX_FETCH_REPLY_BYTES;
+use crate::limits::{MAX_FETCH_ITEM_BYTES, MAX_FETCH_REPLY_BYTES};
 
 /// A reply is one `Head`, a `Partition` and a `PartitionEnd` for each partition, and one `End`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,7 +88,8 @@ impl FetchDecoder {
     /// The next item and how many bytes of `input` it took, which may be none: call even with an empty `input`.
     ///
     /// `None` takes nothing and asks for more bytes. An item has to lie in `input` whole, and a partition with many
-    /// aborted transactions is long, so the caller's buffer must be able to grow. After `End` it is always `None`.
+    /// aborted transactions is long, so the caller's buffer must be able to grow, up to `MAX_FETCH_ITEM_BYTES`.
+    /// After `End` it is always `None`.
     pub(crate) fn next(&mut self, input: &[u8]) -> Result<Option<(usize, FetchItem)>, WireError> {
         if self.state == State::Head && !self.open(input)? {
             return Ok(None);
@@ -109,7 +110,8 @@ impl FetchDecoder {
                 self.left = r.remaining() - records;
                 Ok(Some((here - r.bytes.len(), item)))
             }
-            Err(Flaw::Incomplete) => Ok(None),
+            Err(Flaw::Incomplete) if here < MAX_FETCH_ITEM_BYTES => Ok(None),
+            Err(Flaw::Incomplete) => Err(WireError::Malformed { api: Api::Fetch, version, flaw: Flaw::Length }),
             Err(flaw) => Err(WireError::Malformed { api: Api::Fetch, version, flaw }),
         }
     }

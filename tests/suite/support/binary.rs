@@ -10,9 +10,9 @@ use std::thread::{self, JoinHandle};
 
 use super::{PATIENCE, eventually};
 
-/// A command for the binary, with these arguments.
+/// A command for the binary, with these arguments. `PINLANE_BINARY` names another build of it.
 pub fn pinlane<A: AsRef<OsStr>>(args: impl IntoIterator<Item = A>) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_pinlane"));
+    let mut command = Command::new(std::env::var_os("PINLANE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_pinlane").into()));
     command.args(args).stdin(Stdio::null());
     command
 }
