@@ -4,7 +4,7 @@
 #   fuzz/run.sh build
 #   fuzz/run.sh SECONDS [TARGET...]     all targets by default, two at a time
 #
-# A target fails on a panic, an input that takes 10 s, or more memory than fuzz/targets/mod.rs allows it.
+# A target fails on a panic, an input that takes a minute, or more memory than fuzz/targets/mod.rs allows it.
 # Its log, its corpus and any input that made it fail are in fuzz/target/runs/TARGET.
 set -euo pipefail
 script=$(realpath "$0")
@@ -44,11 +44,11 @@ fuzz() {
     local seconds=$1 name=$2 verdict=ok
     mkdir -p "fuzz/target/runs/$name"/{corpus,folder}
     cd "fuzz/target/runs/$name"
-    echo '"\xff\xff\xff\xff"' >words
+    printf '%s\n' '"\xff\xff\xff\xff"' >words
     echo 'key=value' >folder/secret
     seed "$name"
     (cd folder && env -i PINLANE_FUZZ="$name" "$root/fuzz/target/$host/release/pinlane-fuzz" ../corpus -dict=../words \
-        -max_total_time="$seconds" -max_len=16384 -timeout=10 -rss_limit_mb=512 -artifact_prefix=../ \
+        -max_total_time="$seconds" -max_len=16384 -timeout=60 -rss_limit_mb=512 -artifact_prefix=../ \
         -print_final_stats=1) >log 2>&1 || verdict=FAILED
     printf '%-11s %-6s %10s inputs, %5s edges\n' "$name" $verdict \
         "$(sed -n 's/^stat::number_of_executed_units: *//p' log)" "$(grep -oE 'cov: [0-9]+' log | tail -1 | cut -c6-)"

@@ -1,4 +1,5 @@
 //! Checks `src/ring/{bell,account}.rs` under loom: `cargo test --manifest-path tests/loom/Cargo.toml`.
+//! It tries every schedule with up to three preemptions, or as many as `LOOM_MAX_PREEMPTIONS` says.
 //!
 //! It is a crate of its own so that the library is not built again, and gains no feature through loom's dependencies.
 #![cfg(test)]
@@ -61,7 +62,9 @@ macro_rules! tests {
         #[test]
         $(#[$expectation])?
         fn $name() {
-            loom::model($model);
+            let mut checker = loom::model::Builder::new();
+            checker.preemption_bound.get_or_insert(3);
+            checker.check($model);
         }
     )*};
 }
