@@ -2,8 +2,8 @@
 
 use std::fs;
 
-/// Each measure, and by how much its median may rise: caches that fill once, and connections that come and go.
-const MEASURES: [(&str, u64); 3] = [("KiB of private memory", 2048), ("threads", 2), ("descriptors", 8)];
+/// Each measure, and by how much its median may rise: caches fill once, and a share may lie on one broker or on three.
+const MEASURES: [(&str, u64); 3] = [("KiB of private memory", 2048), ("threads", 2), ("descriptors", 16)];
 
 #[derive(Default)]
 pub struct Usage(Vec<[u64; 3]>);
