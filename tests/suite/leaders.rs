@@ -245,7 +245,7 @@ fn frozen_leaders_are_left_behind_and_an_unclean_election_rewinds() {
     kafka.freeze(1);
     run.wait_until("partition 0 has no leader", |status| broker_of(status, &topic, 0).is_none());
     kafka.thaw(2);
-    kafka.admin().elect_uncleanly(&topic, 0);
+    kafka.admin().elect_uncleanly(&topic, 0, 2);
     wait_until("the follower leads with its shorter log", || kafka.end_offsets(&topic) == [100, 200]);
     kafka.fill_partitions(&topic, 0..1, 200);
     run.wait_until("the new records are handled", |_| ledger.has_reached(&topic, &[300]));

@@ -82,7 +82,7 @@ public class Helper {
             case "rotate" -> { return rotate(w[1]); }
             case "elect-uncleanly" -> until(() -> {
                 admin.electLeaders(ElectionType.UNCLEAN, Set.of(partition(w, 1))).partitions().get();
-                return leader(describe(w[1]).get(parseInt(w[2]))) >= 0;
+                return leader(describe(w[1]).get(parseInt(w[2]))) == parseInt(w[3]);
             });
             case "commits" -> { return commits(w[1], w[2]); }
             case "commit" -> retry(() -> admin.alterConsumerGroupOffsets(
@@ -213,7 +213,8 @@ public class Helper {
     static void move(TopicPartition partition, int broker) throws Exception {
         until(() -> {
             var info = describe(partition.topic()).get(partition.partition());
-            if (leader(info) != broker) prefer(partition.topic(), Map.of(info, broker));
+            // Under ZooKeeper every try starts a new epoch, which would keep a replica from catching up.
+            if (leader(info) != broker && ids(info.isr()).contains(broker)) prefer(partition.topic(), Map.of(info, broker));
             return leader(info) == broker;
         });
     }

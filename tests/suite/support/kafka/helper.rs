@@ -91,9 +91,9 @@ impl Admin {
         self.0.call(&[&"rotate", &topic]).parse().unwrap()
     }
 
-    /// Lets a replica that is out of sync lead a partition that has no leader.
-    pub fn elect_uncleanly(&mut self, topic: &str, partition: i32) {
-        self.0.call(&[&"elect-uncleanly", &topic, &partition]);
+    /// Lets `broker`, the only live replica and out of sync, lead a partition once it has no leader.
+    pub fn elect_uncleanly(&mut self, topic: &str, partition: i32, broker: i32) {
+        self.0.call(&[&"elect-uncleanly", &topic, &partition, &broker]);
     }
 
     /// What `group` has committed, by partition.
