@@ -149,12 +149,16 @@ public class Helper {
         var plan = new HashMap<Integer, List<Integer>>();
         for (int partition = 0; partition < partitions; partition++) plan.put(partition, replicas(partition, copies));
         var patient = new CreateTopicsOptions().timeoutMs((int) PATIENCE.toMillis());
-        try {
-            admin.createTopics(List.of(new NewTopic(topic, plan).configs(settings)), patient).all().get();
-        } catch (ExecutionException error) {
-            // The client repeats a request that was slow, and the first may have worked.
-            if (!(error.getCause() instanceof TopicExistsException)) throw error;
-        }
+        until(() -> {
+            try {
+                admin.createTopics(List.of(new NewTopic(topic, plan).configs(settings)), patient).all().get();
+                return true;
+            } catch (ExecutionException error) {
+                // Either an earlier request was slow and worked, or a namesake is still being deleted.
+                if (!(error.getCause() instanceof TopicExistsException)) throw error;
+                return admin.listTopics().names().get().contains(topic);
+            }
+        });
         awaitPartitions(topic, partitions);
     }
 
