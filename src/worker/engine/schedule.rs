@@ -7,7 +7,7 @@ use super::Engine;
 use crate::error::{Error, ErrorKind};
 use crate::fetch::{Origin, Room};
 use crate::ids::Position;
-use crate::limits::EMPTY_TURNS;
+use crate::limits::{EMPTY_TURNS, TURN_BYTES};
 use crate::partition::Slot;
 use crate::ring::{Body, ToConductor};
 use crate::stats::status::Waiting;
@@ -18,9 +18,10 @@ use crate::worker::turn::{Reading, Turn};
 impl Engine {
     /// Leaves a turn open with a record ready, if any partition has one near at hand.
     pub(super) fn find_records(&mut self, now: Instant) -> bool {
+        let mut budget = TURN_BYTES;
         for _ in 0..EMPTY_TURNS {
             let is_new = self.turn.is_none();
-            if self.halted || (is_new && !self.start_turn(now)) {
+            if self.halted || (is_new && !self.start_turn(budget, now)) {
                 return false;
             }
             if let Some(turn) = &mut self.turn
@@ -40,12 +41,26 @@ impl Engine {
                 }
                 return true;
             }
-            self.end_turn(now);
+            budget = self.end_chunk(now);
         }
         false
     }
 
-    fn start_turn(&mut self, now: Instant) -> bool {
+    /// Ends the open turn, and returns the next one's budget. A partition with budget left goes straight on to its
+    /// next chunk: at one small chunk a round, a trickle would fall ever further behind a neighbour's backlog.
+    fn end_chunk(&mut self, now: Instant) -> usize {
+        let left = self.turn.as_ref().map(|turn| (turn.partition.slot(), turn.budget));
+        self.end_turn(now);
+        match left {
+            Some((slot, budget @ 1..)) if self.ready.len() > 1 && self.ready.back() == Some(&slot) => {
+                self.ready.rotate_right(1);
+                budget
+            }
+            _ => TURN_BYTES,
+        }
+    }
+
+    fn start_turn(&mut self, budget: usize, now: Instant) -> bool {
         while let Some(slot) = self.ready.pop_front() {
             let Some(queue) = self.queues.get_mut(&slot) else { continue };
             queue.listed = false;
@@ -57,7 +72,7 @@ impl Engine {
                 queue.reading = Some(Reading::new(block, AbortFilter::new(aborted)));
             }
             if let Some(reading) = queue.reading.take() {
-                self.turn = Some(Turn::new(queue.partition.clone(), reading, position, now));
+                self.turn.insert(Turn::new(queue.partition.clone(), reading, position, now)).budget = budget;
                 return true;
             }
         }
