@@ -91,21 +91,32 @@ impl Stream {
     ///
     /// # Errors
     /// The failure that stopped the runtime, in place of [`Event::End`].
-    #[inline]
+    // Inlined, with every event built here, so that a record reaches the caller in registers.
+    #[inline(always)]
     pub fn poll(&mut self, wait: Duration) -> Result<(Event<'_>, Context<'_>), Error> {
-        if !self.is_flowing() {
-            match self.wait_for_event(wait) {
-                Found::Record => self.flowing = true,
-                found => return self.other_event(found),
+        let event = match if self.is_flowing() { Found::Record } else { self.wait_for_event(wait) } {
+            Found::Record => {
+                let Engine { turn, decoder, desk, .. } = &mut *self.engine;
+                let record = match turn {
+                    Some(turn) => turn.lend(decoder),
+                    None => None,
+                };
+                self.flowing = record.is_some();
+                return Ok((record.map_or(Event::Idle, Event::Record), Context { desk, spans: &[] }));
             }
-        }
-        let Engine { turn, decoder, desk, .. } = &mut *self.engine;
-        let record = turn.as_mut().and_then(|turn| turn.lend(decoder));
-        self.flowing = record.is_some();
-        Ok((record.map_or(Event::Idle, Event::Record), Context { desk, spans: &[] }))
+            Found::Call => {
+                return Ok(match self.engine.begin_call() {
+                    (Call::Revoked(how), partitions, cx) => (Event::Revoked(partitions, how), cx),
+                    (_, partitions, cx) => (Event::Assigned(partitions), cx),
+                });
+            }
+            Found::End => self.engine.outcome.clone().transpose().map(|_| Event::End)?,
+            Found::Nothing(_) => Event::Idle,
+        };
+        Ok((event, Context { desk: &mut self.engine.desk, spans: &[] }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_flowing(&mut self) -> bool {
         let Engine { turn: Some(turn), decoder, wiring, .. } = &mut *self.engine else { return false };
         self.flowing && !wiring.mailbox.bell.wants_attention() && (turn.has_record() || turn.advance(decoder))
@@ -149,21 +160,6 @@ impl Stream {
                 Found::Nothing(later(now, Duration::MAX))
             }
         }
-    }
-
-    #[inline(never)]
-    fn other_event(&mut self, found: Found) -> Result<(Event<'_>, Context<'_>), Error> {
-        let event = match found {
-            Found::Call => {
-                return Ok(match self.engine.begin_call() {
-                    (Call::Revoked(how), partitions, cx) => (Event::Revoked(partitions, how), cx),
-                    (_, partitions, cx) => (Event::Assigned(partitions), cx),
-                });
-            }
-            Found::End => self.engine.outcome.clone().transpose().map(|_| Event::End)?,
-            Found::Record | Found::Nothing(_) => Event::Idle,
-        };
-        Ok((event, Context { desk: &mut self.engine.desk, spans: &[] }))
     }
 
     /// Completes when it is time to poll: there is an event, or the last one awaits the poll that ends it. It works

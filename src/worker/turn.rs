@@ -60,6 +60,7 @@ struct Batch {
     walk: Walk,
 }
 
+#[inline(always)]
 fn body<'a>(reading: &'a Reading, header: &BatchHeader, decoder: &'a Decoder) -> &'a [u8] {
     match header.codec() {
         Codec::None => &reading.block[reading.at + BATCH_HEADER_BYTES..reading.at + header.size],
@@ -209,7 +210,7 @@ impl Turn {
     }
 
     /// Lends the next record to a stream, for which that counts as delivery. `None` if it proves unreadable.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lend<'a>(&'a mut self, decoder: &'a Decoder) -> Option<Record<'a>> {
         let batch = self.batch.as_mut()?;
         match batch.walk.next(body(&self.reading, &batch.header, decoder)) {
