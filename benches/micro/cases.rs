@@ -1,0 +1,125 @@
+//! The stages that `main.rs` times. Each checks its own answer.
+
+use std::hint::black_box;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::Instant;
+
+use crossbeam_utils::sync::{Parker, Unparker};
+
+use crate::ids::TopicPartition;
+use crate::partition::Partition;
+use crate::ring::{Account, Bell, Body, Chunk, Feed};
+use crate::wire::{BATCH_HEADER_BYTES, BatchBuilder, BatchHeader, Codec, Decompressor, Walk};
+
+/// Records of 100 bytes that make a batch of about 64 KiB.
+const RECORDS: u64 = 550;
+
+/// One thing to time.
+pub struct Case {
+    /// The part of the runtime.
+    pub stage: &'static str,
+    /// The variant.
+    pub name: &'static str,
+    /// The records, chunks or wake-ups in one run.
+    pub items: u64,
+    /// One run.
+    pub run: Box<dyn FnMut()>,
+}
+
+/// All of them.
+pub fn cases() -> Vec<Case> {
+    let codecs = Codec::ALL.into_iter().filter(|codec| *codec != Codec::None);
+    [crc(), walk(), ring(), wake_up()].into_iter().chain(codecs.map(inflate)).collect()
+}
+
+fn batch(codec: Codec) -> (BatchHeader, Vec<u8>) {
+    let (mut builder, mut random) = (BatchBuilder::new(codec), fastrand::Rng::with_seed(1));
+    for number in 0..RECORDS {
+        let (user, cents) = (random.u32(..100_000), random.u32(..1_000_000));
+        let value = format!(r#"{{"order":{number},"user":"user-{user}","cents":{cents},"currency":"EUR","state":"paid"}}"#);
+        builder.push(1_700_000_000_000, Some(&number.to_be_bytes()), Some(format!("{value:100}").as_bytes()), []);
+    }
+    let bytes = builder.finish();
+    (BatchHeader::parse(&bytes).unwrap().unwrap(), bytes)
+}
+
+fn crc() -> Case {
+    let (header, bytes) = batch(Codec::None);
+    let run = move || header.check_crc(black_box(&bytes)).unwrap();
+    Case { stage: "batch", name: "crc", items: RECORDS, run: Box::new(run) }
+}
+
+fn walk() -> Case {
+    let (header, bytes) = batch(Codec::None);
+    let run = move || {
+        let (mut walk, body, mut total) = (Walk::new(&header), black_box(&bytes[BATCH_HEADER_BYTES..]), 0);
+        while let Some(fields) = walk.next(body).unwrap() {
+            total += fields.value.map_or(0, <[u8]>::len) as u64;
+        }
+        assert_eq!(total, 100 * RECORDS);
+    };
+    Case { stage: "batch", name: "walk", items: RECORDS, run: Box::new(run) }
+}
+
+fn inflate(codec: Codec) -> Case {
+    let ((_, bytes), (_, plain), mut decompressor) = (batch(codec), batch(Codec::None), Decompressor::default());
+    let run = move || {
+        decompressor.inflate(codec, black_box(&bytes[BATCH_HEADER_BYTES..])).unwrap();
+        assert_eq!(decompressor.output().len(), plain.len() - BATCH_HEADER_BYTES);
+    };
+    Case { stage: "codec", name: codec.name(), items: RECORDS, run: Box::new(run) }
+}
+
+/// A chunk's whole life on one thread: lent, pushed, announced, taken and given back.
+fn ring() -> Case {
+    let (account, bell) = (Account::new(1 << 26, Arc::default()), Arc::<Bell>::default());
+    let ((mut feed, mut intake), arrived) = (Feed::new(&account, &bell), Instant::now());
+    let partition = Partition::new(TopicPartition { topic: "orders".into(), index: 0 }, 0);
+    let run = move || {
+        let mut block = account.lend(1 << 16).unwrap();
+        block.seal(1 << 16, &partition);
+        let body = Body::Batches { block, aborted: Vec::new(), arrived };
+        feed.push(Chunk { slot: partition.slot(), stamp: Default::default(), body });
+        feed.announce();
+        let mut taken = 0;
+        assert!(bell.answer() && intake.drain(&account, |_| taken += 1) && taken == 1);
+    };
+    Case { stage: "ring", name: "chunk", items: 1, run: Box::new(run) }
+}
+
+/// Returns a function that sleeps until the bell has been rung.
+fn sleeper(bell: Arc<Bell>) -> impl Fn() {
+    struct Unpark(Unparker);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let parker = Parker::new();
+    let waker = Waker::from(Arc::new(Unpark(parker.unparker().clone())));
+    move || {
+        while !bell.answer() {
+            if bell.arm(&waker) {
+                parker.park();
+            }
+        }
+    }
+}
+
+/// Two threads wake each other in turn.
+fn wake_up() -> Case {
+    let (ours, theirs) = (Arc::<Bell>::default(), Arc::<Bell>::default());
+    let (reply, wait, their_wait) = (Arc::clone(&ours), sleeper(ours), sleeper(Arc::clone(&theirs)));
+    std::thread::spawn(move || {
+        loop {
+            their_wait();
+            reply.ring();
+        }
+    });
+    let run = move || {
+        theirs.ring();
+        wait();
+    };
+    Case { stage: "ring", name: "wake-up", items: 2, run: Box::new(run) }
+}
