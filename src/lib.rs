@@ -57,6 +57,9 @@ pub mod fuzz;
 mod group;
 mod ids;
 mod limits;
+#[cfg(micro)]
+#[path = "../benches/micro/cases.rs"]
+pub mod micro;
 mod net;
 mod partition;
 mod pending;

@@ -37,7 +37,8 @@ fn batch(codec: Codec) -> (BatchHeader, Vec<u8>) {
     let (mut builder, mut random) = (BatchBuilder::new(codec), fastrand::Rng::with_seed(1));
     for number in 0..RECORDS {
         let (user, cents) = (random.u32(..100_000), random.u32(..1_000_000));
-        let value = format!(r#"{{"order":{number},"user":"user-{user}","cents":{cents},"currency":"EUR","state":"paid"}}"#);
+        let value =
+            format!(r#"{{"order":{number},"user":"user-{user}","cents":{cents},"currency":"EUR","state":"paid"}}"#);
         builder.push(1_700_000_000_000, Some(&number.to_be_bytes()), Some(format!("{value:100}").as_bytes()), []);
     }
     let bytes = builder.finish();

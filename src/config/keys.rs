@@ -149,7 +149,7 @@ keys! {
         DEAD_LETTER_TOPIC: Parsed<TopicName> = "run.dead.letter.topic", Parsed("a topic", lists::topic), Unset, Value,
             "Receives a record that still fails. Unset, that record stops the runtime.";
         DEAD_LETTER_MAX: Count = "run.dead.letter.max", Count(1, INT32), Is("100"), Value,
-            "More dead letters than this in a row on one worker stop the runtime.";
+            "More dead letters than this in a row, on one worker or partition, stop the runtime.";
     }
     "Group" {
         GROUP_ID: Name = "group.id", Name, Unset, Value, "The consumer group, which also holds the commits.";
@@ -243,7 +243,7 @@ keys! {
         PASSWORD: Verbatim = "sasl.password", Verbatim("text"), Unset, Nothing, "For PLAIN and SCRAM.";
         JAAS: Verbatim = "sasl.jaas.config", Verbatim("a JAAS login module"), Unset, Nothing,
             "Java's way to give `username`, `password` and `extension_*`.";
-        TOKEN_FILE: FilePath = "sasl.oauthbearer.token.file", FilePath, Unset, Value,
+        TOKEN_FILE: FilePath = "sasl.oauthbearer.token.file", FilePath, Unset, Written,
             "A file that holds the OAUTHBEARER token. It is read for each authentication.";
         TOKEN_URL: Verbatim = "sasl.oauthbearer.token.endpoint.url", Verbatim("a `file:` URL"), Unset, Nothing,
             "Java's way to name that file.";

@@ -90,7 +90,10 @@ impl Kind for FilePath {
 
     fn parse(&self, value: &Value) -> Result<PathBuf, String> {
         match value.single()? {
-            text if text.contains("-----BEGIN") => Err("takes the path of a file, not its contents".into()),
+            // PEM text, or a JSON web token.
+            text if text.contains("-----BEGIN") || text.starts_with("eyJ") && !text.contains('/') => {
+                Err("takes the path of a file, not its contents".into())
+            }
             text if text.contains(char::is_control) => {
                 Err("the path has a control character; write `/` or `\\\\` for each backslash".into())
             }

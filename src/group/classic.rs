@@ -236,10 +236,11 @@ impl Classic {
         }
         self.unassigned = unassigned;
 
-        // A static member is handed its predecessor's share, which may be of other topics.
+        // A static member is handed its predecessor's share, which may be of other topics, or of too few.
         let given = share.len();
         share.retain(|partition| self.subscribed.contains(&partition.topic));
-        let is_foreign = share.len() < given;
+        let is_foreign =
+            share.len() < given || self.leader.as_ref().is_some_and(|it| it.doubts(&self.subscribed, &share));
         let must_hand_over = assignor::is_cooperative(self.assignor) && !self.claimed.is_subset(&share);
         session.holding.aim_at(share);
         session.count_rebalance();

@@ -1,13 +1,13 @@
 //! The extra duties of the member that leads a classic group: to assign, and to notice when topics change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::assignor::{self, Candidate};
 use super::blob;
 use crate::cluster::View;
 use crate::config::Assignor;
-use crate::ids::TopicName;
+use crate::ids::{TopicName, TopicPartition};
 use crate::wire::{JoinGroupResponseMember, SyncGroupRequestAssignment};
 
 pub(super) struct Leader {
@@ -21,6 +21,8 @@ pub(super) struct Leader {
     pub assign_by: Instant,
     /// False for a static leader that returns to a group whose assignment stands.
     must_assign: bool,
+    /// How many members subscribe to each topic.
+    readers: BTreeMap<TopicName, usize>,
     /// Whether its assignment was the last of the rebalance, if it made one.
     pub is_final: Option<bool>,
 }
@@ -35,7 +37,11 @@ impl Leader {
     ) -> Self {
         let members: Vec<_> = members.into_iter().map(|member| blob::decode_subscription(assignor, member)).collect();
         let counts = members.iter().flat_map(|member| &member.topics).map(|topic| (topic.clone(), 0)).collect();
-        Self { assignor, members, counts, elected_at, assign_by, must_assign, is_final: None }
+        let mut readers = BTreeMap::new();
+        for topic in members.iter().flat_map(|member| &member.topics) {
+            *readers.entry(topic.clone()).or_default() += 1;
+        }
+        Self { assignor, members, counts, readers, elected_at, assign_by, must_assign, is_final: None }
     }
 
     pub(super) fn topics(&self) -> impl Iterator<Item = &TopicName> {
@@ -62,6 +68,17 @@ impl Leader {
         self.is_final = Some(!plan.is_partial);
         let shares = members.into_iter().zip(blob::encode_assignments(self.assignor, &plan));
         shares.map(|(member, assignment)| SyncGroupRequestAssignment { member_id: member.id, assignment }).collect()
+    }
+
+    /// Whether an assignment that was left standing seems older than a topic of this member's, or than its growth.
+    /// A static leader that returns sees only its own share.
+    pub(super) fn doubts(&self, subscribed: &BTreeSet<TopicName>, share: &BTreeSet<TopicPartition>) -> bool {
+        let is_short = |topic: &TopicName| {
+            let (Some(&count), Some(&readers)) = (self.counts.get(topic), self.readers.get(topic)) else { return true };
+            let held = share.iter().filter(|partition| partition.topic == *topic).count();
+            if readers == 1 { held < count } else { held == 0 && count >= readers }
+        };
+        !self.must_assign && subscribed.iter().any(is_short)
     }
 
     /// Whether a topic has appeared, grown or gone since the assignment. Followers rely on the leader to see it.

@@ -225,6 +225,11 @@ impl Member {
         session.stage = if must_say_so { Stage::Leaving { until: now + LEAVE_PATIENCE } } else { Stage::Gone };
     }
 
+    /// Whether the coordinator tells a topic from an earlier one of the same name.
+    pub(crate) fn is_assigned_by_id(&self) -> bool {
+        self.protocol == Some(Protocol::Consumer)
+    }
+
     pub(crate) fn has_left(&self) -> bool {
         self.session.stage == Stage::Gone
     }

@@ -37,6 +37,10 @@ pub(super) fn text(secret: &Secret, what: &str) -> Result<String, String> {
 pub(super) fn describe(secret: &Secret, what: &str) -> String {
     match secret {
         Secret::Literal(_) => format!("the {what}"),
+        // What is long, relative and names nothing may be the secret itself, given in place of its path.
+        Secret::File(path) if path.is_relative() && path.as_os_str().len() > 20 && !path.exists() => {
+            format!("the {what} file")
+        }
         Secret::File(path) => format!("the {what} file {path:?}"),
     }
 }

@@ -34,6 +34,24 @@ pub(super) struct Retry {
     pub not_before: Option<Instant>,
 }
 
+/// Dead letters in a row. Each counts as a record delivered.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Streak {
+    length: u32,
+    /// The count of records delivered after the last.
+    until: u64,
+}
+
+impl Streak {
+    pub(super) fn length(self, delivered: u64) -> u32 {
+        if delivered == self.until { self.length } else { 0 }
+    }
+
+    pub(super) fn extend(&mut self, delivered: u64) {
+        *self = Self { length: self.length(delivered) + 1, until: delivered + 1 };
+    }
+}
+
 pub(super) struct Queue {
     pub partition: Partition,
     pub phase: Phase,
@@ -57,6 +75,8 @@ pub(super) struct Queue {
     /// The watermark last handed to the committer.
     pub published: Option<Position>,
 
+    pub delivered: u64,
+    pub dead_letters: Streak,
     pub paused: bool,
     pub retry: Option<Retry>,
     pub acks_full_since: Option<Instant>,
@@ -88,6 +108,8 @@ impl Queue {
             closed_spans: Vec::new(),
             watermark: Watermark::default(),
             published: None,
+            delivered: 0,
+            dead_letters: Streak::default(),
             paused: false,
             retry: None,
             acks_full_since: None,

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::engine::{Call, Engine, Next, later};
+use super::queue::Streak;
 use super::sleep::Sleeper;
 use super::{Context, Failure, Handler};
 use crate::error::{BoxError, Error, ErrorKind};
@@ -29,8 +30,8 @@ pub(crate) struct Runner<H> {
     /// `None` once it has panicked, or failed in a call other than `record`.
     handler: Option<H>,
     dead_letters: Option<DeadLetters>,
-    /// How many dead letters came in a row, and the count of records delivered at the last.
-    streak: (u32, u64),
+    /// Over all of this worker's partitions.
+    streak: Streak,
 }
 
 /// Runs a user's code, and turns a panic into an error that carries its message.
@@ -43,7 +44,7 @@ pub(crate) fn catch<T>(what: &str, call: impl FnOnce() -> T) -> Result<T, Error>
 
 impl<H: Handler> Runner<H> {
     pub(crate) fn new(engine: Engine, handler: Result<H, Error>, dead_letters: Option<DeadLetters>) -> Self {
-        let mut runner = Self { engine, handler: None, dead_letters, streak: (0, 0) };
+        let mut runner = Self { engine, handler: None, dead_letters, streak: Streak::default() };
         match handler {
             Ok(handler) => runner.handler = Some(handler),
             Err(error) => runner.engine.fail(error, Instant::now()),
@@ -108,11 +109,15 @@ impl<H: Handler> Runner<H> {
             return self.engine.retry_record(later(now, delay), now);
         }
         let delivered = self.engine.wiring.gauges.records.load(Relaxed);
-        let streak = if delivered == self.streak.1 { self.streak.0 } else { 0 };
+        let limit = run.dead_letter_max;
+        // Good records of another topic must not hide that one is being drained.
+        let own = self.engine.lender().map_or(0, |queue| queue.dead_letters.length(queue.delivered));
+        let streak = self.streak.length(delivered).max(own);
         let why = match self.dead_letters.clone() {
-            Some(dead_letters) if streak < run.dead_letter_max => {
+            Some(dead_letters) if streak < limit => {
                 if self.bury(&dead_letters, &cause, now) {
-                    self.streak = (streak + 1, delivered + 1);
+                    self.streak.extend(delivered);
+                    self.engine.lender().into_iter().for_each(|queue| queue.dead_letters.extend(queue.delivered));
                 }
                 return;
             }

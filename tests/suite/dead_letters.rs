@@ -99,3 +99,21 @@ fn a_dead_letter_that_is_too_large_stops_it_before_the_record() {
     assert!(error.kind() == ErrorKind::Handler && error.to_string().contains("MESSAGE_TOO_LARGE"), "{error:?}");
     assert_eq!((kafka.commits(&topic, &topic), kafka.end_offsets(&dead)), (vec![Some(4)], vec![0]));
 }
+
+#[test]
+fn good_records_of_another_partition_do_not_hide_one_that_is_being_drained() {
+    let (cluster, topic) = cluster_with(2, 0);
+    let dead = cluster.topic(1);
+    let config = owning(&cluster, &topic).set("run.workers", 1).set("run.dead.letter.max", 2);
+    let mut run = Run::with(config.set("run.dead.letter.topic", &dead), |_| {
+        Ok(handler_fn(|record| if record.partition().index() == 0 { Err("broken".into()) } else { Ok(()) }))
+    });
+    for (turn, index) in (1..).zip([0, 1, 0, 1]) {
+        cluster.fill_partitions(&topic, index..index + 1, 1);
+        run.wait_until("it is delivered", |status| status.counters().records() == turn);
+    }
+    cluster.fill_partitions(&topic, 0..1, 1);
+    let error = run.join().unwrap_err();
+    assert!(error.to_string().contains("after 2 dead letters in a row"), "{error}");
+    assert_eq!(cluster.commits(&topic, &topic), [Some(2), Some(2)]);
+}

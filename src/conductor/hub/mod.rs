@@ -101,7 +101,7 @@ impl Hub {
     /// Call after every round of messages and answers, and at the deadline.
     pub(super) fn step(&mut self, now: Instant) {
         if std::mem::take(&mut self.is_view_new) {
-            self.roster.handle_view(&self.metadata);
+            self.roster.handle_view(&self.metadata, self.member.as_ref().is_some_and(Member::is_assigned_by_id));
             self.router.handle_view(&self.metadata.view, now);
         }
         self.keep_time(now);

@@ -73,7 +73,8 @@ impl Roster {
     }
 
     /// A topic that was deleted and created again is read from its start. Its old offsets mean nothing.
-    pub(in crate::conductor) fn handle_view(&mut self, metadata: &Metadata) {
+    /// `is_reassigned` says that the group sees new partitions too, and may give them to another member.
+    pub(in crate::conductor) fn handle_view(&mut self, metadata: &Metadata, is_reassigned: bool) {
         let is_replaced = |owned: &&Owned| owned.topic_id.differs_from(metadata.view.topic_id(owned.partition.topic()));
         let replaced = self.current.values().map(|slot| &self.owned[slot]).filter(is_replaced);
         let replaced: Vec<_> = replaced.map(|owned| (owned.partition.clone(), owned.phase)).collect();
@@ -85,7 +86,9 @@ impl Roster {
                     partition.topic()
                 );
             }
-            if *phase == Phase::Active || self.wishes.contains_key(partition.name()) {
+            if is_reassigned {
+                self.wishes.remove(partition.name());
+            } else if *phase == Phase::Active || self.wishes.contains_key(partition.name()) {
                 let wish = Wish { start: Start::Earliest, fallback: None, inherits: false, promises: Vec::new() };
                 let wish = self.wishes.entry(partition.name().clone()).or_insert(wish);
                 (wish.start, wish.inherits) = (Start::Earliest, false);

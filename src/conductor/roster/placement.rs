@@ -84,6 +84,7 @@ impl Roster {
         let why = format!(
             "run.copartition needs equal partition counts, but {one:?} has {count} and {other:?} has {differs}"
         );
-        Some(Error::new(ErrorKind::Config, why))
+        // Not `Config`: while topics grow one after the other, a restart is the cure.
+        Some(Error::new(ErrorKind::UnknownTopic, why))
     }
 }

@@ -143,6 +143,7 @@ fn what_is_missing_or_unsupported_is_named() {
         (&[SASL, "sasl.jaas.config=ScramLoginModule required tokenauth=true;"], "delegation tokens"),
         (&[SASL, "sasl.mechanism=PLAIN", "sasl.username=u"], "sasl.password: PLAIN and SCRAM need it"),
         (&[SASL, oauth], "needs a token"),
+        (&[SASL, "sasl.oauthbearer.token.file=eyJhbGciOiJub25lIn0.e30."], "the path of a file, not its contents"),
         (&[SASL, oauth, "sasl.oauthbearer.token.endpoint.url=https://id.example.com"], "only a `file:` URL"),
         (&[SASL, "sasl.oauthbearer.token.file=t", "sasl.oauthbearer.extensions=a=b\u{1}auth=c"], "not printable"),
         (&["security.protocol=SSL", "ssl.key.location=k"], "needs its certificate"),

@@ -302,3 +302,25 @@ fn leaving_abandons_a_parked_join_and_a_static_member_goes_without_a_word() {
     rig.member.leave(rig.now);
     assert!(rig.member.has_left() && rig.poll().is_none());
 }
+
+#[test]
+fn a_static_leader_that_returns_rebalances_only_if_its_topic_has_grown() {
+    for (partitions, rebalances) in [(2, false), (3, true)] {
+        let mut rig = Rig::classic(&[("group.instance.id", "one")]);
+        let metadata = rig.join().protocols.remove(0).metadata;
+        rig.reply(GroupReply::Join(JoinGroupResponse {
+            generation_id: 7,
+            protocol_name: Some(STICKY.into()),
+            leader: "me".into(),
+            member_id: "me".into(),
+            members: vec![JoinGroupResponseMember { member_id: "me".into(), metadata, ..Default::default() }],
+            skip_assignment: true,
+            ..Default::default()
+        }));
+        rig.topic("t", 1, partitions);
+        assert!(rig.sync().assignments.is_empty());
+        rig.synced(Code::NONE, assignment("t", &[0, 1]));
+        assert_eq!(rig.events(), "Assign t-0 t-1");
+        assert_eq!(matches!(rig.request(), GroupRequest::Join(_)), rebalances);
+    }
+}

@@ -12,7 +12,7 @@ use crate::partition::Slot;
 use crate::ring::{Body, ToConductor};
 use crate::stats::status::Waiting;
 use crate::wire::AbortFilter;
-use crate::worker::queue::{Phase, Retry};
+use crate::worker::queue::{Phase, Queue, Retry};
 use crate::worker::turn::{Reading, Turn};
 
 impl Engine {
@@ -88,7 +88,7 @@ impl Engine {
             let each = now.saturating_duration_since(turn.since).div_f64(delivered as f64);
             self.wiring.gauges.handler.record(each, delivered);
             self.wiring.gauges.records.fetch_add(delivered, Relaxed);
-            queue.retry = None;
+            (queue.retry, queue.delivered) = (None, queue.delivered + delivered);
         }
         if queue.position != Some(turn.position) {
             queue.move_to(turn.position);
@@ -134,13 +134,17 @@ impl Engine {
             turn.position.offset = turn.offset;
         }
         self.record_progress(now);
-        let queue = self.turn.as_ref().and_then(|turn| self.queues.get_mut(&turn.partition.slot()));
-        queue.map_or_else(Retry::default, |queue| {
+        self.lender().map_or_else(Retry::default, |queue| {
             let retry = queue.retry.get_or_insert_default();
             retry.failures = retry.failures.saturating_add(1);
             retry.errors = retry.errors.saturating_add(u32::from(is_error));
             *retry
         })
+    }
+
+    /// The queue whose turn it is.
+    pub(in crate::worker) fn lender(&mut self) -> Option<&mut Queue> {
+        self.queues.get_mut(&self.turn.as_ref()?.partition.slot())
     }
 
     /// Sets the failed record's partition aside until `time`.

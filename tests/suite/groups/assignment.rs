@@ -6,12 +6,13 @@ use super::{Group, await_shares, has_kip_848, share};
 use crate::support::ledger::Ledger;
 use crate::support::run::Run;
 use crate::support::shared::shared;
-use crate::support::{Brokers, unique, wait_until};
+use crate::support::{Brokers, labels, unique, wait_until};
 
 under_both_protocols!(
     a_spare_member_idles_and_takes_over_while_another_group_gets_every_record,
     a_pattern_takes_in_a_topic_that_is_created_later,
     added_partitions_are_read_from_their_first_record_whoever_leads,
+    a_recreated_topic_is_read_from_its_first_record,
     copartitioned_topics_share_a_member_and_a_worker,
     of_two_members_with_one_instance_id_one_ends_with_an_error,
 );
@@ -35,6 +36,19 @@ fn a_spare_member_idles_and_takes_over_while_another_group_gets_every_record(gro
     group.kafka.fill(&topic, 20);
     spare.expect_all(group.kafka, &topic);
     Group::new(group.kafka, group.protocol).join(&topic, &Ledger::new()).expect_all(group.kafka, &topic);
+}
+
+fn a_recreated_topic_is_read_from_its_first_record(group: &Group) {
+    let (kafka, topic, ledger) = (group.kafka, group.kafka.topic(1), Ledger::new());
+    kafka.fill(&topic, 20);
+    let mut run = group.join(&topic, &ledger);
+    run.wait_until("all is committed", |_| kafka.has_committed_all(&group.id, &topic));
+
+    kafka.delete_topic(&topic);
+    kafka.create_topic(&topic, 1);
+    kafka.fill(&topic, 50);
+    run.wait_until("the new topic is committed", |_| kafka.commits(&group.id, &topic) == [Some(50)]);
+    assert_eq!(ledger.values(&topic, 0), [labels(0, 0..20), labels(0, 0..50)].concat());
 }
 
 fn a_pattern_takes_in_a_topic_that_is_created_later(group: &Group) {

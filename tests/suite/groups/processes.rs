@@ -1,5 +1,7 @@
 //! The binary in a group on real Kafka: restarted, killed and frozen under load.
 
+use std::collections::BTreeSet;
+
 use super::peer::{Handled, Peer, await_even_sharing, tally};
 use super::{Group, at_once, protocols};
 use crate::support::shared::shared;
@@ -78,7 +80,9 @@ fn a_killed_and_a_frozen_member_lose_nothing_and_the_thawed_one_moves_no_commit(
         let handled = [killed.output.handled(), frozen.stop(), survivor.stop()];
         for (partition, counts) in tally(&handled, &kafka.end_offsets(&topic)).iter().enumerate() {
             let may_repeat = floor[partition]..ends[partition] - 1;
-            let is_right = |offset, count| count == 1 || count == 2 && may_repeat.contains(&offset);
+            let victims = handled[..2].iter().filter_map(|victim| victim.get(&(partition as i32))).flatten();
+            let by_victims: BTreeSet<_> = victims.filter(|offset| may_repeat.contains(*offset)).collect();
+            let is_right = |offset, count| count == 1 || count == 2 && by_victims.contains(&offset);
             let wrong = (0..).zip(counts).find(|&(offset, &count)| !is_right(offset, count));
             assert_eq!(wrong, None, "an offset of partition {partition} outside {may_repeat:?}, and its count");
         }
