@@ -41,14 +41,16 @@ seed() {
 }
 
 fuzz() {
-    local seconds=$1 name=$2 verdict=ok
+    local seconds=$1 name=$2 verdict=ok longest=16384
+    # Every unknown key costs a search for a suggestion, so long files are slow and show nothing more.
+    [[ $name != toml && $name != properties ]] || longest=256
     mkdir -p "fuzz/target/runs/$name"/{corpus,folder}
     cd "fuzz/target/runs/$name"
     printf '%s\n' '"\xff\xff\xff\xff"' >words
     echo 'key=value' >folder/secret
     seed "$name"
     (cd folder && env -i PINLANE_FUZZ="$name" "$root/fuzz/target/$host/release/pinlane-fuzz" ../corpus -dict=../words \
-        -max_total_time="$seconds" -max_len=16384 -timeout=60 -rss_limit_mb=512 -artifact_prefix=../ \
+        -max_total_time="$seconds" -max_len=$longest -timeout=60 -rss_limit_mb=512 -artifact_prefix=../ \
         -print_final_stats=1) >log 2>&1 || verdict=FAILED
     printf '%-11s %-6s %10s inputs, %5s edges\n' "$name" $verdict \
         "$(sed -n 's/^stat::number_of_executed_units: *//p' log)" "$(grep -oE 'cov: [0-9]+' log | tail -1 | cut -c6-)"
