@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
-use std::thread;
+use std::thread::{self, ThreadId};
 use std::time::Instant;
 
 use crate::error::{Error, ErrorKind};
 use crate::limits::START_GRACE;
+use crate::partition::Partition;
 use crate::stats::{Board, WorkerGauges, lock};
 
 /// The outcome of a call that the runtime completes later. Await it on any executor, or [`wait`](Self::wait).
@@ -33,8 +35,8 @@ struct Progress {
     open: usize,
     outcome: Result<(), Error>,
     waker: Option<Waker>,
-    /// The workers that must run for it to complete.
-    needs: Vec<Arc<WorkerGauges>>,
+    /// The workers that must run for it to complete. For a handover, only until they have released the partition.
+    needs: Vec<(Arc<WorkerGauges>, Option<Partition>)>,
 }
 
 impl Pending {
@@ -53,7 +55,11 @@ impl Pending {
         let (me, since) = (Some(thread::current().id()), Instant::now());
         let mut progress = lock(&self.shared.progress);
         while progress.open > 0 {
-            if progress.needs.iter().any(|worker| *lock(&worker.driver) == me) {
+            let is_released = |partition: &Partition| partition.gauges().released.load(Relaxed);
+            let mut needed = progress.needs.iter().filter(|(_, until)| !until.as_ref().is_some_and(is_released));
+            // A stream that nobody has polled is most likely still in this thread's hands.
+            let is_mine = |driver: Option<ThreadId>| driver == me || driver.is_none() && since.elapsed() >= START_GRACE;
+            if needed.any(|(worker, _)| is_mine(*lock(&worker.driver))) {
                 let why = "`Pending::wait` was called on the thread that has to complete it; \
                            drop the `Pending`, or wait on another thread";
                 return Err(Error::new(ErrorKind::Usage, why));
@@ -94,12 +100,9 @@ impl Promise {
         Self { shared: Arc::clone(&self.shared), outcome: None }
     }
 
-    pub(crate) fn needs(&self, worker: &Arc<WorkerGauges>) {
-        let mut progress = lock(&self.shared.progress);
-        if !progress.needs.iter().any(|known| Arc::ptr_eq(known, worker)) {
-            progress.needs.push(Arc::clone(worker));
-            self.shared.changed.notify_all();
-        }
+    pub(crate) fn needs(&self, worker: &Arc<WorkerGauges>, until_released: Option<&Partition>) {
+        lock(&self.shared.progress).needs.push((Arc::clone(worker), until_released.cloned()));
+        self.shared.changed.notify_all();
     }
 
     pub(crate) fn keep(self) {

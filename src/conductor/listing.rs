@@ -16,6 +16,8 @@ pub(super) struct Listing {
     specs: Option<Vec<PartitionSpec>>,
     /// Only if it has a pattern.
     subscription: Option<Subscription>,
+    /// What the file says, until metadata has confirmed it.
+    candidate: Option<Vec<PartitionSpec>>,
     file_error: Option<Error>,
     listed: BTreeSet<TopicPartition>,
     /// What is named and does not exist, and since when something has not.
@@ -58,11 +60,24 @@ impl Listing {
 
     /// A file that cannot be used changes nothing.
     pub(super) fn handle_file(&mut self, specs: Result<Vec<PartitionSpec>, Error>) {
-        match specs {
-            Ok(specs) => {
-                (self.specs, self.file_error, self.revision, self.is_resolved) = (Some(specs), None, None, false)
-            }
-            Err(error) => self.file_error = Some(error),
+        (self.candidate, self.file_error) = (specs.as_ref().ok().cloned(), specs.err());
+    }
+
+    /// Takes up what the file says, unless it names what does not exist: a slip must not cost the ownership.
+    fn vet_candidate(&mut self, metadata: &Metadata, now: Instant) {
+        for PartitionSpec { topic, indexes, .. } in self.candidate.iter().flatten().filter(|_| !self.listed.is_empty())
+        {
+            let last = indexes.as_ref().map_or(0, |indexes| *indexes.end());
+            self.file_error = match metadata.view.topics.get(topic).map(|known| known.partitions.len()) {
+                Some(count) if (last as usize) < count => continue,
+                Some(count) => Some(no_such_partition(topic, last, count)),
+                None if metadata.missing_for(topic, now).is_some() => Some(no_such_topic(topic)),
+                None => metadata.refusal(topic).cloned(),
+            };
+            return;
+        }
+        if let Some(specs) = self.candidate.take() {
+            (self.specs, self.file_error, self.revision) = (Some(specs), None, None);
         }
     }
 
@@ -71,11 +86,12 @@ impl Listing {
     }
 
     pub(super) fn topics(&self) -> impl Iterator<Item = &TopicName> {
-        self.specs.iter().flatten().map(|spec| &spec.topic)
+        self.specs.iter().chain(&self.candidate).flatten().map(|spec| &spec.topic)
     }
 
     /// `None` unless the metadata or the file has changed. What is listed stays so while its topic is missing.
     pub(super) fn resolve(&mut self, metadata: &Metadata, now: Instant) -> Result<Option<Changes>, Error> {
+        self.vet_candidate(metadata, now);
         let view = &metadata.view;
         let Some(specs) = self.specs.as_ref().filter(|_| self.revision != Some(view.revision)) else { return Ok(None) };
         (self.revision, self.is_resolved) = (Some(view.revision), view.revision > 0);
@@ -122,7 +138,7 @@ impl Listing {
     }
 
     pub(super) fn lacks_topics(&self) -> bool {
-        !self.absent.is_empty()
+        !self.absent.is_empty() || self.candidate.is_some()
     }
 
     /// What keeps `run.until=end` from ever being reached.

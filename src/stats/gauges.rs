@@ -45,6 +45,8 @@ pub(crate) struct PartitionGauges {
     pub held: AtomicCell<Option<Waiting>>,
     /// Asks the fetcher to leave the partition out. Clearing it is followed by `Account::nudge`.
     pub halted: AtomicBool,
+    /// The worker has no more to do for this ownership.
+    pub released: AtomicBool,
     /// The newest watermark that the committer has not taken, and when it was reached. One overwrites another, so
     /// frequent flushes queue nothing.
     pub done: Mutex<Option<(Position, Instant)>>,

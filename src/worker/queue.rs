@@ -68,6 +68,8 @@ pub(super) struct Queue {
     pub position: Option<Position>,
     /// A seek has yet to be answered by a jump.
     pub seeking: bool,
+    /// The offset that it named, if any.
+    pub sought: Option<i64>,
     span_from: i64,
     /// Unflushed spans that a seek or a truncation has closed.
     closed_spans: Vec<(i64, i64)>,
@@ -104,6 +106,7 @@ impl Queue {
             bytes: 0,
             position: None,
             seeking: true,
+            sought: None,
             span_from: 0,
             closed_spans: Vec::new(),
             watermark: Watermark::default(),
@@ -167,6 +170,11 @@ impl Queue {
         }
         self.retry = None;
         self.move_to(to);
+    }
+
+    /// After the jump that answers a seek: if the offset sought was gone, the span starts there all the same.
+    pub(super) fn span_gap(&mut self) -> bool {
+        self.sought.take().filter(|sought| *sought < self.span_from).map(|sought| self.span_from = sought).is_some()
     }
 
     pub(super) fn move_to(&mut self, position: Position) {

@@ -19,11 +19,13 @@ pub(super) struct Reading {
     filter: AbortFilter,
     /// The current batch has passed its CRC and the filter, which must see each batch once.
     vetted: bool,
+    /// Where the last turn left the current batch, and the decoder's count when it was decompressed.
+    left_at: Option<(Walk, u64)>,
 }
 
 impl Reading {
     pub(super) fn new(block: Block, filter: AbortFilter) -> Self {
-        Self { block, at: 0, filter, vetted: false }
+        Self { block, at: 0, filter, vetted: false, left_at: None }
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -34,6 +36,8 @@ impl Reading {
 /// What turns share: the worker's one decompressed batch.
 pub(super) struct Decoder {
     pub decompressor: Decompressor,
+    /// Counts the batches decompressed, and so names the one that it holds.
+    pub inflated: u64,
     pub check_crcs: bool,
 }
 
@@ -58,6 +62,7 @@ pub(super) struct Turn {
 struct Batch {
     header: BatchHeader,
     walk: Walk,
+    inflated: u64,
 }
 
 #[inline(always)]
@@ -86,6 +91,14 @@ impl Turn {
         }
     }
 
+    /// Notes the place in the open batch, so that a partition that pauses often does not start it anew each time.
+    pub(super) fn suspend(mut self) -> Self {
+        if let Some(batch) = self.batch.take() {
+            self.reading.left_at = Some((batch.walk, batch.inflated));
+        }
+        self
+    }
+
     #[inline]
     pub(super) fn has_record(&self) -> bool {
         self.batch.as_ref().is_some_and(|batch| batch.walk.remaining() > 0)
@@ -112,7 +125,7 @@ impl Turn {
     /// Passes the offsets that compaction removed from the end of a batch whose records have all been delivered.
     #[inline]
     pub(super) fn finish_batch(&mut self, decoder: &Decoder) -> Result<(), BatchError> {
-        if let Some(Batch { header, mut walk }) = self.batch.take_if(|batch| batch.walk.remaining() == 0) {
+        if let Some(Batch { header, mut walk, .. }) = self.batch.take_if(|batch| batch.walk.remaining() == 0) {
             walk.next(body(&self.reading, &header, decoder))?; // Refuses bytes after the last record.
             self.pass(&header);
         }
@@ -154,10 +167,16 @@ impl Turn {
                 return Ok(true);
             }
         }
-        if header.codec() != Codec::None {
+        let left_at = reading.left_at.take();
+        let is_held =
+            left_at.is_some_and(|(_, count)| count == decoder.inflated) && !decoder.decompressor.output().is_empty();
+        if header.codec() != Codec::None && !is_held {
+            decoder.inflated += 1;
             decoder.decompressor.inflate(header.codec(), &bytes[BATCH_HEADER_BYTES..])?;
         }
-        let mut walk = Walk::new(&header);
+        // A retry goes back a record, which a walk cannot.
+        let onward = left_at.map(|(walk, _)| walk).filter(|walk| walk.least_offset() <= self.position.offset);
+        let mut walk = onward.unwrap_or_else(|| Walk::new(&header));
         if header.base_offset < self.position.offset {
             let (body, mut ahead) = (body(reading, &header, decoder), walk);
             while ahead.next(body)?.is_some_and(|fields| fields.offset < self.position.offset) {
@@ -165,7 +184,7 @@ impl Turn {
             }
         }
         self.position.epoch = header.leader_epoch;
-        self.batch = Some(Batch { header, walk });
+        self.batch = Some(Batch { header, walk, inflated: decoder.inflated });
         Ok(true)
     }
 

@@ -31,7 +31,7 @@ impl Roster {
             let (partition, phase) = (owned.partition.clone(), owned.phase);
             owned.promises.extend(promise.map(Promise::fork));
             if let Some(promise) = promise.filter(|_| phase != Phase::Committing) {
-                promise.needs(&self.wiring.crew[partition.worker()].gauges);
+                promise.needs(&self.wiring.crew[partition.worker()].gauges, Some(&partition));
             }
             if phase == Phase::Active {
                 self.end_delivery(partition.slot(), Phase::Draining);

@@ -106,7 +106,7 @@ impl Roster {
             }
             // A stream reads its mail before it returns another record, so nobody need wait for it.
             let promise = promise.filter(|_| !is_active || !self.wiring.has_streams);
-            promise.inspect(|promise| promise.needs(&self.wiring.crew[worker].gauges));
+            promise.inspect(|promise| promise.needs(&self.wiring.crew[worker].gauges, Some(&owned.partition)));
             if is_active {
                 let seek = ToWorker::Seek(owned.partition.clone(), start, promise.map(Promise::fork));
                 self.handle_read(owned.partition.slot());

@@ -50,7 +50,7 @@ impl Roster {
         for (worker, (starts, mut promises)) in calls {
             // A stream's own thread may be the one that waits, and it will hear at its next poll.
             let kept = if self.wiring.has_streams { std::mem::take(&mut promises) } else { Vec::new() };
-            promises.iter().for_each(|promise| promise.needs(&self.wiring.crew[worker].gauges));
+            promises.iter().for_each(|promise| promise.needs(&self.wiring.crew[worker].gauges, None));
             self.orders.push(Order::Tell(worker, ToWorker::Assign(starts, promises)));
             kept.into_iter().for_each(|promise| self.settle(promise, Ok(())));
         }

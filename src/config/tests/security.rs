@@ -134,7 +134,7 @@ fn a_token_comes_from_a_file_or_a_provider() {
 #[test]
 fn what_is_missing_or_unsupported_is_named() {
     let oauth = "sasl.mechanism=OAUTHBEARER";
-    let cases: [(&[&str], &str); 14] = [
+    let cases: [(&[&str], &str); 15] = [
         (&[SASL], "sasl.mechanism: SASL needs one"),
         (&[SASL, "sasl.mechanism=GSSAPI"], "Kerberos (GSSAPI) is not supported"),
         (&[SASL, "sasl.mechanism=AWS_MSK_IAM"], "AWS_MSK_IAM is not supported"),

@@ -50,6 +50,7 @@ pub struct Driver<H> {
     dead_letters: Arc<Mutex<Vec<OwnedRecord>>>,
     start: Instant,
     now: Instant,
+    has_finished: bool,
 }
 
 impl<H: Handler> Driver<H> {
@@ -79,7 +80,14 @@ impl<H: Handler> Driver<H> {
         });
         let keep = settings.run.dead_letter_topic.is_some().then_some(keep);
         let (stage, engine) = Stage::new(settings, now);
-        Ok(Self { runner: Runner::new(engine, Ok(handler), keep), stage, dead_letters, start: now, now })
+        Ok(Self {
+            has_finished: false,
+            runner: Runner::new(engine, Ok(handler), keep),
+            stage,
+            dead_letters,
+            start: now,
+            now,
+        })
     }
 
     /// Gives the handler these partitions, each from its commit or else its first record. One that it has already is
@@ -187,11 +195,12 @@ impl<H: Handler> Driver<H> {
     fn run_until(&mut self, target: Instant) {
         loop {
             let now = self.now;
-            let due = match self.runner.step(|| now) {
+            let due = match if self.has_finished { Progress::Finished } else { self.runner.step(|| now) } {
                 Progress::Busy => continue,
                 Progress::Wait(due) => Some(due),
                 Progress::Finished => None,
             };
+            self.has_finished = due.is_none();
             if self.stage.step(now) {
                 continue;
             }

@@ -24,6 +24,11 @@ impl Walk {
         self.records_left
     }
 
+    /// No record at or after this offset has been read.
+    pub(crate) fn least_offset(&self) -> i64 {
+        self.base_offset + i64::from(self.least_delta)
+    }
+
     #[inline]
     pub(crate) fn new(header: &BatchHeader) -> Self {
         let append_time = header.has_append_time();

@@ -108,6 +108,9 @@ impl Engine {
         if !self.newly_done.is_empty() {
             self.wiring.conductor.send(ToConductor::Done(std::mem::take(&mut self.newly_done)));
         }
+        for slot in self.newly_ended.drain(..).filter(|slot| self.queues.get(slot).is_some_and(|queue| queue.ended)) {
+            self.wiring.conductor.send(ToConductor::Ended(slot));
+        }
     }
 
     /// Makes revocations, under way or to come, go ahead without their open `Ack`s.

@@ -164,7 +164,9 @@ impl Engine {
 
     /// Drops the partition's prefetch and has it fetched anew.
     pub(super) fn read_from(&mut self, slot: Slot, origin: Origin) {
-        if let Some(generation) = self.queues.get_mut(&slot).map(Queue::discard) {
+        if let Some(queue) = self.queues.get_mut(&slot) {
+            queue.sought = if let Origin::Start(Start::Offset(offset)) = origin { Some(offset) } else { None };
+            let generation = queue.discard();
             self.tell(ToConductor::Read(slot, generation, origin));
         }
     }

@@ -71,6 +71,8 @@ pub(crate) struct Engine {
     touched: Vec<Slot>,
     /// Partitions whose new watermark the conductor has yet to hear of.
     newly_done: Vec<Partition>,
+    /// Those that reached their end, unless a seek made in the same breath takes them back.
+    newly_ended: Vec<Slot>,
     retries: BTreeSet<(Instant, Slot)>,
     stalled_bytes: usize,
     acks: FxHashMap<AckId, acks::Holds>,
@@ -95,7 +97,11 @@ impl Engine {
     pub(crate) fn new(wiring: Wiring, flushes_itself: bool, now: Instant) -> Self {
         Self {
             desk: Desk::new(wiring.post.clone()),
-            decoder: Decoder { decompressor: Default::default(), check_crcs: wiring.settings.fetch.check_crcs },
+            decoder: Decoder {
+                decompressor: Default::default(),
+                inflated: 0,
+                check_crcs: wiring.settings.fetch.check_crcs,
+            },
             turn: None,
             outcome: None,
             intakes: Vec::new(),
@@ -103,6 +109,7 @@ impl Engine {
             ready: VecDeque::new(),
             touched: Vec::new(),
             newly_done: Vec::new(),
+            newly_ended: Vec::new(),
             retries: BTreeSet::new(),
             stalled_bytes: 0,
             acks: FxHashMap::default(),

@@ -110,7 +110,9 @@ impl Engine {
 
     pub(super) fn end_turn(&mut self, now: Instant) {
         self.record_progress(now);
-        let Some(Turn { partition, reading, position, broken, .. }) = self.turn.take() else { return };
+        let Some(Turn { partition, reading, position, broken, .. }) = self.turn.take().map(Turn::suspend) else {
+            return;
+        };
         let slot = partition.slot();
         let Some(queue) = self.queues.get_mut(&slot) else { return };
         if let Some(cause) = broken {
@@ -176,7 +178,7 @@ impl Engine {
 
         if waiting == Some(Waiting::End) && !std::mem::replace(&mut queue.ended, true) {
             queue.discard();
-            self.wiring.conductor.send(ToConductor::Ended(slot));
+            self.newly_ended.push(slot);
         }
         let stalled_elsewhere = self.stalled_bytes - queue.stalled;
         let is_too_much = stalled_elsewhere + queue.bytes > Room::stall_limit(self.wiring.account.share());
@@ -220,6 +222,9 @@ impl Engine {
                     } else {
                         self.touch(slot);
                     }
+                    if self.queues.get_mut(&slot).is_some_and(Queue::span_gap) {
+                        self.touch(slot);
+                    }
                 }
                 Some(Body::DeadEnd(error)) => self.fail(error, now),
                 _ => {}
@@ -230,6 +235,7 @@ impl Engine {
     pub(super) fn release(&mut self, slot: Slot, done: Option<Position>) {
         if let Some(queue) = self.queues.remove(&slot) {
             debug_assert!(queue.phase != Phase::Active && queue.stalled == 0, "delivery ends before a queue goes");
+            queue.partition.gauges().released.store(true, Relaxed);
             self.tell(ToConductor::Released(slot, done));
         }
     }

@@ -121,7 +121,9 @@ fn join(kafka: &dyn Brokers) {
     let key = |partition, number| format!("{partition}-{number:04}");
     for partition in 0..4 {
         for (topic, step) in topics.iter().zip([2, 3]) {
-            let keys: Vec<_> = (0..=600).step_by(step).map(|number| key(partition, number)).collect();
+            // On every other partition, one topic goes on long after the other.
+            let last = if step == 2 && partition % 2 == 0 { 700 } else { 600 };
+            let keys: Vec<_> = (0..=last).step_by(step).map(|number| key(partition, number)).collect();
             kafka.fill_keyed(topic, partition, &keys);
         }
     }

@@ -171,8 +171,13 @@ fn a_partitions_file_that_cannot_be_used_changes_nothing_and_says_why() {
 
     fs::write(&path, format!("{topic}:0-1\n")).unwrap();
     run.wait_until("it is followed", |status| owned(status) == [0, 1] && status.problems().is_empty());
-    let bad =
-        [(format!("{topic}:3-2\n"), "backwards"), (String::new(), "`none`"), (format!("{topic}:2"), "half-written")];
+    let bad = [
+        (format!("{topic}:3-2\n"), "backwards"),
+        (String::new(), "`none`"),
+        (format!("{topic}:2"), "half-written"),
+        ("misspelt:0-1\n".to_owned(), "\"misspelt\" does not exist"),
+        (format!("{topic}:40\n"), "its topic has 4"),
+    ];
     for (text, why) in bad {
         fs::write(&path, text).unwrap();
         run.wait_until(why, |status| says(status, why));

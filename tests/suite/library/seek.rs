@@ -1,10 +1,11 @@
 //! Seeks and pauses, alone and against the other things that happen to a partition.
 
+use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 
 use pinlane::status::Waiting;
 use pinlane::testing::{Api, Fault};
-use pinlane::{ErrorKind, Revoke, Start};
+use pinlane::{Context, ErrorKind, Failure, Handler, Partition, Record, Revoke, Start};
 
 use super::spy::{FLUSH, Spy, T, push, steer};
 use super::{assert_fails, filled};
@@ -181,4 +182,52 @@ fn a_paused_partition_loses_nothing_when_its_prefetch_is_dropped_for_want_of_mem
     run.wait_until("both are done", |_| cluster.has_committed_all(&topic, &topic));
     let offsets = spy.calls().into_iter().filter_map(|call| call.strip_prefix("0@")?.parse::<i64>().ok());
     assert!(offsets.eq(0..60_000));
+}
+
+#[test]
+fn a_seek_from_the_last_record_is_followed_under_until_end() {
+    let (cluster, topic) = filled(1, 5);
+    let run = Run::with(owning(&cluster, &topic).set("run.until", "end"), |_| Ok(Rewind(50)));
+    let handle = run.handle.clone();
+    run.join().unwrap();
+    assert_eq!((handle.status().counters().records(), cluster.committed(&topic, &topic, 0)), (5 * 51, Some(5)));
+}
+
+/// Goes back from offset 4 to the start, this many times.
+struct Rewind(u32);
+
+impl Handler for Rewind {
+    fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
+        if record.offset() == 4 && self.0 > 0 {
+            self.0 -= 1;
+            cx.seek(record.partition(), Start::Offset(0));
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_span_starts_at_the_offset_sought_even_if_retention_has_taken_it() {
+    struct Resume(mpsc::Sender<(i64, i64)>);
+    impl Handler for Resume {
+        fn assigned(&mut self, partitions: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
+            cx.seek(&partitions[0], Start::Offset(3));
+            Ok(())
+        }
+        fn record(&mut self, _: Record<'_>, _: &mut Context<'_>) -> Result<(), Failure> {
+            Ok(())
+        }
+        fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
+            Ok(cx.spans().iter().try_for_each(|span| self.0.send((span.from(), span.next())))?)
+        }
+    }
+    let ((cluster, topic), (sender, spans)) = (filled(1, 10), mpsc::channel());
+    cluster.delete_records(&topic, 0, 7);
+    let config = owning(&cluster, &topic).set("run.until", "end").set("auto.offset.reset", "earliest");
+    Run::with(config, move |_| Ok(Resume(sender.clone()))).join().unwrap();
+    assert_eq!(spans.try_iter().fold(3, |last, (from, next)| if from == last { next } else { -1 }), 10);
 }

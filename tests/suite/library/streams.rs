@@ -200,7 +200,7 @@ fn a_commit_after_a_clean_stop_succeeds_and_every_poll_says_end() {
 }
 
 #[test]
-fn a_poll_of_zero_does_not_wait_for_a_silent_broker() {
+fn a_poll_is_idle_after_its_wait_while_the_broker_is_silent() {
     let (cluster, topic) = filled(1, 10);
     let silence = cluster.inject(Fault::hold(Api::Fetch));
     let (_, [mut stream]) = open(owning(&cluster, &topic));
@@ -253,7 +253,21 @@ fn a_streams_own_thread_can_wait_for_an_assignment_but_not_for_a_handover() {
 }
 
 #[test]
-fn a_thread_that_has_passed_a_busy_stream_on_can_wait_for_its_handover() {
+fn a_streams_own_thread_can_wait_for_a_handover_that_lacks_only_its_commit() {
+    let (cluster, topic) = filled(1, 10);
+    let (handle, [mut stream]) = open(owning(&cluster, &topic).set("run.drain.ms", 1000));
+    assigned(&mut stream);
+    read(&mut stream, 0, 0..10);
+    cluster.inject(Fault::hold(Api::OffsetCommit));
+    let handover = handle.unassign(&topic, &[0]);
+    revoked(&mut stream);
+    stream.commit();
+    stream.poll(Duration::ZERO).unwrap();
+    assert_fails(handover.wait(), ErrorKind::Uncommitted, "run.drain.ms");
+}
+
+#[test]
+fn a_thread_that_has_passed_a_stream_on_can_wait_for_its_handover() {
     let (cluster, topic) = filled(1, 10);
     let (handle, [mut stream]) = open(owning(&cluster, &topic));
     let partition = assigned(&mut stream).remove(0);
