@@ -1,6 +1,9 @@
 //! Keeps 1,000 calls to a slow service in flight from each worker, in order for each key. Calls finish in any order,
 //! and the commit never passes one that has not.
 //!
+//! Calls for one key go one at a time, so keep `run.deferred.max` times the length of a call below `run.drain.ms`.
+//! Otherwise a busy key can outlast a handover, and its calls overlap with those of the next owner.
+//!
 //! `cargo run --example slow_service -- CONFIG`
 
 use std::collections::HashMap;
@@ -9,7 +12,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pinlane::{BoxError, Context, Failure, Handler, OwnedRecord, Partition, Record};
+use pinlane::{BoxError, Context, Failure, Handler, OwnedRecord, Record};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
@@ -33,14 +36,13 @@ struct Caller {
     tokio: Runtime,
     permits: Arc<Semaphore>,
     /// Each key's latest call, which says whether it succeeded.
-    latest: HashMap<(Partition, Vec<u8>), JoinHandle<bool>>,
+    latest: HashMap<Vec<u8>, JoinHandle<bool>>,
 }
 
 impl Handler for Caller {
     /// It never waits: the runtime holds a partition back at `run.deferred.max` open `Ack`s.
     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
-        let key = record.key().map(|key| (record.partition().clone(), key.to_vec()));
-        let earlier = key.as_ref().and_then(|key| self.latest.remove(key));
+        let earlier = record.key().and_then(|key| self.latest.remove(key));
         let (owned, ack, permits) = (record.detach(), cx.defer(), Arc::clone(&self.permits));
         let task = self.tokio.spawn(async move {
             let outcome = async {
@@ -50,22 +52,17 @@ impl Handler for Caller {
                     return Err("an earlier call for the same key failed".into());
                 }
                 let _permit = permits.acquire().await?;
-                if !owned.partition().is_active() {
-                    return Err("the partition is being handed over".into());
-                }
                 call(&owned).await
             };
             let outcome = outcome.await;
             let has_succeeded = outcome.is_ok();
             match outcome {
                 Ok(()) => ack.done(),
-                // Its next owner makes this call, and those after it.
-                Err(_) if !owned.partition().is_active() => drop(ack),
                 Err(error) => ack.fail(error),
             }
             has_succeeded
         });
-        self.latest.extend(key.map(|key| (key, task)));
+        self.latest.extend(record.key().map(|key| (key.to_vec(), task)));
         Ok(())
     }
 

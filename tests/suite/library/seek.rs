@@ -231,3 +231,22 @@ fn a_span_starts_at_the_offset_sought_even_if_retention_has_taken_it() {
     Run::with(config, move |_| Ok(Resume(sender.clone()))).join().unwrap();
     assert_eq!(spans.try_iter().fold(3, |last, (from, next)| if from == last { next } else { -1 }), 10);
 }
+
+#[test]
+fn a_partition_of_small_chunks_gets_as_many_bytes_a_turn_as_one_of_large_ones() {
+    let spy = Spy::default();
+    let mut driver = spy.driver(&[]);
+    driver.assign(T, &[0, 1]).unwrap();
+    let both = [spy.partition(0), spy.partition(1)];
+    let paused = both.clone();
+    spy.in_next_flush(move |cx| paused.iter().for_each(|partition| cx.pause(partition)));
+    driver.advance(FLUSH).unwrap();
+    for _ in 0..5 {
+        driver.push(T, 0, None, Some(&[0; 1 << 16])).unwrap();
+        driver.push(T, 1, None, Some(b"small")).unwrap();
+    }
+    spy.calls();
+    spy.in_next_flush(move |cx| both.iter().for_each(|partition| cx.resume(partition)));
+    driver.advance(FLUSH).unwrap();
+    assert_eq!(spy.calls(), ["0@0", "1@0", "1@1", "1@2", "1@3", "1@4", "0@1", "0@2", "0@3", "0@4"]);
+}
