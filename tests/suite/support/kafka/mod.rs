@@ -1,4 +1,4 @@
-//! Real Apache Kafka on loopback. This folder uses nothing outside it, so benchmarks include it too.
+//! Real Apache Kafka on loopback.
 //!
 //! The KRaft controller, or ZooKeeper for Kafka 2, is a process of its own, so any brokers may be killed. Broker `n` is
 //! in rack `rn`. Brokers and the Java helper use a listener of their own, `INTERNAL`; clients get `PLAINTEXT` and any
@@ -37,11 +37,9 @@ const QUICK_START: [&str; 2] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];
 pub struct Builder {
     brokers: i32,
     version: String,
-    full_jit: bool,
     settings: Vec<(String, String)>,
     /// Names and security protocols.
     listeners: Vec<(String, String)>,
-    java_options: Vec<String>,
 }
 
 impl Builder {
@@ -55,21 +53,6 @@ impl Builder {
     pub fn listener(mut self, name: &str, protocol: &str) -> Self {
         self.listeners.push((name.to_owned(), protocol.to_owned()));
         self
-    }
-
-    /// Passes an option, such as a system property, to each node's JVM.
-    pub fn java_option(mut self, option: &str) -> Self {
-        self.java_options.push(option.to_owned());
-        self
-    }
-
-    pub fn version(self, version: &str) -> Self {
-        Self { version: version.to_owned(), ..self }
-    }
-
-    /// Runs the brokers and the Java producer as in production, for benchmarks.
-    pub fn full_jit(self) -> Self {
-        Self { full_jit: true, ..self }
     }
 
     /// KRaft was a preview in Kafka 2, without elections, reassignments or transactions.
@@ -103,10 +86,8 @@ impl Kafka {
         Builder {
             brokers,
             version: env::var("PINLANE_KAFKA_VERSION").unwrap_or_else(|_| jars::LATEST.into()),
-            full_jit: false,
             settings: Vec::new(),
             listeners: ["INTERNAL", "PLAINTEXT"].map(|name| (name.into(), "PLAINTEXT".into())).into(),
-            java_options: Vec::new(),
         }
     }
 
@@ -126,11 +107,6 @@ impl Kafka {
         self.nodes()[&broker].ports[listener]
     }
 
-    /// The broker's process id.
-    pub fn pid(&self, broker: i32) -> u32 {
-        self.nodes()[&broker].process.as_ref().expect("the broker is down").id()
-    }
-
     pub fn admin(&self) -> Admin {
         Admin::connect(self.port(HELPER, "HELPER"))
     }
@@ -142,7 +118,7 @@ impl Kafka {
 
     /// A JVM with Kafka's clients and tools on its class path, which ends with the cluster.
     pub fn java(&self) -> Command {
-        self.jvm(jars::LATEST, false)
+        self.jvm(jars::LATEST)
     }
 
     /// Runs one of Kafka's tools, such as `consumer.group.ConsumerGroupCommand`, and returns what it printed.
@@ -232,7 +208,7 @@ impl Kafka {
         let source = self.tether.scratch.join("Helper.java");
         fs::write(&source, include_str!("Helper.java")).unwrap();
         let args = [self.port(HELPER, "HELPER").to_string(), self.bootstrap_of("INTERNAL")];
-        self.spawn(HELPER, self.jvm(jars::LATEST, self.plan.full_jit).arg(source).args(args));
+        self.spawn(HELPER, self.jvm(jars::LATEST).arg(source).args(args));
         [CONTROLLER, HELPER].into_iter().chain(self.brokers()).for_each(|id| self.await_port(id));
         self.admin().await_health();
     }
@@ -245,7 +221,7 @@ impl Kafka {
             fs::write(self.path(id, "data").join("meta.properties"), identity).unwrap();
         }
         let format = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c"];
-        finish(self.jvm(&self.plan.version, false).args(format).arg(self.configure(CONTROLLER)));
+        finish(self.jvm(&self.plan.version).args(format).arg(self.configure(CONTROLLER)));
     }
 
     fn path(&self, id: i32, extension: &str) -> PathBuf {
@@ -259,9 +235,9 @@ impl Kafka {
         path
     }
 
-    fn jvm(&self, version: &str, full_jit: bool) -> Command {
+    fn jvm(&self, version: &str) -> Command {
         let mut java = Command::new("java");
-        java.args(if full_jit { &[][..] } else { &QUICK_START })
+        java.args(QUICK_START)
             .args(["-Xms256m", "-Xmx2g", "-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"])
             .arg(format!("-Djava.io.tmpdir={}", self.tether.scratch.display()))
             .arg("-cp")
@@ -272,12 +248,12 @@ impl Kafka {
     }
 
     fn launch(&self, id: i32) {
-        let mut java = self.jvm(&self.plan.version, self.plan.full_jit && id != CONTROLLER);
+        let mut java = self.jvm(&self.plan.version);
         let class = if self.plan.has_zookeeper() && id == CONTROLLER { zookeeper::CLASS } else { "kafka.Kafka" };
         if self.plan.has_zookeeper() && id != CONTROLLER {
             zookeeper::await_vacancy(self.port(CONTROLLER, "CONTROLLER"), id);
         }
-        self.spawn(id, java.args(&self.plan.java_options).arg(class).arg(self.configure(id)));
+        self.spawn(id, java.arg(class).arg(self.configure(id)));
     }
 
     fn spawn(&self, id: i32, java: &mut Command) {
