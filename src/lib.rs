@@ -88,3 +88,7 @@ pub use runtime::{Handle, Runtime, Worker};
 pub use stats::status;
 pub use stats::status::Status;
 pub use worker::{Context, Event, Failure, Handler, Span, Stream, handler_fn};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
