@@ -39,6 +39,8 @@
 //! signals, logs and probes. `testing`, which `cli` turns on, brings `pinlane::testing`. With default features off you
 //! get the whole runtime and none of their dependencies.
 #![warn(missing_docs)]
+// Some shared code serves only the binary. The default build, which has it, finds what is really dead.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "cli")]
 mod admin;
