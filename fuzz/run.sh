@@ -13,7 +13,7 @@ root=$PWD
 host=$(rustc --print host-tuple)
 
 build() {
-    local flags=(--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4)
+    local flags=(--cfg fuzzing --cfg pinlane_fuzz -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4)
     flags+=(-Cllvm-args=-sanitizer-coverage-{inline-8bit-counters,pc-table,trace-compares})
     [[ fuzz/Cargo.lock -nt Cargo.lock ]] || cp Cargo.lock fuzz
     # Naming the target keeps the flags from build scripts.

@@ -1,6 +1,7 @@
 //! The one error type that reaches users.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crate::ids::{BrokerId, TopicPartition};
@@ -99,6 +100,14 @@ impl Error {
     pub fn offset(&self) -> Option<i64> {
         self.0.offset
     }
+}
+
+/// Runs a user's code, and turns a panic into an error that carries its message.
+pub(crate) fn catch<T>(what: &str, call: impl FnOnce() -> T) -> Result<T, Error> {
+    catch_unwind(AssertUnwindSafe(call)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Error::new(ErrorKind::Panic, format!("{what} panicked: {}", text.unwrap_or("no message")))
+    })
 }
 
 impl fmt::Display for Error {

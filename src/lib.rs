@@ -22,7 +22,8 @@
 //!   deferred for it is done.
 //! - **Order.** While a partition is owned it stays on one worker, and its records arrive once, in offset order.
 //! - **Clean handover.** A stop or rebalance that finishes within `run.drain.ms` repeats nothing.
-//! - **Isolation.** A slow partition, worker or broker holds up no other.
+//! - **Isolation.** A paused or retrying partition holds up no other, a blocked handler no other worker, and a dead
+//!   broker no other broker's partitions.
 //! - **One memory limit**, `run.memory`, whatever the number of brokers and partitions.
 //! - **Nothing is silent.** Each partition is being fetched, or its [`Status`] says why not.
 //!
@@ -53,13 +54,13 @@ mod config;
 mod error;
 mod fetch;
 mod fetcher;
-#[cfg(fuzzing)]
+#[cfg(pinlane_fuzz)]
 #[path = "../fuzz/targets/mod.rs"]
 pub mod fuzz;
 mod group;
 mod ids;
 mod limits;
-#[cfg(micro)]
+#[cfg(pinlane_micro)]
 #[path = "../benches/micro/cases.rs"]
 pub mod micro;
 mod net;

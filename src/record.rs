@@ -154,6 +154,11 @@ impl OwnedRecord {
         self.key.as_deref()
     }
 
+    /// See [`Record::has_append_time`].
+    pub fn has_append_time(&self) -> bool {
+        self.as_record().has_append_time()
+    }
+
     /// See [`Record::value`].
     pub fn value(&self) -> Option<&[u8]> {
         self.value.as_deref()

@@ -81,8 +81,10 @@ def far_behind(workload: Workload, table: Table) -> set[str]:
 def warm_up(trials: Trials, starters: list[Entrant]) -> None:
     if trials.workload.name in trials.kafka.warm:
         return
-    with suppress(Failed):  # The measured run reports it.
-        for entrant in [entrant for entrant in starters if not entrant.once][:1] * WARM_UP_RUNS:
+    # Peers take paths through the broker that pinlane does not, such as one large fetch session.
+    peer = [entrant for entrant in starters if entrant.name == "librdkafka" and trials.workload.how == "drain"]
+    for entrant in [entrant for entrant in starters if not entrant.once][:1] * WARM_UP_RUNS + peer:
+        with suppress(Failed):  # The measured run reports it.
             trials.run(entrant)
     trials.kafka.warm.append(trials.workload.name)
 
@@ -102,7 +104,8 @@ def measure(kafka: Kafka, workload: Workload, plan: Plan) -> Table:
                 try:
                     row.runs.append(trials.run(entrant))
                 except Failed as failure:
-                    row.runs, row.failure = [], str(failure)
+                    # A peer keeps its good runs, so that its failure cannot make a slower one the best.
+                    row.runs, row.failure = row.runs if entrant.name in PEERS else [], str(failure)
                     say(f"{workload.name}: {entrant.name} failed: {failure}")
             out = set() if plan.thorough else far_behind(workload, table)
             out |= {each.name for each in starters if each.once or table[each.name].failure}

@@ -1,4 +1,4 @@
-//! The fuzz targets. They need private items, so `--cfg fuzzing` makes this folder a module of the library.
+//! The fuzz targets. They need private items, so `--cfg pinlane_fuzz` makes this folder a module of the library.
 #![allow(missing_docs)]
 
 mod batches;

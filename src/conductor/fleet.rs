@@ -8,14 +8,13 @@ use std::time::{Duration, Instant};
 use super::hub::{Errand, Hub};
 use super::{Crew, Wiring};
 use crate::cluster::Broker;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, catch};
 use crate::fetcher::{self, Fetcher};
 use crate::ids::{Address, BrokerId};
 use crate::limits::{EXIT_GRACE, FETCHER_LINGER};
 use crate::net::Connector;
 use crate::ring::{Feed, Post, ToConductor, ToFetcher, ToWorker, mailbox};
 use crate::stats::BrokerGauges;
-use crate::worker::catch;
 
 pub(super) struct Fleet {
     wiring: Wiring,

@@ -23,12 +23,11 @@ use self::fleet::Fleet;
 use self::hub::Hub;
 use self::links::Links;
 use crate::config::Settings;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, catch};
 use crate::net::Connector;
-use crate::ring::{Account, Mailbox, Post, ToConductor, ToWorker, poll_waker};
+use crate::ring::{Account, Lease, Mailbox, Post, ToConductor, ToWorker, poll_waker};
 use crate::stats::status::State;
 use crate::stats::{Board, WorkerGauges};
-use crate::worker::{Lease, catch};
 
 const WAKER: Token = Token(0);
 

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use crossbeam_utils::atomic::AtomicCell;
+
 use super::{AckId, Block, Intake, Verdict};
 use crate::config::PartitionSpec;
 use crate::error::Error;
@@ -10,6 +12,9 @@ use crate::ids::{Address, BrokerId, Position, TopicName};
 use crate::partition::{Partition, Revoke, Slot, Start};
 use crate::pending::Promise;
 use crate::wire::Aborted;
+
+/// Until when the group is sure to count this process as a member. The conductor writes it.
+pub(crate) type Lease = AtomicCell<Option<Instant>>;
 
 /// The next piece of one partition. Pieces come by different ways, and their stamps put them back in order.
 pub(crate) struct Chunk {

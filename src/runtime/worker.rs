@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::Handle;
 use crate::config::Config;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, catch};
 use crate::ring::ToConductor;
 use crate::stats::{WorkerGauges, lock};
-use crate::worker::{DeadLetters, Engine, Failure, Handler, Runner, catch};
+use crate::worker::{DeadLetters, Engine, Failure, Handler, Runner};
 
 /// The worker that a handler is being built for.
 #[derive(Debug)]

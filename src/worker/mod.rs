@@ -10,7 +10,7 @@ mod stream;
 mod turn;
 
 pub use context::{Context, Span};
-pub(crate) use engine::{Engine, Lease, Wiring};
+pub(crate) use engine::{Engine, Wiring};
 pub use handler::{Failure, Handler, handler_fn};
-pub(crate) use runner::{DeadLetters, Progress, Runner, catch};
+pub(crate) use runner::{DeadLetters, Progress, Runner};
 pub use stream::{Event, Stream};

@@ -1,6 +1,5 @@
 //! Drives an engine with a handler, and decides what each kind of failure leads to.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -9,7 +8,7 @@ use super::engine::{Call, Engine, Next, later};
 use super::queue::Streak;
 use super::sleep::Sleeper;
 use super::{Context, Failure, Handler};
-use crate::error::{BoxError, Error, ErrorKind};
+use crate::error::{BoxError, Error, ErrorKind, catch};
 use crate::limits::DEAD_LETTER_RECHECK;
 use crate::record::Record;
 use crate::ring::{Ack, ToConductor};
@@ -32,14 +31,6 @@ pub(crate) struct Runner<H> {
     dead_letters: Option<DeadLetters>,
     /// Over all of this worker's partitions.
     streak: Streak,
-}
-
-/// Runs a user's code, and turns a panic into an error that carries its message.
-pub(crate) fn catch<T>(what: &str, call: impl FnOnce() -> T) -> Result<T, Error> {
-    catch_unwind(AssertUnwindSafe(call)).map_err(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Error::new(ErrorKind::Panic, format!("{what} panicked: {}", text.unwrap_or("no message")))
-    })
 }
 
 impl<H: Handler> Runner<H> {

@@ -43,11 +43,10 @@ fn a_partition_that_leaves_a_session_is_forgotten_by_it(kafka: &dyn Brokers) {
     run.expect_all(kafka, &topic);
 
     // A session that kept it would be answered at once, with its error, every time.
-    let before = run.status();
+    let (start, before) = (Instant::now(), run.status());
     let since = |status: &pinlane::Status, at: usize| status.brokers()[at].fetches() - before.brokers()[at].fetches();
-    let start = Instant::now();
     run.wait_until("the old leader has answered ten times", |status| since(status, 0) >= 10);
-    assert!(start.elapsed() > Duration::from_millis(100), "its polls do not wait");
+    assert!(start.elapsed() > Duration::from_millis(400), "its polls do not wait");
 }
 on_both!(a_partition_that_leaves_a_session_is_forgotten_by_it);
 

@@ -23,6 +23,8 @@ macro_rules! under_both_protocols {
     )+};
 }
 
+const SESSION: std::time::Duration = std::time::Duration::from_secs(6);
+
 mod assignment;
 mod ending;
 mod failures;
@@ -69,7 +71,7 @@ impl<'a> Group<'a> {
         run::config(&self.kafka.bootstrap())
             .set("group.id", &self.id)
             .set("group.protocol", self.protocol)
-            .set("session.timeout.ms", 6000)
+            .set("session.timeout.ms", SESSION.as_millis())
             .set("heartbeat.interval.ms", 200)
     }
 

@@ -15,10 +15,10 @@ use super::reports;
 use super::world::{Deferred, Holdout, Mode, Seen, TOPIC, World};
 use crate::config::Settings;
 use crate::error::Error;
+use crate::error::catch;
 use crate::pending::Pending;
 use crate::ring::Account;
 use crate::stats::status::State;
-use crate::worker::catch;
 
 const FAULTY_TIME: Duration = Duration::from_secs(4);
 /// The longest fault, a session, a drain and a few timeouts, one after another.

@@ -12,7 +12,6 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_utils::atomic::AtomicCell;
 use rustc_hash::FxHashMap;
 
 pub(super) use self::calls::Call;
@@ -24,11 +23,8 @@ use crate::config::Settings;
 use crate::error::Error;
 use crate::limits::LAPSED_LEASE_RECHECK;
 use crate::partition::{Partition, Slot};
-use crate::ring::{Account, AckId, Bell, Intake, Mailbox, Post, ToConductor, ToWorker};
+use crate::ring::{Account, AckId, Bell, Intake, Lease, Mailbox, Post, ToConductor, ToWorker};
 use crate::stats::WorkerGauges;
-
-/// Until when the group is sure to count this process as a member. The conductor writes it.
-pub(crate) type Lease = AtomicCell<Option<Instant>>;
 
 /// An engine's ties to the other threads.
 pub(crate) struct Wiring {

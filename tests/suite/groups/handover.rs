@@ -128,7 +128,7 @@ fn a_partition_is_not_handed_over_while_a_record_of_it_is_being_handled(group: &
     let since = Instant::now();
     first.wait_until("a session has passed", |_| {
         assert!(second.status().partitions().is_empty());
-        since.elapsed() > Duration::from_secs(7)
+        since.elapsed() > super::SESSION + Duration::from_secs(1)
     });
     ledger.release();
     await_shares(&[&first, &second], &[1, 1]);
