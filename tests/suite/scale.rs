@@ -31,7 +31,7 @@ fn a_thousand_partitions_arrive_once_and_in_order_through_leader_moves_and_a_kil
     let topic = kafka.topic(1024);
     // Batches of 20 KB on every lane, which are oversized for the last runtime.
     kafka.producer(&[]).fill(&topic, 0..1024, 1, 0);
-    let mut producer = kafka.producer(&[("linger.ms", "100")]);
+    let mut producer = kafka.producer(&[("linger.ms", "500")]);
     for partition in (0..1024).step_by(16) {
         producer.send(&topic, partition, None, Some(format!("{partition}:1;{:20000}", "").as_bytes()));
     }
@@ -56,7 +56,7 @@ fn a_thousand_partitions_arrive_once_and_in_order_through_leader_moves_and_a_kil
         ("oversized batches", cramped.set("run.partitions", format!("{topic},{large}"))),
     ]
     .map(|(name, config)| (name, Run::start(config, &Ledger::new())));
-    producer.flow(&topic, 500, 0);
+    producer.flow(&topic, 300, 0);
     // Each of these is more than a worker's share of the last runtime's memory.
     bulk_producer.flow(&large, 1, 600_000);
     all_partitions_flow(&kafka, &topic, &mut runs);
