@@ -130,7 +130,7 @@ pub(crate) const SESSION_PARTITIONS: usize = 64;
 pub(crate) const SPARE_LANES: usize = 2;
 
 /// A backlog is fetched until its worker has this many replies waiting or on their way. More only leaves the cache.
-pub(crate) const WINDOW_REPLIES: usize = 3;
+pub(crate) const WINDOW_REPLIES: usize = 2;
 
 /// How long a slow worker's full window keeps out a partition that has nothing queued.
 pub(crate) const WINDOW_PATIENCE: Duration = Duration::from_millis(100);
