@@ -124,7 +124,8 @@ def main() -> None:
     if not workloads:
         raise Failed("none of these clients runs any of these workloads")
     if not options.no_build:
-        build({entrant.client for workload in workloads for entrant in entrants(workload, plan)})
+        starters = [entrant for workload in workloads for entrant in entrants(workload, plan)]
+        build({each.client for each in starters}, with_binary=any(each.topic.embedded_brokers for each in starters))
     if options.action == "measure":
         measure_all(workloads, plan, options.out)
     elif options.action == "start":

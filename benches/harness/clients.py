@@ -10,10 +10,11 @@ MIB = 1 << 20
 PEERS = BENCHES / "peers"
 BIN = CACHE / "target/release"
 OWN_BIN = CACHE / "pinlane/release"
+BINARY = BENCHES.parent / "target/release/pinlane"
 NATIVE = {"barnabas", "confluent", "kacrab", "krafka"}
 
 
-def build(clients: set[str]) -> None:
+def build(clients: set[str], with_binary: bool) -> None:
     """librdkafka and the floor are always built, because their packages hold the producers."""
     say("building; the first time takes about ten minutes")
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -23,6 +24,8 @@ def build(clients: set[str]) -> None:
     if "pinlane" in clients:
         shutil.copyfile(BENCHES.parent / "Cargo.lock", BENCHES / "client/Cargo.lock")
         call(*cargo, OWN_BIN.parent, cwd=BENCHES / "client")
+    if with_binary:
+        call(*cargo, BINARY.parents[1], "--locked", cwd=BENCHES.parent)
     if "franz-go" in clients:
         call("go", "build", "-buildvcs=false", "-o", BIN / "peer-franz", cwd=PEERS / "franz")
     for source in PEERS.glob("java/*.java"):

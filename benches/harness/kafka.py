@@ -30,6 +30,7 @@ log.index.size.max.bytes=1048576
 offsets.topic.num.partitions=1
 offsets.topic.replication.factor=1
 replica.fetch.backoff.ms=10
+replica.fetch.wait.max.ms=10
 socket.receive.buffer.bytes=-1
 socket.send.buffer.bytes=-1
 ssl.keystore.type=PEM

@@ -6,10 +6,11 @@ from statistics import median
 
 from .kafka import Kafka
 from .system import Failed, say
-from .trial import Entrant, Figures, Trials, prepare, start_mover
+from .trial import Entrant, Figures, Trials, prepare, start_mover, warm_up_moves
 from .workloads import PEERS, Workload
 
 WARM_UP_RUNS = 2
+WARM_UP_RUNS_WITH_MOVES = 8
 FAR_BEHIND = 1.5
 """More than runs of one client differ by, so that a peer this far behind the best cannot be the best."""
 NAMED_IN_TARGETS = {name: ("java", "franz-go", "librdkafka") for name in ("plain", "lz4", "wide")}
@@ -81,9 +82,12 @@ def far_behind(workload: Workload, table: Table) -> set[str]:
 def warm_up(trials: Trials, starters: list[Entrant]) -> None:
     if trials.workload.name in trials.kafka.warm:
         return
+    if trials.mover:
+        warm_up_moves(trials.mover)
     # Peers take paths through the broker that pinlane does not, such as one large fetch session.
     peer = [entrant for entrant in starters if entrant.name == "librdkafka" and trials.workload.how == "drain"]
-    for entrant in [entrant for entrant in starters if not entrant.once][:1] * WARM_UP_RUNS + peer:
+    runs = WARM_UP_RUNS_WITH_MOVES if trials.mover else WARM_UP_RUNS
+    for entrant in [entrant for entrant in starters if not entrant.once][:1] * runs + peer:
         with suppress(Failed):  # The measured run reports it.
             trials.run(entrant)
     trials.kafka.warm.append(trials.workload.name)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .measure import Table, row_name
-from .workloads import BLOCKED_MEMORY_MIB, PEERS
+from .workloads import BLOCKED_MEMORY_MIB, BY_NAME, PEERS
 
 RELATIONS = {"≥": operator.ge, "≤": operator.le, ">": operator.gt, "<": operator.lt}
 RATE, CPU, RSS = "records_per_s", "cpu_ns", "rss_mib"
@@ -96,8 +96,8 @@ def targets(workload: str, medians: Medians) -> Iterator[Target]:
             yield "Peak MiB", own(RSS, "one blocked"), "≤", BLOCKED_MEMORY_MIB + 32
             free = between("one blocked", "lone worker", "first_worker_rate")
             yield "Rate of the free worker ÷ a lone one's", free, "≥", 0.9
-        case "scaling":
-            for case in ("ten times the partitions", "ten times the backlog"):
+        case "scaling" | "brokers":
+            for case in (each.label for each in BY_NAME[workload].cases[1:]):
                 yield f"Total CPU with {case} ÷ the base's", between(case, "base", "cpu_s"), "≤", 10
         case "slow-service":
             yield "Rate ÷ the serial rate", between("deferred", "serial", RATE), "≥", 500

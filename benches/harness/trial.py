@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from .clients import BIN, program
+from .clients import BIN, BINARY, program
 from .kafka import Kafka, java
 from .system import Child, Failed, call, cpu_seconds, say
 from .workloads import Topic, Workload
 
 Figures = dict[str, float]
-MOVES = 4
+MOVES = 8
+WARM_UP_MOVES = 300
+"""Until the brokers' code for a move is compiled, it delays every client by tens of milliseconds."""
 SECOND_NS = 10**9
-IDLE_SECONDS = 5
+IDLE_SECONDS = 20
+"""One period of the slowest thing that an idle runtime does, which is to commit again."""
 
 
 @dataclass(frozen=True)
@@ -48,17 +51,21 @@ def load(mode: str, kafka: Kafka, topic: Topic, *settings: str) -> list[str]:
 
 
 def prepare(kafka: Kafka, topic: Topic) -> None:
-    if topic.name in kafka.checksums:
+    if topic.name in kafka.checksums or topic.embedded_brokers:
         return
     if Path(kafka.folder, "1", f"{topic.name}-0").exists():
         raise Failed(f"filling {topic.name} was interrupted; run `benches/run.py stop` and start again")
     say(f"preparing the topic {topic.name}")
     call(*load("create", kafka, topic, f"replicas={topic.replicas}"))
+    kafka.checksums[topic.name] = 0 if topic.rate else write(kafka, topic)
+
+
+def write(kafka: Kafka, topic: Topic) -> int:
     shape = [f"size={topic.size}", f"codec={topic.codec}", f"batching={topic.batching}"]
     writer = [f"{BIN}/singles", *job("fill", kafka.plain, topic), *shape]
     if topic.batching != "single":
         writer = load("fill", kafka, topic, *shape)
-    kafka.checksums[topic.name] = 0 if topic.rate else int(call(*writer))
+    return int(call(*writer))
 
 
 def command(kafka: Kafka, workload: Workload, entrant: Entrant) -> list[str]:
@@ -125,10 +132,21 @@ class Trials:
         self.kafka, self.workload, self.limit, self.mover = kafka, workload, limit, mover
 
     def run(self, entrant: Entrant) -> Figures:
+        if entrant.topic.embedded_brokers:
+            return self.embedded(entrant)
         with Child(command(self.kafka, self.workload, entrant), self.limit) as client:
             if entrant.topic.rate:
                 return self.live(entrant, client)
             return read(client.rest(), entrant.topic, self.kafka.checksums[entrant.topic.name])[0]
+
+    def embedded(self, entrant: Entrant) -> Figures:
+        topic = entrant.topic
+        shape = ["--brokers", str(topic.embedded_brokers), "--topic", f"{topic.name}:{topic.partitions}"]
+        with Child([str(BINARY), "sandbox", "--port", "0", *shape], 2 * self.limit) as sandbox:
+            cluster = Kafka(folder="", plain=sandbox.line().removeprefix("bootstrap.servers="))
+            checksum = write(cluster, topic)
+            with Child(command(cluster, self.workload, entrant), self.limit) as client:
+                return read(client.rest(), topic, checksum)[0]
 
     def live(self, entrant: Entrant, client: Child) -> Figures:
         topic = entrant.topic
@@ -154,3 +172,9 @@ class Trials:
 
 def start_mover(kafka: Kafka, topic: Topic) -> Child:
     return Child(java("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "Mover", kafka.plain, topic.name), 3600)
+
+
+def warm_up_moves(mover: Child) -> None:
+    for _ in range(WARM_UP_MOVES):
+        mover.tell()
+        mover.line()

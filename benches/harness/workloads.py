@@ -19,6 +19,8 @@ class Topic:
     batching: Literal["full", "single", "transactions"] = "full"
     rate: int = 0
     replicas: int = 1
+    embedded_brokers: int = 0
+    """With any, each run writes the topic anew to `pinlane sandbox`."""
 
     @property
     def name(self) -> str:
@@ -64,6 +66,7 @@ class Workload:
 
 PLAIN = Topic(16, 8_000_000)
 LIVE_WIDE = Topic(1024, 1_500, rate=500)
+EMBEDDED = Topic(120, 2_400_000, codec="lz4", embedded_brokers=3)
 LATENCY = ("p50_us", "p99_us", "cpu_ns", "broker_cpu_ns", "rss_mib")
 ONE_WORKER = "run.workers=1"
 
@@ -106,8 +109,8 @@ ALL = (
     ),
     Workload(
         "leader-move",
-        "The worst delay after one of four partitions changes leader, on two brokers: the median of four moves",
-        Topic(4, 2_000, rate=400, replicas=2),
+        "The worst delay after one of four partitions changes leader, on two brokers: the median of eight moves",
+        Topic(4, 3_600, rate=400, replicas=2),
         ("java", "librdkafka"),
         how="moves",
         columns=("moved_ms", "others_ms", "calm_ms"),
@@ -117,7 +120,6 @@ ALL = (
         "idle",
         "Waiting on 1,024 partitions",
         replace(LIVE_WIDE, records=100),
-        cases=(Case(once=True),),
         how="idle",
         columns=("idle_percent", "rss_mib"),
     ),
@@ -156,6 +158,12 @@ ALL = (
             Case("ten times the partitions", topic=Topic(1000, 800_000, codec="lz4")),
             Case("ten times the backlog", topic=Topic(100, 8_000_000, codec="lz4")),
         ),
+    ),
+    Workload(
+        "brokers",
+        "`lz4` on 120 partitions of the embedded cluster, with three brokers and with thirty",
+        EMBEDDED,
+        cases=(Case("base"), Case("ten times the brokers", topic=replace(EMBEDDED, embedded_brokers=30))),
     ),
     Workload(
         "slow-service",
