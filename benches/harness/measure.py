@@ -12,7 +12,7 @@ from .workloads import PEERS, Workload
 WARM_UP_RUNS = 2
 WARM_UP_RUNS_WITH_MOVES = 8
 FAR_BEHIND = 1.5
-"""More than runs of one client differ by, so that a peer this far behind the best cannot be the best."""
+"""A peer this far behind the best, on both measures, is unlikely to be the best. `--thorough` makes sure."""
 NAMED_IN_TARGETS = {name: ("java", "franz-go", "librdkafka") for name in ("plain", "lz4", "wide")}
 
 

@@ -87,7 +87,7 @@ fn no_thread_allocates_for_each_record_under_any_codec() {
 fn drain(bootstrap: &str, topic: &str) {
     static RECORDS: AtomicU64 = AtomicU64::new(0);
     static AT_FIRST_RECORD: AtomicU64 = AtomicU64::new(0);
-    let config = config(bootstrap).set("run.partitions", topic).set("group.id", topic);
+    let config = config(bootstrap).set("run.partitions", topic).set("group.id", topic).set("run.flush.ms", 600_000);
     let runtime = Runtime::new(config.set("run.until", "end")).unwrap();
     let outcome = runtime.run(|_| {
         Ok(handler_fn(|record| {
@@ -103,6 +103,6 @@ fn drain(bootstrap: &str, topic: &str) {
     let (records, total) = (RECORDS.load(Relaxed), BY_ALL_THREADS.load(Relaxed) - AT_FIRST_RECORD.load(Relaxed));
     eprintln!("{total} allocations for {records} records");
     assert_eq!(records as i64, i64::from(CODECS) * BATCHES * BATCH);
-    // Requests, chunks and flushes allocate, at any moment. One for each record of one codec is twenty times this.
-    assert!((1..records / 100).contains(&total));
+    // Requests and chunks allocate, some 300 times in all, and a worker may take a chunk between any two records.
+    assert!((1..records / 500).contains(&total));
 }
