@@ -342,6 +342,14 @@ impl Connection {
         if let (Step::Versions, Cause::Tls(_)) = (step, &error.cause) {
             error.step = Step::Tls;
         }
+        // From a broker that has answered before, the same is taken for damage on the way, and tried again.
+        if let Cause::Tls(garbled @ (rustls::Error::DecryptError | rustls::Error::InappropriateMessage { .. })) =
+            &error.cause
+            && error.step == Step::Tls
+            && !self.connector.is_proven(&self.address)
+        {
+            error.cause = Cause::GarbledAlert(garbled.clone());
+        }
         let mut suspicion = None;
         if matches!(error.cause, Cause::Closed) && self.doubtful && !self.connector.is_proven(&self.address) {
             match step {

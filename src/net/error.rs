@@ -62,6 +62,11 @@ pub(super) enum Cause {
     ExpectsSasl(String),
     #[error("this port does not use SASL; set security.protocol to SSL or PLAINTEXT, or use the SASL port")]
     ExpectsNoSasl,
+    #[error(
+        "the broker's answer is garbled ({0}), which is how Kafka 2 refuses a missing or untrusted client \
+         certificate; check ssl.certificate.location and ssl.key.location"
+    )]
+    GarbledAlert(rustls::Error),
     #[error("an HTTP server answered, not a Kafka broker; check the port in bootstrap.servers")]
     Http,
     #[error("what answered is not a Kafka broker ({0}); check the host and port in bootstrap.servers")]
@@ -122,6 +127,7 @@ impl NetError {
             | Cause::ExpectsPlaintext
             | Cause::ExpectsSasl(_)
             | Cause::ExpectsNoSasl
+            | Cause::GarbledAlert(_)
             | Cause::Mechanism { .. }
             | Cause::Refused(_)
             | Cause::ServerSignature
