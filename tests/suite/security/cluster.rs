@@ -1,6 +1,7 @@
 //! The secured broker, its certificates, and ways to point pinlane at it.
 
 use std::fs;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -60,9 +61,19 @@ impl Files {
     pub fn certify(&self, authority: &Authority) {
         let [certificate, key] = authority.issue("client");
         self.write("ca.pem", authority.pem());
-        self.write("broker.pem", authority.issue("127.0.0.1").concat());
+        let [broker_certificate, broker_key] = authority.issue("127.0.0.1");
+        self.write("broker.pem", broker_certificate + &self.encrypted(&broker_key));
         self.write("client.crt", certificate);
         self.write("client.key", key);
+    }
+
+    /// Kafka 2 reads a key from a file only if it is encrypted, and only with an old cipher.
+    fn encrypted(&self, key: &str) -> String {
+        let (path, password) = (self.write("broker.key", key), format!("pass:{PASSWORD}"));
+        let args = ["pkcs8", "-topk8", "-v1", "PBE-SHA1-3DES", "-in", &path, "-passout", &password];
+        let output = Command::new("openssl").args(args).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
     }
 }
 
@@ -87,6 +98,7 @@ impl Secured {
             .listener("BRIEF", "SASL_PLAINTEXT")
             .set("ssl.keystore.type", "PEM")
             .set("ssl.keystore.location", files.path("broker.pem"))
+            .set("ssl.key.password", PASSWORD)
             .set("ssl.truststore.type", "PEM")
             .set("ssl.truststore.location", files.path("ca.pem"))
             .set("listener.name.mutual.ssl.client.auth", "required")
@@ -96,7 +108,7 @@ impl Secured {
             .set("listener.name.renew.sasl.enabled.mechanisms", "SCRAM-SHA-512,OAUTHBEARER")
             .set("listener.name.renew.connections.max.reauth.ms", SESSION.as_millis())
             .set("listener.name.brief.connections.max.reauth.ms", 500)
-            .set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
+            .authorizer()
             .set("allow.everyone.if.no.acl.found", true)
             .set("super.users", "User:ANONYMOUS");
         let users = format!(r#"user_alice="{PASSWORD}" user_bob="{PASSWORD}""#);

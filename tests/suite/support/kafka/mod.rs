@@ -55,6 +55,16 @@ impl Builder {
         self
     }
 
+    /// Makes brokers check ACLs.
+    pub fn authorizer(self) -> Self {
+        let class = if self.has_zookeeper() {
+            zookeeper::AUTHORIZER
+        } else {
+            "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+        };
+        self.set("authorizer.class.name", class)
+    }
+
     /// KRaft was a preview in Kafka 2, without elections, reassignments or transactions.
     fn has_zookeeper(&self) -> bool {
         self.version.starts_with("2.")

@@ -10,6 +10,7 @@ use super::START_TIME;
 use super::properties::address;
 
 pub const CLASS: &str = "org.apache.zookeeper.server.ZooKeeperServerMain";
+pub const AUTHORIZER: &str = "kafka.security.authorizer.AclAuthorizer";
 
 pub fn properties(port: u16, data: &Path) -> String {
     let (host, data) = (address("CONTROLLER", port).ip(), data.display());
