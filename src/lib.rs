@@ -45,9 +45,10 @@
 
 #[cfg(feature = "cli")]
 mod admin;
+mod channel;
 #[cfg(feature = "cli")]
 mod cli;
-mod cluster;
+mod client;
 mod commit;
 mod conductor;
 mod config;
@@ -60,36 +61,38 @@ pub mod fuzz;
 mod group;
 mod ids;
 mod limits;
+mod memory;
+mod metrics;
 #[cfg(pinlane_micro)]
 #[path = "../benches/micro/cases.rs"]
 pub mod micro;
+mod named;
 mod net;
 mod partition;
-mod pending;
-mod producer;
+mod produce;
 mod record;
-mod ring;
 mod runtime;
+#[cfg(test)]
+mod simulation;
 #[cfg(feature = "cli")]
 mod sink;
-mod stats;
+mod sync;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod varint;
 mod wire;
 mod worker;
 
+pub use channel::{Ack, Pending};
 #[cfg(feature = "cli")]
 pub use cli::{binary_main, main};
 pub use config::Config;
 pub use error::{BoxError, Error, ErrorKind};
+pub use metrics::status;
+pub use metrics::status::Status;
 pub use partition::{Partition, Revoke, Start};
-pub use pending::Pending;
 pub use record::{Headers, OwnedRecord, Record};
-pub use ring::Ack;
 pub use runtime::{Handle, Runtime, Worker};
-pub use stats::status;
-pub use stats::status::Status;
 pub use worker::{Context, Event, Failure, Handler, Span, Stream, handler_fn};
 
 #[cfg(doctest)]

@@ -112,7 +112,7 @@ pub(crate) const CHUNK_OVERHEAD_BYTES: usize = 256;
 pub(crate) const IDLE_BLOCK_BYTES: usize = 8 * MIB;
 
 /// The least of `run.memory` that each worker must get, so that an ordinary batch fits without special treatment.
-pub(crate) const MIN_SHARE_BYTES: usize = 64 * KIB;
+pub(crate) const MIN_BUDGET_BYTES: usize = 64 * KIB;
 
 /// Chunks in one ring. A worker empties its rings after every turn, so only a blocked one fills them.
 pub(crate) const RING_CHUNKS: usize = 256;

@@ -29,7 +29,7 @@ MUTATIONS = {
         "order",
         "src/worker/queue.rs",
         {
-            "earlier.stamp.sequence < chunk.stamp.sequence": "earlier.slot == chunk.slot",
+            "earlier.stamp.sequence < chunk.stamp.sequence": "earlier.ownership == chunk.ownership",
             "chunk.stamp == self.next &&": "chunk.stamp.generation == self.next.generation &&",
         },
     ),
@@ -48,7 +48,7 @@ MUTATIONS = {
         "src/worker/engine/schedule.rs",
         {
             "queue.move_to(turn.position);": (
-                "queue.move_to(turn.position); queue.watermark.flush(turn.position); self.publish(slot, now);"
+                "queue.move_to(turn.position); queue.watermark.flush(turn.position); self.publish(ownership, now);"
             )
         },
     ),

@@ -7,9 +7,10 @@ use std::time::Instant;
 
 use crossbeam_utils::sync::{Parker, Unparker};
 
+use crate::channel::{Body, Chunk, ChunkSender, Notify};
 use crate::ids::TopicPartition;
+use crate::memory::BufferPool;
 use crate::partition::Partition;
-use crate::ring::{Account, Bell, Body, Chunk, Feed};
 use crate::wire::{BATCH_HEADER_BYTES, BatchBuilder, BatchHeader, Codec, Decompressor, Walk};
 
 /// Records of 100 bytes that make a batch of about 64 KiB.
@@ -38,7 +39,7 @@ fn batch(codec: Codec) -> (BatchHeader, Vec<u8>) {
     for number in 0..RECORDS {
         let (user, cents) = (random.u32(..100_000), random.u32(..1_000_000));
         let value =
-            format!(r#"{{"order":{number},"user":"user-{user}","cents":{cents},"currency":"EUR","state":"paid"}}"#);
+            format!(r#"{{"action":{number},"user":"user-{user}","cents":{cents},"currency":"EUR","state":"paid"}}"#);
         builder.push(1_700_000_000_000, Some(&number.to_be_bytes()), Some(format!("{value:100}").as_bytes()), []);
     }
     let bytes = builder.finish();
@@ -74,23 +75,23 @@ fn inflate(codec: Codec) -> Case {
 
 /// A chunk's whole life on one thread: lent, pushed, announced, taken and given back.
 fn ring() -> Case {
-    let (account, bell) = (Account::new(1 << 26, Arc::default()), Arc::<Bell>::default());
-    let ((mut feed, mut intake), arrived) = (Feed::new(&account, &bell), Instant::now());
+    let (pool, notify) = (BufferPool::new(1 << 26, Arc::default()), Arc::<Notify>::default());
+    let ((mut ring, mut ring), arrived) = (ChunkSender::new(&pool, &notify), Instant::now());
     let partition = Partition::new(TopicPartition { topic: "orders".into(), index: 0 }, 0);
     let run = move || {
-        let mut block = account.lend(1 << 16).unwrap();
+        let mut block = pool.allocate(1 << 16).unwrap();
         block.seal(1 << 16, &partition);
         let body = Body::Batches { block, aborted: Vec::new(), arrived };
-        feed.push(Chunk { slot: partition.slot(), stamp: Default::default(), body });
-        feed.announce();
+        ring.push(Chunk { ownership: partition.id(), stamp: Default::default(), body });
+        ring.wake_worker();
         let mut taken = 0;
-        assert!(bell.answer() && intake.drain(&account, |_| taken += 1) && taken == 1);
+        assert!(notify.clear() && ring.drain(&pool, |_| taken += 1) && taken == 1);
     };
     Case { stage: "ring", name: "chunk", items: 1, run: Box::new(run) }
 }
 
 /// Returns a function that sleeps until the bell has been rung.
-fn sleeper(bell: Arc<Bell>) -> impl Fn() {
+fn sleeper(notify: Arc<Notify>) -> impl Fn() {
     struct Unpark(Unparker);
     impl Wake for Unpark {
         fn wake(self: Arc<Self>) {
@@ -100,8 +101,8 @@ fn sleeper(bell: Arc<Bell>) -> impl Fn() {
     let parker = Parker::new();
     let waker = Waker::from(Arc::new(Unpark(parker.unparker().clone())));
     move || {
-        while !bell.answer() {
-            if bell.arm(&waker) {
+        while !notify.clear() {
+            if notify.prepare_to_sleep(&waker) {
                 parker.park();
             }
         }
@@ -110,16 +111,16 @@ fn sleeper(bell: Arc<Bell>) -> impl Fn() {
 
 /// Two threads wake each other in turn.
 fn wake_up() -> Case {
-    let (ours, theirs) = (Arc::<Bell>::default(), Arc::<Bell>::default());
+    let (ours, theirs) = (Arc::<Notify>::default(), Arc::<Notify>::default());
     let (reply, wait, their_wait) = (Arc::clone(&ours), sleeper(ours), sleeper(Arc::clone(&theirs)));
     std::thread::spawn(move || {
         loop {
             their_wait();
-            reply.ring();
+            reply.wake();
         }
     });
     let run = move || {
-        theirs.ring();
+        theirs.wake();
         wait();
     };
     Case { stage: "ring", name: "wake-up", items: 2, run: Box::new(run) }

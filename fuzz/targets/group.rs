@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::cluster::{Leadership, Topic, View};
+use crate::client::{Leadership, Topic, View};
 use crate::config::Assignor;
 use crate::group::{assignor, blob};
 use crate::wire::JoinGroupResponseMember;

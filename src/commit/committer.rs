@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::cluster::View;
+use crate::channel::Promise;
+use crate::client::View;
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind};
 use crate::group::Identity;
 use crate::ids::{Position, TopicId, TopicName};
 use crate::limits::{RECOMMIT_INTERVAL, REPORTED_FAILURES};
-use crate::partition::{Partition, Slot};
-use crate::pending::Promise;
-use crate::stats::{Board, lock};
+use crate::metrics::StatusCell;
+use crate::partition::{OwnershipId, Partition};
+use crate::sync::lock;
 use crate::wire::{
     Api, Code, OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic, OffsetCommitResponse,
     Remedy, refusal, remedy,
@@ -28,12 +29,12 @@ pub(crate) enum Setback {
 
 pub(crate) struct Committer {
     settings: Arc<Settings>,
-    board: Arc<Board>,
-    entries: BTreeMap<Slot, Entry>,
+    status: Arc<StatusCell>,
+    entries: BTreeMap<OwnershipId, Entry>,
     /// To go in the next commit.
-    due: BTreeSet<Slot>,
+    due: BTreeSet<OwnershipId>,
     /// To go again at `retry_at`.
-    failed: BTreeSet<Slot>,
+    failed: BTreeSet<OwnershipId>,
     retry_at: Option<Instant>,
     /// The coordinator refused everything, so nothing goes before `retry_at`.
     is_held: bool,
@@ -58,21 +59,21 @@ struct Entry {
 
 struct Flight {
     identity: Option<Identity>,
-    sent: Vec<(Slot, Position, u64)>,
+    sent: Vec<(OwnershipId, Position, u64)>,
 }
 
 /// A stream's `commit`.
 struct Waiter {
     promise: Promise,
-    needs: Vec<(Slot, u64)>,
+    needs: Vec<(OwnershipId, u64)>,
     deadline: Instant,
 }
 
 impl Committer {
-    pub(crate) fn new(settings: Arc<Settings>, board: Arc<Board>, now: Instant) -> Self {
+    pub(crate) fn new(settings: Arc<Settings>, status: Arc<StatusCell>, now: Instant) -> Self {
         Self {
             settings,
-            board,
+            status,
             entries: BTreeMap::new(),
             due: BTreeSet::new(),
             failed: BTreeSet::new(),
@@ -90,16 +91,17 @@ impl Committer {
     pub(crate) fn add(&mut self, partition: Partition, topic_id: TopicId) {
         if self.settings.run.commit.covers(partition.topic()) {
             let entry = Entry { partition, topic_id, done: None, since: None, version: 0, stored: 0 };
-            self.entries.insert(entry.partition.slot(), entry);
+            self.entries.insert(entry.partition.id(), entry);
         }
     }
 
     /// Nothing more is committed for this ownership, and whoever waits for that is told.
-    pub(crate) fn remove(&mut self, slot: Slot) {
-        let Some(entry) = self.entries.remove(&slot) else { return };
-        self.due.remove(&slot);
-        self.failed.remove(&slot);
-        let is_let_down = |waiter: &mut Waiter| waiter.needs.iter().any(|need| need.0 == slot && need.1 > entry.stored);
+    pub(crate) fn remove(&mut self, ownership: OwnershipId) {
+        let Some(entry) = self.entries.remove(&ownership) else { return };
+        self.due.remove(&ownership);
+        self.failed.remove(&ownership);
+        let is_let_down =
+            |waiter: &mut Waiter| waiter.needs.iter().any(|need| need.0 == ownership && need.1 > entry.stored);
         for waiter in self.waiters.extract_if(.., is_let_down) {
             let error = Error::new(ErrorKind::Uncommitted, "the partition was given up before this commit was stored");
             waiter.promise.settle(Err(error.in_partition(entry.partition.name())));
@@ -107,24 +109,24 @@ impl Committer {
     }
 
     /// Takes the partition's newest watermark from its gauges.
-    pub(crate) fn collect(&mut self, slot: Slot) {
-        let Some(entry) = self.entries.get_mut(&slot) else { return };
-        let gauges = entry.partition.gauges();
-        let Some((done, since)) = lock(&gauges.done).take() else { return };
+    pub(crate) fn collect(&mut self, ownership: OwnershipId) {
+        let Some(entry) = self.entries.get_mut(&ownership) else { return };
+        let shared = entry.partition.shared();
+        let Some((done, since)) = lock(&shared.worker.watermark).take() else { return };
         // A start that was read from the commit needs no writing back. After a truncation, the same offset in a later
         // epoch does, or the next owner would go back to where the old epoch ends.
-        let is_known = entry.done.map_or(gauges.committed.get() == Some(done.offset), |old| old == done);
+        let is_known = entry.done.map_or(shared.conductor.committed.get() == Some(done.offset), |old| old == done);
         entry.done = Some(done);
         if !is_known {
             entry.version += 1;
             entry.since.get_or_insert(since);
-            self.due.insert(slot);
+            self.due.insert(ownership);
         }
     }
 
     /// Whether Kafka has the partition's newest watermark, or is not meant to.
-    pub(crate) fn is_stored(&self, slot: Slot) -> bool {
-        self.entries.get(&slot).is_none_or(|entry| entry.stored == entry.version)
+    pub(crate) fn is_stored(&self, ownership: OwnershipId) -> bool {
+        self.entries.get(&ownership).is_none_or(|entry| entry.stored == entry.version)
     }
 
     /// A refusal has shown that no commit can succeed.
@@ -138,10 +140,15 @@ impl Committer {
 
     /// Keeps the promise once all that `worker` has published is stored.
     pub(crate) fn watch(&mut self, worker: usize, promise: Promise, now: Instant) {
-        let sent = self.flight.iter().flat_map(|flight| &flight.sent).map(|(slot, ..)| slot);
-        let open = self.due.iter().chain(&self.failed).chain(sent).filter_map(|slot| self.entries.get_key_value(slot));
+        let sent = self.flight.iter().flat_map(|flight| &flight.sent).map(|(ownership, ..)| ownership);
+        let open = self
+            .due
+            .iter()
+            .chain(&self.failed)
+            .chain(sent)
+            .filter_map(|ownership| self.entries.get_key_value(ownership));
         let own = open.filter(|(_, entry)| entry.partition.worker() == worker && entry.stored < entry.version);
-        let needs: Vec<_> = own.map(|(slot, entry)| (*slot, entry.version)).collect();
+        let needs: Vec<_> = own.map(|(ownership, entry)| (*ownership, entry.version)).collect();
         if needs.is_empty() {
             return promise.keep();
         }
@@ -159,7 +166,8 @@ impl Committer {
         }
         if now >= self.recommit_at {
             self.recommit_at = now + RECOMMIT_INTERVAL;
-            self.due.extend(self.entries.iter().filter(|(_, entry)| entry.done.is_some()).map(|(slot, _)| *slot));
+            self.due
+                .extend(self.entries.iter().filter(|(_, entry)| entry.done.is_some()).map(|(ownership, _)| *ownership));
         }
         if is_rebalancing {
             self.waiters.iter_mut().for_each(|waiter| waiter.deadline = now + self.settings.run.drain);
@@ -189,17 +197,18 @@ impl Committer {
             return None;
         }
         let (mut topics, mut sent) = (BTreeMap::<(TopicName, TopicId), Vec<_>>::new(), Vec::new());
-        for slot in std::mem::take(&mut self.due) {
-            let Some(Entry { partition, topic_id, done: Some(done), version, .. }) = self.entries.get(&slot) else {
+        for ownership in std::mem::take(&mut self.due) {
+            let Some(Entry { partition, topic_id, done: Some(done), version, .. }) = self.entries.get(&ownership)
+            else {
                 continue;
             };
             // A commit by name could land in a new topic of the same name.
             if view.leadership(partition.name(), *topic_id).is_none() {
-                self.failed.insert(slot);
+                self.failed.insert(ownership);
                 self.retry_at.get_or_insert(now + self.settings.net.retry_backoff.after(REPORTED_FAILURES));
                 continue;
             }
-            sent.push((slot, *done, *version));
+            sent.push((ownership, *done, *version));
             topics.entry((partition.name().topic.clone(), *topic_id)).or_default().push(OffsetCommitRequestPartition {
                 partition_index: partition.index(),
                 committed_offset: done.offset,
@@ -237,18 +246,18 @@ impl Committer {
             .map(|(topic, part)| ((&*topic.name, topic.topic_id, part.partition_index), part.error_code))
             .collect();
         let (mut refusals, mut stored, mut failed, mut oldest) = (Vec::new(), 0, 0, None::<Instant>);
-        for (slot, done, version) in sent {
-            let Some(entry) = self.entries.get_mut(&slot) else { continue };
+        for (ownership, done, version) in sent {
+            let Some(entry) = self.entries.get_mut(&ownership) else { continue };
             let (topic, index) = (entry.partition.topic(), entry.partition.index());
             let code = codes.get(&(topic, TopicId::NONE, index)).or(codes.get(&("", entry.topic_id, index))).copied();
             if code == Some(Code::NONE) {
                 let since = std::mem::replace(&mut entry.since, (version < entry.version).then_some(now));
                 (entry.stored, oldest, stored) = (version, oldest.into_iter().chain(since).min(), stored + 1);
-                entry.partition.gauges().committed.set(done.offset);
+                entry.partition.shared().conductor.committed.set(done.offset);
                 continue;
             }
             failed += 1;
-            self.failed.insert(slot);
+            self.failed.insert(ownership);
             if let Some(code) = code.filter(|code| refusals.iter().all(|(known, _)| known != code)) {
                 refusals.push((code, refusal(Api::OffsetCommit, code).in_partition(entry.partition.name())));
             }
@@ -256,8 +265,9 @@ impl Committer {
         self.count(stored > 0, failed > 0, oldest, now);
         self.is_held =
             stored == 0 && failed > 0 && refusals.iter().all(|(_, error)| error.kind() != ErrorKind::UnknownTopic);
-        let is_open =
-            |&(slot, version): &(Slot, u64)| self.entries.get(&slot).is_some_and(|entry| entry.stored < version);
+        let is_open = |&(ownership, version): &(OwnershipId, u64)| {
+            self.entries.get(&ownership).is_some_and(|entry| entry.stored < version)
+        };
         self.waiters
             .extract_if(.., |waiter| !waiter.needs.iter().any(is_open))
             .for_each(|waiter| waiter.promise.keep());
@@ -266,9 +276,9 @@ impl Committer {
 
     fn count(&mut self, any_stored: bool, any_failed: bool, oldest: Option<Instant>, now: Instant) {
         if let Some(oldest) = oldest {
-            self.board.commit.record(now.saturating_duration_since(oldest), 1);
+            self.status.commit.record(now.saturating_duration_since(oldest), 1);
         }
-        let counters = &mut self.board.post().counters;
+        let counters = &mut self.status.lock().counters;
         counters.commits += u64::from(any_stored);
         counters.commit_failures += u64::from(any_failed);
         if any_failed {

@@ -2,12 +2,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Committer;
-use crate::cluster::{Leadership, Topic, View};
+use crate::client::{Leadership, Topic, View};
 use crate::config::Config;
 use crate::ids::{Position, TopicId, TopicPartition};
 use crate::limits::REPORTED_FAILURES;
 use crate::partition::Partition;
-use crate::stats::lock;
+use crate::sync::lock;
 use crate::wire::{Code, OffsetCommitResponse, OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 
 fn owner() -> (Committer, Partition) {
@@ -22,8 +22,8 @@ fn owner() -> (Committer, Partition) {
 fn commits(committer: &mut Committer, partition: &Partition, done: Position, error_code: Code) -> bool {
     let (mut view, now) = (View::default(), Instant::now());
     view.topics.insert("orders".into(), Topic { partitions: vec![Leadership::default()], ..Topic::default() });
-    *lock(&partition.gauges().done) = Some((done, now));
-    committer.collect(partition.slot());
+    *lock(&partition.shared().worker.watermark) = Some((done, now));
+    committer.collect(partition.id());
     committer.handle_time(false, now + Duration::from_secs(10));
     let is_sent = committer.poll_request(None, &view, now).is_some();
     let partitions = vec![OffsetCommitResponsePartition { partition_index: 0, error_code }];
@@ -46,7 +46,7 @@ fn refused_commits_are_a_problem_only_until_their_partition_is_given_up() {
         assert!(commits(&mut committer, &partition, Position::at(5), Code::COORDINATOR_LOAD_IN_PROGRESS));
     }
     assert!(committer.problem().is_some());
-    committer.remove(partition.slot());
+    committer.remove(partition.id());
     committer.handle_time(false, Instant::now());
     assert!(committer.problem().is_none());
 }

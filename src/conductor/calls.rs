@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use super::assignments::Assignments;
 use super::listing::{no_such_partition, no_such_topic};
-use super::roster::Roster;
-use crate::cluster::Metadata;
+use crate::channel::Promise;
+use crate::client::Metadata;
 use crate::error::{Error, ErrorKind};
 use crate::ids::{TopicName, TopicPartition};
 use crate::limits::{FIRST_CONTACT, MISSING_GRACE};
 use crate::partition::Start;
-use crate::pending::Promise;
 
 pub(super) struct Call {
     pub topic: TopicName,
@@ -54,7 +54,7 @@ impl Calls {
         self.0.iter().filter(|call| call.from.is_some()).map(|call| &call.topic)
     }
 
-    pub(super) fn carry_out(&mut self, roster: &mut Roster, metadata: &Metadata, now: Instant) {
+    pub(super) fn carry_out(&mut self, assignments: &mut Assignments, metadata: &Metadata, now: Instant) {
         let mut held_up = Vec::new();
         for call in std::mem::take(&mut self.0) {
             let is_behind = held_up.contains(&call.topic);
@@ -66,13 +66,13 @@ impl Calls {
             let names = call.indexes.iter().map(|&index| TopicPartition { topic: call.topic.clone(), index });
             match call.from {
                 _ if verdict.is_err() => {}
-                Some(start) => names.for_each(|name| roster.want(name, start, None, Some(&call.promise))),
+                Some(start) => names.for_each(|name| assignments.want(name, start, None, Some(&call.promise))),
                 None => {
-                    roster.grant(metadata); // An assignment just before this is carried out, however briefly.
-                    roster.revoke(names, Some(&call.promise), now);
+                    assignments.grant(metadata); // An assignment just before this is carried out, however briefly.
+                    assignments.revoke(names, Some(&call.promise), now);
                 }
             }
-            roster.settle(call.promise, verdict);
+            assignments.settle(call.promise, verdict);
         }
     }
 }

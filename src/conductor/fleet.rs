@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::hub::{Errand, Hub};
-use super::{Crew, Wiring};
-use crate::cluster::Broker;
+use super::hub::{FetcherCommand, Hub};
+use super::{Wiring, WorkerHandle};
+use crate::channel::{ChunkSender, Sender, ToConductor, ToFetcher, ToWorker, channel};
+use crate::client::Broker;
 use crate::error::{Error, ErrorKind, catch};
 use crate::fetcher::{self, Fetcher};
 use crate::ids::{Address, BrokerId};
 use crate::limits::{EXIT_GRACE, FETCHER_LINGER};
+use crate::metrics::BrokerGauges;
 use crate::net::Connector;
-use crate::ring::{Feed, Post, ToConductor, ToFetcher, ToWorker, mailbox};
-use crate::stats::BrokerGauges;
 
-pub(super) struct Fleet {
+pub(super) struct Fetchers {
     wiring: Wiring,
     connector: Connector,
     serving: BTreeMap<BrokerId, Thread>,
@@ -26,25 +26,25 @@ pub(super) struct Fleet {
 
 struct Thread {
     address: Address,
-    post: Post<ToFetcher>,
+    sender: Sender<ToFetcher>,
     handle: JoinHandle<()>,
     needed: Instant,
 }
 
-impl Fleet {
+impl Fetchers {
     pub(super) fn new(wiring: Wiring, connector: Connector) -> Self {
         Self { wiring, connector, serving: BTreeMap::new(), retired: Vec::new() }
     }
 
     pub(super) fn run_errands(&mut self, hub: &mut Hub, now: Instant) {
-        for Errand { broker, message } in std::mem::take(&mut hub.errands) {
+        for FetcherCommand { broker, message } in std::mem::take(&mut hub.commands) {
             if let (ToFetcher::Adopt(_), Some(known)) = (&message, hub.view().brokers.get(&broker))
                 && let Err(error) = self.provide(broker, known, now)
             {
                 self.wiring.conductor.send(ToConductor::Failed(error));
             }
             if let Some(thread) = self.serving.get(&broker) {
-                thread.post.send(message);
+                thread.sender.send(message);
             }
         }
         let mut unneeded = Vec::new();
@@ -64,54 +64,54 @@ impl Fleet {
             return Ok(());
         }
         self.retire(id);
-        let Wiring { settings, board, conductor, crew, .. } = &self.wiring;
+        let Wiring { settings, status, conductor, workers, .. } = &self.wiring;
         let gauges = {
-            let brokers = &mut board.post().brokers;
+            let brokers = &mut status.lock().brokers;
             let gauges: Arc<BrokerGauges> = brokers.remove(&id).map(|(.., gauges)| gauges).unwrap_or_default();
             brokers.insert(id, (broker.address.clone(), broker.rack.clone(), Arc::clone(&gauges)));
             gauges
         };
-        let feed = |worker: &Crew| {
-            let (feed, intake) = Feed::new(&worker.account, worker.post.bell());
-            worker.post.send(ToWorker::Intake(intake));
-            feed
+        let ring = |worker: &WorkerHandle| {
+            let (ring, receiver) = ChunkSender::new(&worker.pool, worker.sender.notify());
+            worker.sender.send(ToWorker::Ring(receiver));
+            ring
         };
-        let (post, mailbox) = mailbox();
+        let (sender, inbox) = channel();
         let wiring = fetcher::Wiring {
             settings: Arc::clone(settings),
             connector: self.connector.clone(),
             conductor: conductor.clone(),
-            feeds: crew.iter().map(feed).collect(),
-            mailbox,
+            rings: workers.iter().map(ring).collect(),
+            inbox,
             gauges,
         };
         let failed = |error| Error::new(ErrorKind::Io, "cannot start a fetcher").on_broker(id).caused_by(error);
         let fetcher = Fetcher::new(id, broker.address.clone(), wiring, now).map_err(failed)?;
-        let (conductor, board) = (conductor.clone(), Arc::clone(board));
+        let (conductor, status) = (conductor.clone(), Arc::clone(status));
         let body = move || {
-            let outcome = catch("the fetcher", || fetcher.run()).inspect_err(|_| board.post().thread_died = true);
+            let outcome = catch("the fetcher", || fetcher.run()).inspect_err(|_| status.lock().thread_died = true);
             if let Err(error) = outcome.flatten() {
                 conductor.send(ToConductor::Failed(error.on_broker(id)));
             }
         };
         let handle = thread::Builder::new().name(format!("pl-fetch-{id}")).spawn(body).map_err(failed)?;
-        self.serving.insert(id, Thread { address: broker.address.clone(), post, handle, needed: now });
+        self.serving.insert(id, Thread { address: broker.address.clone(), sender, handle, needed: now });
         Ok(())
     }
 
     fn retire(&mut self, broker: BrokerId) {
         if let Some(thread) = self.serving.remove(&broker) {
-            thread.post.send(ToFetcher::Retire);
+            thread.sender.send(ToFetcher::Retire);
             self.retired.push(thread);
         }
     }
 }
 
 /// A fetcher never blocks, so its sockets are closed by the time the runtime has ended.
-impl Drop for Fleet {
+impl Drop for Fetchers {
     fn drop(&mut self) {
         self.retired.extend(std::mem::take(&mut self.serving).into_values());
-        self.retired.iter().for_each(|thread| thread.post.send(ToFetcher::Halt));
+        self.retired.iter().for_each(|thread| thread.sender.send(ToFetcher::Halt));
         let deadline = Instant::now() + EXIT_GRACE;
         while self.retired.iter().any(|thread| !thread.handle.is_finished()) && Instant::now() < deadline {
             thread::sleep(Duration::from_micros(200));

@@ -9,7 +9,7 @@ use mio::{Registry, Token};
 
 use super::hub::{Closure, Hub};
 use super::talk::{Listener, Question};
-use crate::cluster::Peer;
+use crate::client::Peer;
 use crate::config::Backoff;
 use crate::ids::Address;
 use crate::net::{Connection, Connector, NetError};

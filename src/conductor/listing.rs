@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use crate::cluster::Metadata;
+use crate::client::Metadata;
 use crate::config::{PartitionSpec, Source, Subscription};
 use crate::error::{Error, ErrorKind};
 use crate::ids::{TopicName, TopicPartition};

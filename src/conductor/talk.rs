@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::cluster::Lookup;
+use crate::conductor::router::Lookup;
 use crate::group::{GroupReply, GroupRequest};
 use crate::net::{Connection, NetError};
 use crate::wire::{

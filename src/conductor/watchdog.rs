@@ -18,7 +18,7 @@ pub(super) struct Watchdog {
 impl Watchdog {
     pub(super) fn new(wiring: &Wiring, now: Instant) -> Self {
         let period = wiring.settings.run.flush.clamp(TICK / 20, TICK);
-        Self { period, last: now, ticks: 0, silences: vec![(0, Duration::ZERO); wiring.crew.len()] }
+        Self { period, last: now, ticks: 0, silences: vec![(0, Duration::ZERO); wiring.workers.len()] }
     }
 
     pub(super) fn deadline(&self) -> Instant {
@@ -31,14 +31,14 @@ impl Watchdog {
         let passed = now.saturating_duration_since(std::mem::replace(&mut self.last, now)).min(2 * TICK);
         let (limit, mut verdict) = (wiring.settings.group.max_poll_interval, None);
         self.ticks = self.ticks.wrapping_add(1);
-        for (index, (worker, silence)) in wiring.crew.iter().zip(&mut self.silences).enumerate() {
-            let bell = worker.post.bell();
-            let is_alive = bell.answers() != silence.0 || bell.is_asleep() || has_exited(index);
-            *silence = (bell.answers(), if is_alive { Duration::ZERO } else { silence.1 + passed });
-            bell.call_attention();
+        for (index, (worker, silence)) in wiring.workers.iter().zip(&mut self.silences).enumerate() {
+            let notify = worker.sender.notify();
+            let is_alive = notify.clears() != silence.0 || notify.is_asleep() || has_exited(index);
+            *silence = (notify.clears(), if is_alive { Duration::ZERO } else { silence.1 + passed });
+            notify.interrupt();
             // A stream that awaits `ready` has no timer, and one that gave up waiting still looks asleep.
             if wiring.has_streams && self.ticks.is_multiple_of(10) {
-                bell.ring();
+                notify.notify_owner();
             }
             if silence.1 > limit && !worker.gauges.stuck.swap(true, Relaxed) {
                 let what = if wiring.has_streams {

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::Room;
 use super::seats::{Seat, SeatId, Seats};
 use crate::limits::{KIB, TRICKLE_BYTES, WINDOW_PATIENCE};
+use crate::memory::BudgetSnapshot;
 
 /// The sizes that follow from the settings and a worker's share of memory.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +34,7 @@ pub(super) struct Backlog {
     pub held: Vec<SeatId>,
     /// Bytes expected from Fetches in flight.
     pub reserved: usize,
-    /// `Room::changes` when `held` was last looked through.
+    /// `BudgetSnapshot::changes` when `held` was last looked through.
     pub seen: u64,
     /// A lane was free and the worker had no room.
     pub refused: bool,
@@ -47,14 +47,14 @@ impl Backlog {
     pub(super) fn pick(
         &mut self,
         seats: &Seats,
-        room: &Room,
+        snapshot: &BudgetSnapshot,
         sizes: Sizes,
         typical: Option<f64>,
         now: Instant,
     ) -> Option<(SeatId, usize)> {
         while let Some(&id) = self.behind.front() {
             match seats.get(id) {
-                Some(seat) if seat.has_credit(room, sizes.credit()) => break,
+                Some(seat) if seat.has_credit(snapshot, sizes.credit()) => break,
                 Some(_) => self.held.push(id),
                 None => {}
             }
@@ -66,17 +66,17 @@ impl Backlog {
             guess.saturating_add(KIB).min(sizes.part).max(seat.need)
         };
         let first = seats.get(*self.behind.front()?)?;
-        let is_open = room.runnable + self.reserved < sizes.window;
+        let is_open = snapshot.runnable + self.reserved < sizes.window;
         let place = if is_open || (expected(first) <= TRICKLE_BYTES && first.queued() == 0) {
             Some(0)
         } else if now >= *self.closed_since.get_or_insert(now) + WINDOW_PATIENCE {
-            let is_starved = |seat: &Seat| seat.queued() == 0 && seat.has_credit(room, sizes.credit());
+            let is_starved = |seat: &Seat| seat.queued() == 0 && seat.has_credit(snapshot, sizes.credit());
             self.behind.iter().position(|id| seats.get(*id).is_some_and(is_starved))
         } else {
             None
         };
         let choice = place.and_then(|place| Some((place, expected(seats.get(self.behind[place])?))));
-        let Some((place, bytes)) = choice.filter(|(_, bytes)| room.admits_backlog(self.reserved, *bytes)) else {
+        let Some((place, bytes)) = choice.filter(|(_, bytes)| snapshot.admits_backlog(self.reserved, *bytes)) else {
             self.refused = true;
             return None;
         };

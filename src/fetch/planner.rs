@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 use super::backlog::{Backlog, Sizes};
 use super::seats::{LaneId, Seat, SeatId, Seats};
 use super::session::{Session, Want};
-use super::{Cursor, Room};
+use crate::channel::Cursor;
 use crate::config::FetchSettings;
 use crate::ids::Position;
 use crate::limits::{KIB, LANE_PARTITIONS, MAX_BATCH_BYTES, SHORT_WAIT, SPARE_LANES, WINDOW_REPLIES};
-use crate::partition::Slot;
-use crate::stats::status::Waiting;
+use crate::memory::BudgetSnapshot;
+use crate::partition::{OwnershipId, Waiting};
 use crate::wire::{BatchHeader, FetchPartition, FetchRequest, FetchedPartition};
 
 /// What one lane carries.
@@ -89,8 +89,8 @@ impl Planner {
     }
 
     /// Gives a cursor up at once. Whatever a Fetch in flight brings for it is dropped.
-    pub(crate) fn surrender(&mut self, slot: Slot) -> Option<Cursor> {
-        self.seats.remove(self.seats.of_slot(slot)?)
+    pub(crate) fn surrender(&mut self, ownership: OwnershipId) -> Option<Cursor> {
+        self.seats.remove(self.seats.of_slot(ownership)?)
     }
 
     pub(crate) fn evict(&mut self, id: SeatId) -> Option<Cursor> {
@@ -107,15 +107,15 @@ impl Planner {
     }
 
     /// Lets partitions whose credit has come back be fetched again. Call before each round of [`Self::plan`].
-    pub(crate) fn handle_rooms(&mut self, rooms: &[Room], now: Instant) {
-        for (backlog, room) in self.backlogs.iter_mut().zip(rooms) {
+    pub(crate) fn handle_rooms(&mut self, snapshots: &[BudgetSnapshot], now: Instant) {
+        for (backlog, snapshot) in self.backlogs.iter_mut().zip(snapshots) {
             backlog.refused = false;
-            if std::mem::replace(&mut backlog.seen, room.changes) == room.changes {
+            if std::mem::replace(&mut backlog.seen, snapshot.changes) == snapshot.changes {
                 continue;
             }
             backlog.held.retain(|&id| {
                 let Some(seat) = self.seats.get(id) else { return false };
-                let has_credit = seat.has_credit(room, self.sizes.credit());
+                let has_credit = seat.has_credit(snapshot, self.sizes.credit());
                 if has_credit {
                     if seat.is_behind() { &mut backlog.behind } else { &mut self.loose }.push_back(id);
                     self.last_change = now;
@@ -139,7 +139,7 @@ impl Planner {
         &mut self,
         lane: &mut Manifest,
         open: usize,
-        rooms: &[Room],
+        snapshots: &[BudgetSnapshot],
         now: Instant,
     ) -> Option<FetchRequest> {
         let needed = self.seats.len().div_ceil(LANE_PARTITIONS);
@@ -151,18 +151,18 @@ impl Planner {
         let watchers = needed.min(open.saturating_sub(spares)).max(1);
         self.watchers -= usize::from(lane.is_watching);
         let quota = if self.watchers < watchers { self.seats.len().div_ceil(watchers) } else { 0 };
-        self.board(lane, quota, rooms, now);
+        self.status(lane, quota, snapshots, now);
         lane.is_watching = !lane.polled.is_empty();
         self.watchers += usize::from(lane.is_watching);
 
         if !lane.is_watching && self.bridged.is_none() && !self.loose.is_empty() {
-            self.board(lane, usize::MAX, rooms, now);
+            self.status(lane, usize::MAX, snapshots, now);
             lane.is_bridging = !lane.polled.is_empty();
             self.bridged = lane.is_bridging.then(|| lane.polled.clone());
         }
         // A lane that polls also drains only if no other can.
         if lane.polled.is_empty() || spares <= usize::from(lane.is_bridging) {
-            self.pick(lane, rooms, now);
+            self.pick(lane, snapshots, now);
         }
         if lane.polled.is_empty() && lane.drained.is_empty() {
             return None;
@@ -172,11 +172,11 @@ impl Planner {
     }
 
     /// Brings the lane's polled partitions to `quota`, or as near as there are any with credit.
-    fn board(&mut self, lane: &mut Manifest, quota: usize, rooms: &[Room], now: Instant) {
+    fn status(&mut self, lane: &mut Manifest, quota: usize, snapshots: &[BudgetSnapshot], now: Instant) {
         self.loose.extend(lane.polled.drain(quota.min(lane.polled.len())..));
         let mut admit = |id| {
             let Some(seat) = self.seats.get_mut(id) else { return false };
-            let has_credit = seat.has_credit(&rooms[seat.worker()], self.sizes.credit());
+            let has_credit = seat.has_credit(&snapshots[seat.worker()], self.sizes.credit());
             seat.lane = has_credit.then_some(lane.id);
             if !has_credit {
                 seat.show(Some(Waiting::Backpressure));
@@ -194,12 +194,12 @@ impl Planner {
     }
 
     /// Adds partitions that are behind, from each worker in turn, until they would fill a reply.
-    fn pick(&mut self, lane: &mut Manifest, rooms: &[Room], now: Instant) {
+    fn pick(&mut self, lane: &mut Manifest, snapshots: &[BudgetSnapshot], now: Instant) {
         let (mut total, mut misses) = (0, 0);
         while misses < self.backlogs.len() && (total == 0 || total + self.sizes.part / 2 < self.sizes.reply) {
             let worker = self.next_backlog;
             self.next_backlog = (worker + 1) % self.backlogs.len();
-            match self.backlogs[worker].pick(&self.seats, &rooms[worker], self.sizes, self.bytes_per_offset, now) {
+            match self.backlogs[worker].pick(&self.seats, &snapshots[worker], self.sizes, self.bytes_per_offset, now) {
                 Some((id, bytes)) => {
                     lane.drained.push((id, worker, bytes));
                     (total, misses, self.last_change) = (total + bytes, 0, now);
@@ -262,7 +262,7 @@ impl Planner {
         let seat = self.seat(id, lane)?;
         if !part.code.is_error() && part.preferred_replica.is_none() {
             seat.end = if read_committed { part.last_stable_offset } else { part.high_watermark };
-            let shown = &seat.cursor.partition.gauges().end;
+            let shown = &seat.cursor.partition.shared().cursor.end;
             if shown.get() != Some(seat.end) {
                 shown.set(seat.end);
             }

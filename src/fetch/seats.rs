@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
 
-use super::{Cursor, Room};
+use crate::channel::Cursor;
 use crate::ids::{TopicId, TopicName};
-use crate::partition::Slot;
-use crate::stats::status::Waiting;
+use crate::memory::BudgetSnapshot;
+use crate::partition::{OwnershipId, Waiting};
 use crate::wire::FetchedPartition;
 
 /// Names one stay of a cursor at a fetcher. Lists may keep an id after the cursor has left; it then finds nothing,
@@ -44,21 +44,21 @@ impl Seat {
     }
 
     pub(super) fn queued(&self) -> usize {
-        self.cursor.partition.gauges().queued.load(Relaxed)
+        self.cursor.partition.shared().queued_bytes.load(Relaxed)
     }
 
     /// Whether the partition itself has credit: `window` bytes may be queued for it.
-    pub(super) fn has_credit(&self, room: &Room, window: usize) -> bool {
-        let gauges = self.cursor.partition.gauges();
-        room.admits_poll()
+    pub(super) fn has_credit(&self, snapshot: &BudgetSnapshot, window: usize) -> bool {
+        let shared = self.cursor.partition.shared();
+        snapshot.admits_poll()
             && !self.broken
-            && !gauges.halted.load(Relaxed)
+            && !shared.worker.halted.load(Relaxed)
             && self.queued() < window
-            && gauges.until.get().is_none_or(|until| self.cursor.position.offset < until)
+            && shared.conductor.stop_offset.get().is_none_or(|until| self.cursor.position.offset < until)
     }
 
     pub(super) fn show(&self, waiting: Option<Waiting>) {
-        let shown = &self.cursor.partition.gauges().unrouted;
+        let shown = &self.cursor.partition.shared().cursor.waiting;
         // A store would take the cache line from the worker, for every partition of every Fetch.
         if shown.load() != waiting {
             shown.store(waiting);
@@ -69,7 +69,7 @@ impl Seat {
 #[derive(Debug, Default)]
 pub(super) struct Seats {
     seats: FxHashMap<SeatId, Seat>,
-    by_slot: FxHashMap<Slot, SeatId>,
+    by_slot: FxHashMap<OwnershipId, SeatId>,
     by_id: FxHashMap<(TopicId, i32), SeatId>,
     by_name: FxHashMap<(TopicName, i32), SeatId>,
     serial: u64,
@@ -83,7 +83,7 @@ impl Seats {
     pub(super) fn insert(&mut self, cursor: Cursor) -> SeatId {
         self.serial += 1;
         let (id, name) = (SeatId(self.serial), cursor.partition.name());
-        self.by_slot.insert(cursor.partition.slot(), id);
+        self.by_slot.insert(cursor.partition.id(), id);
         self.by_id.insert((cursor.topic_id, name.index), id);
         self.by_name.insert((name.topic.clone(), name.index), id);
         let seat = Seat { cursor, lane: None, end: -1, served: false, need: 0, bytes_per_offset: None, broken: false };
@@ -94,7 +94,7 @@ impl Seats {
     pub(super) fn remove(&mut self, id: SeatId) -> Option<Cursor> {
         let cursor = self.seats.remove(&id)?.cursor;
         let name = cursor.partition.name();
-        self.by_slot.remove(&cursor.partition.slot());
+        self.by_slot.remove(&cursor.partition.id());
         self.by_id.remove(&(cursor.topic_id, name.index));
         self.by_name.remove(&(name.topic.clone(), name.index));
         Some(cursor)
@@ -112,8 +112,8 @@ impl Seats {
         self.seats.get_mut(&id)
     }
 
-    pub(super) fn of_slot(&self, slot: Slot) -> Option<SeatId> {
-        self.by_slot.get(&slot).copied()
+    pub(super) fn of_slot(&self, ownership: OwnershipId) -> Option<SeatId> {
+        self.by_slot.get(&ownership).copied()
     }
 
     pub(super) fn named_by(&self, part: &FetchedPartition) -> Option<SeatId> {

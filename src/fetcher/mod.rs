@@ -12,14 +12,16 @@ use mio::{Events, Poll, Token};
 
 use self::lanes::{Lane, Lanes};
 use self::reply::{Ending, Reply};
+use crate::channel::{ChunkSender, Receiver, Return, Sender, ToConductor, ToFetcher, poll_waker};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind};
-use crate::fetch::{Planner, Return, Room};
+use crate::fetch::Planner;
 use crate::ids::{Address, BrokerId};
 use crate::limits::MAX_THROTTLE;
+use crate::memory::BudgetSnapshot;
+use crate::metrics::BrokerGauges;
 use crate::net::Connector;
-use crate::ring::{Feed, Mailbox, Post, ToConductor, ToFetcher, poll_waker};
-use crate::stats::{BrokerGauges, lock};
+use crate::sync::lock;
 use crate::wire::{Api, Remedy, refusal, remedy};
 
 const WAKER: Token = Token(0);
@@ -29,12 +31,12 @@ pub(crate) struct Fetcher {
     settings: Arc<Settings>,
     poll: Poll,
     waker: std::task::Waker,
-    mailbox: Mailbox<ToFetcher>,
-    conductor: Post<ToConductor>,
+    inbox: Receiver<ToFetcher>,
+    conductor: Sender<ToConductor>,
     gauges: Arc<BrokerGauges>,
     /// By worker.
-    feeds: Vec<Feed>,
-    rooms: Vec<Room>,
+    rings: Vec<ChunkSender>,
+    snapshots: Vec<BudgetSnapshot>,
     planner: Planner,
     lanes: Lanes,
     /// Lanes share one quota, so a throttle on one pauses all.
@@ -46,32 +48,32 @@ pub(crate) struct Fetcher {
 pub(crate) struct Wiring {
     pub settings: Arc<Settings>,
     pub connector: Connector,
-    pub mailbox: Mailbox<ToFetcher>,
-    pub conductor: Post<ToConductor>,
+    pub inbox: Receiver<ToFetcher>,
+    pub conductor: Sender<ToConductor>,
     pub gauges: Arc<BrokerGauges>,
-    pub feeds: Vec<Feed>,
+    pub rings: Vec<ChunkSender>,
 }
 
 impl Fetcher {
     pub(crate) fn new(broker: BrokerId, address: Address, wiring: Wiring, now: Instant) -> io::Result<Self> {
-        let Wiring { settings, connector, mailbox, conductor, gauges, feeds } = wiring;
+        let Wiring { settings, connector, inbox, conductor, gauges, rings } = wiring;
         let poll = Poll::new()?;
         let waker = Arc::new(mio::Waker::new(poll.registry(), WAKER)?);
-        let share = feeds.first().map_or(0, |feed| feed.account.share());
+        let share = rings.first().map_or(0, |ring| ring.pool.budget());
         Ok(Self {
-            planner: Planner::new(settings.fetch.clone(), feeds.len(), share, now),
+            planner: Planner::new(settings.fetch.clone(), rings.len(), share, now),
             lanes: Lanes::new(address, connector, Arc::clone(&waker), settings.net.reconnect_backoff),
             waker: poll_waker(&waker),
-            rooms: Vec::new(),
+            snapshots: Vec::new(),
             paused_until: None,
             retiring: false,
             broker,
             settings,
             poll,
-            mailbox,
+            inbox,
             conductor,
             gauges,
-            feeds,
+            rings,
         })
     }
 
@@ -80,12 +82,12 @@ impl Fetcher {
         let mut events = Events::with_capacity(64);
         loop {
             let now = Instant::now();
-            if self.mailbox.bell.answer() && !self.read_mail(now) {
+            if self.inbox.notify.clear() && !self.read_mail(now) {
                 return Ok(());
             }
             self.read_replies(now)?;
             self.send_fetches(now)?;
-            if self.retiring && !self.rooms.iter().any(|room| room.ring_is_full) {
+            if self.retiring && !self.snapshots.iter().any(|snapshot| snapshot.ring_is_full) {
                 return Ok(());
             }
             let timeout = self.timeout(now);
@@ -99,11 +101,11 @@ impl Fetcher {
 
     /// False if the thread is to end now.
     fn read_mail(&mut self, now: Instant) -> bool {
-        while let Some(message) = self.mailbox.take() {
+        while let Some(message) = self.inbox.try_receive() {
             match message {
                 ToFetcher::Adopt(cursor) => self.planner.adopt(cursor),
-                ToFetcher::Surrender(slot) => {
-                    if let Some(cursor) = self.planner.surrender(slot) {
+                ToFetcher::Surrender(ownership) => {
+                    if let Some(cursor) = self.planner.surrender(ownership) {
                         self.conductor.send(ToConductor::Returned(cursor, Return::Surrendered));
                     }
                 }
@@ -122,8 +124,8 @@ impl Fetcher {
             let Lane { connection, manifest, reply, staging, .. } = lane;
             let outcome = connection.drive(self.poll.registry(), now).map_err(Into::into).and_then(|()| {
                 let Some(reply) = reply.as_mut().filter(|_| connection.is_readable()) else { return Ok(None) };
-                let outcome = reply.read(connection, staging, manifest.id, &mut self.planner, &mut self.feeds, now);
-                self.feeds.iter_mut().for_each(Feed::announce);
+                let outcome = reply.read(connection, staging, manifest.id, &mut self.planner, &mut self.rings, now);
+                self.rings.iter_mut().for_each(ChunkSender::wake_worker);
                 outcome
             });
             match outcome {
@@ -195,9 +197,9 @@ impl Fetcher {
 
     fn send_fetches(&mut self, now: Instant) -> Result<(), Error> {
         self.lanes.adjust(&mut self.planner, now);
-        self.rooms.clear();
-        self.rooms.extend(self.feeds.iter_mut().map(Feed::room));
-        self.planner.handle_rooms(&self.rooms, now);
+        self.snapshots.clear();
+        self.snapshots.extend(self.rings.iter_mut().map(ChunkSender::snapshot));
+        self.planner.handle_rooms(&self.snapshots, now);
         self.paused_until.take_if(|until| *until <= now);
         let open = self.lanes.open();
         self.gauges.lanes.store(open, Relaxed);
@@ -208,7 +210,7 @@ impl Fetcher {
                     && self.paused_until.is_none()
                     && lane.connection.is_idle()
                     && lane.manifest.is_watching() == watching
-                    && let Some(request) = self.planner.plan(&mut lane.manifest, open, &self.rooms, now)
+                    && let Some(request) = self.planner.plan(&mut lane.manifest, open, &self.snapshots, now)
                 {
                     let parked = Duration::from_millis(request.max_wait_ms.unsigned_abs().into());
                     match lane.connection.send(&request, now, parked) {
@@ -218,16 +220,16 @@ impl Fetcher {
                 }
             }
         }
-        for (worker, (feed, room)) in self.feeds.iter().zip(&self.rooms).enumerate() {
-            if room.ring_is_full || self.planner.awaits(worker) {
-                feed.account.watch(room.changes, &self.mailbox.bell);
+        for (worker, (ring, snapshot)) in self.rings.iter().zip(&self.snapshots).enumerate() {
+            if snapshot.ring_is_full || self.planner.awaits(worker) {
+                ring.pool.watch(snapshot.changes, &Arc::clone(&self.inbox.notify).into());
             }
         }
         Ok(())
     }
 
     fn timeout(&self, now: Instant) -> Option<Duration> {
-        if self.lanes.is_readable() || !self.mailbox.bell.arm(&self.waker) {
+        if self.lanes.is_readable() || !self.inbox.notify.prepare_to_sleep(&self.waker) {
             return Some(Duration::ZERO);
         }
         let deadlines = [self.lanes.deadline(&self.planner), self.planner.deadline(now), self.paused_until];

@@ -4,12 +4,13 @@
 use std::io::IoSliceMut;
 use std::time::Instant;
 
+use crate::channel::{Body, Chunk, ChunkSender, Return};
 use crate::error::{Error, ErrorKind};
-use crate::fetch::{LaneId, Planner, Return, SeatId};
+use crate::fetch::{LaneId, Planner, SeatId};
 use crate::ids::{Address, BrokerId};
 use crate::limits::{KIB, MAX_BATCH_BYTES, READ_TURN_BYTES, STAGING_BYTES};
+use crate::memory::Block;
 use crate::net::{Connection, NetError, Sent};
-use crate::ring::{Block, Body, Chunk, Feed};
 use crate::wire::{Aborted, Code, FetchDecoder, FetchItem, FetchedPartition, WireError};
 
 /// Why a lane cannot go on.
@@ -117,7 +118,7 @@ impl Reply {
         staging: &mut Staging,
         lane: LaneId,
         planner: &mut Planner,
-        feeds: &mut [Feed],
+        rings: &mut [ChunkSender],
         now: Instant,
     ) -> Result<Option<Ending>, Fault> {
         let mut allowance = READ_TURN_BYTES;
@@ -126,13 +127,13 @@ impl Reply {
                 records.take_staged(staging);
             }
             if let Some(records) = self.records.take_if(|records| records.filled == records.len) {
-                records.deliver(lane, planner, feeds, now);
+                records.deliver(lane, planner, rings, now);
             }
             if self.records.is_none()
                 && let Some((consumed, item)) = self.decoder.next(staging.filled())?
             {
                 staging.start += consumed;
-                if let Some(ending) = self.handle(item, lane, planner, feeds, now)? {
+                if let Some(ending) = self.handle(item, lane, planner, rings, now)? {
                     return Ok(Some(ending));
                 }
                 continue;
@@ -160,7 +161,7 @@ impl Reply {
         item: FetchItem,
         lane: LaneId,
         planner: &mut Planner,
-        feeds: &[Feed],
+        rings: &[ChunkSender],
         now: Instant,
     ) -> Result<Option<Ending>, Fault> {
         match (item, &mut self.ending) {
@@ -175,7 +176,7 @@ impl Reply {
                 match (planner.handle_part(lane, &part), part.preferred_replica) {
                     (Some(id), _) if part.code.is_error() => self.refused = Some((id, part.code)),
                     (Some(id), Some(replica)) => ending.returns.push((id, Return::Redirected(replica))),
-                    (Some(id), None) if len > 0 => target = find_room(id, lane, part, planner, feeds)?,
+                    (Some(id), None) if len > 0 => target = find_room(id, lane, part, planner, rings)?,
                     _ => {}
                 }
                 self.records = (len > 0).then_some(Records { target, len, filled: 0 });
@@ -197,7 +198,7 @@ fn find_room(
     lane: LaneId,
     part: FetchedPartition,
     planner: &mut Planner,
-    feeds: &[Feed],
+    rings: &[ChunkSender],
 ) -> Result<Option<(SeatId, Block, Vec<Aborted>)>, Fault> {
     let Some(cursor) = planner.seat(id, lane).map(|seat| &seat.cursor) else { return Ok(None) };
     if part.records_len > MAX_BATCH_BYTES {
@@ -205,7 +206,7 @@ fn find_room(
         let error = Error::new(ErrorKind::Corrupt, why).in_partition(cursor.partition.name());
         return Err(Fault::TooLarge(error.at_offset(cursor.position.offset)));
     }
-    let block = feeds[cursor.partition.worker()].account.lend(part.records_len);
+    let block = rings[cursor.partition.worker()].pool.allocate(part.records_len);
     if block.is_none() {
         planner.handle_discard(id, lane, part.records_len);
     }
@@ -237,11 +238,11 @@ impl Records {
         Ok(read)
     }
 
-    fn deliver(self, lane: LaneId, planner: &mut Planner, feeds: &mut [Feed], arrived: Instant) {
+    fn deliver(self, lane: LaneId, planner: &mut Planner, rings: &mut [ChunkSender], arrived: Instant) {
         let Some((id, mut block, aborted)) = self.target else { return };
         let Some((cursor, whole)) = planner.handle_records(id, lane, &block) else { return };
         block.seal(whole, &cursor.partition);
         let body = Body::Batches { block, aborted, arrived };
-        feeds[cursor.partition.worker()].push(Chunk { slot: cursor.partition.slot(), stamp: cursor.stamp(), body });
+        rings[cursor.partition.worker()].push(Chunk { ownership: cursor.partition.id(), stamp: cursor.stamp(), body });
     }
 }

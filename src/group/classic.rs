@@ -9,7 +9,7 @@ use super::leader::Leader;
 use super::pacer::{Escape, Patience};
 use super::session::{Session, Stage, millis};
 use super::{GroupEvent, GroupRequest, Identity};
-use crate::cluster::View;
+use crate::client::View;
 use crate::config::{Assignor, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::ids::{TopicName, TopicPartition};

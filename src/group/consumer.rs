@@ -9,7 +9,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use super::pacer::{Escape, Patience};
 use super::session::{Session, Stage, millis};
 use super::{GroupRequest, Identity};
-use crate::cluster::View;
+use crate::client::View;
 use crate::config::{GroupProtocol, Settings};
 use crate::ids::{TopicId, TopicName, TopicPartition};
 use crate::limits::{HEARTBEATS_PER_SESSION, MIN_HEARTBEAT};

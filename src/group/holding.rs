@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::GroupEvent;
-use crate::cluster::View;
+use crate::client::View;
 use crate::ids::TopicPartition;
 
 #[derive(Default)]

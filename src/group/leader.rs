@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::assignor::{self, Candidate};
 use super::blob;
-use crate::cluster::View;
+use crate::client::View;
 use crate::config::Assignor;
 use crate::ids::{TopicName, TopicPartition};
 use crate::wire::{JoinGroupResponseMember, SyncGroupRequestAssignment};

@@ -7,7 +7,7 @@ use super::classic::Classic;
 use super::consumer::{Consumer, Offer};
 use super::session::{Session, Stage};
 use super::{GroupEvent, GroupReply, GroupRequest, Identity, Wanted};
-use crate::cluster::View;
+use crate::client::View;
 use crate::config::{GroupProtocol, Settings, Subscription};
 use crate::error::{Error, ErrorKind};
 use crate::limits::{LEAVE_PATIENCE, METADATA_RETRY, OVERDUE_RETRY};

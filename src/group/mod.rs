@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub(crate) use member::Member;
 
-use crate::cluster::Wanted;
+use crate::client::Wanted;
 use crate::error::Error;
 use crate::ids::TopicPartition;
 use crate::wire::{

@@ -6,7 +6,7 @@ use crate::config::Settings;
 use crate::error::{BoxError, Error};
 use crate::limits::DEAD_LETTER_ERROR_BYTES;
 use crate::net::Connector;
-use crate::producer::{Done, Message, Options, Producer};
+use crate::produce::{Done, Message, Options, Producer};
 use crate::record::Record;
 use crate::worker::DeadLetters;
 

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
+use crate::channel::{Sender, ToConductor};
 use crate::config::read_partitions_file;
 use crate::limits::FILE_INTERVAL;
-use crate::ring::{Post, ToConductor};
 
 /// Returns when the other end of `running` is dropped. A change counts once two readings in a row agree, since a
 /// file that is cut at the end of a line looks whole.
-pub(super) fn follow(path: &Path, conductor: &Post<ToConductor>, running: &Receiver<()>) {
+pub(super) fn follow(path: &Path, conductor: &Sender<ToConductor>, running: &Receiver<()>) {
     let (mut previous, mut reported) = (None, None);
     loop {
         let reading = read_partitions_file(path);

@@ -4,13 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::channel::{Pending, Promise, Sender, ToConductor};
 use crate::error::{Error, ErrorKind};
 use crate::ids::TopicName;
+use crate::metrics::StatusCell;
+use crate::metrics::status::Status;
 use crate::partition::Start;
-use crate::pending::{Pending, Promise};
-use crate::ring::{Post, ToConductor};
-use crate::stats::Board;
-use crate::stats::status::Status;
 
 /// Steers and watches a runtime from any thread. No call blocks, and one made before the runtime starts is queued.
 ///
@@ -28,8 +27,9 @@ use crate::stats::status::Status;
 /// ```
 #[derive(Clone)]
 pub struct Handle {
-    pub(super) conductor: Post<ToConductor>,
-    pub(super) board: Arc<Board>,
+    pub(super) conductor: Sender<ToConductor>,
+    pub(super) status: Arc<StatusCell>,
+    pub(super) started: crate::channel::Started,
     pub(super) is_member: bool,
 }
 
@@ -42,7 +42,7 @@ impl Handle {
     /// to lie outside the log stops the runtime, as in [`Context::seek`](crate::Context::seek).
     pub fn assign(&self, topic: &str, partitions: &[i32], from: Start) -> Pending {
         if let Start::Offset(offset @ ..0) = from {
-            let (promise, pending) = Pending::new(&self.board);
+            let (promise, pending) = Pending::new(&self.started);
             promise.settle(Err(Error::new(ErrorKind::Offset, format!("an offset cannot be negative: {offset}"))));
             return pending;
         }
@@ -71,11 +71,11 @@ impl Handle {
 
     /// What the runtime is doing now.
     pub fn status(&self) -> Status {
-        self.board.status(Instant::now())
+        self.status.status(Instant::now())
     }
 
     fn call(&self, name: &str, topic: &str, message: impl FnOnce(TopicName, Promise) -> ToConductor) -> Pending {
-        let (promise, pending) = Pending::new(&self.board);
+        let (promise, pending) = Pending::new(&self.started);
         if self.is_member {
             let why = format!(
                 "`Handle::{name}` cannot be used in a group, whose coordinator assigns the partitions; \

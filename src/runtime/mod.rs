@@ -14,14 +14,15 @@ use std::time::Instant;
 pub use self::handle::Handle;
 use self::pinning::Machine;
 pub use self::worker::Worker;
-use crate::conductor::{self, Crew, Ending};
+use crate::channel::{Receiver, ToConductor, ToWorker, channel};
+use crate::conductor::{self, Ending, WorkerHandle};
 use crate::config::{Config, Pin, Settings, Source};
 use crate::error::{Error, ErrorKind};
-use crate::limits::{MAX_CORES, MIN_SHARE_BYTES};
+use crate::limits::{MAX_CORES, MIN_BUDGET_BYTES};
+use crate::memory::BufferPool;
+use crate::metrics::status::State;
+use crate::metrics::{StatusCell, WorkerGauges};
 use crate::net::Connector;
-use crate::ring::{Account, Mailbox, ToConductor, ToWorker, mailbox};
-use crate::stats::status::State;
-use crate::stats::{Board, WorkerGauges};
 use crate::worker::{Engine, Failure, Handler, Stream, Wiring};
 
 /// A consumer that has been configured and not yet started.
@@ -42,7 +43,7 @@ pub struct Runtime {
     config: Config,
     settings: Arc<Settings>,
     connector: Connector,
-    mailbox: Mailbox<ToConductor>,
+    inbox: Receiver<ToConductor>,
     handle: Handle,
 }
 
@@ -54,10 +55,16 @@ impl Runtime {
     pub fn new(config: Config) -> Result<Self, Error> {
         let settings = Arc::new(config.settings()?);
         let connector = Connector::new(&settings.net)?;
-        let ((conductor, mailbox), board) = (mailbox(), Arc::<Board>::default());
-        board.post().memory_limit = settings.run.memory;
+        let ((conductor, inbox), status) = (channel(), Arc::<StatusCell>::default());
+        status.lock().memory_limit = settings.run.memory;
         let is_member = settings.group.id.is_some() && matches!(settings.run.source, Source::Subscription(_));
-        Ok(Self { config, settings, connector, mailbox, handle: Handle { conductor, board, is_member } })
+        Ok(Self {
+            config,
+            settings,
+            connector,
+            inbox,
+            handle: Handle { conductor, status, started: Default::default(), is_member },
+        })
     }
 
     /// A way to steer and watch this runtime once it runs.
@@ -78,7 +85,7 @@ impl Runtime {
         let count = match (run.workers, &run.pin) {
             (Some(count), _) => count,
             (None, Pin::Cores(cores)) => cores.len(),
-            (None, _) => machine.default_workers().min(run.memory / MIN_SHARE_BYTES),
+            (None, _) => machine.default_workers().min(run.memory / MIN_BUDGET_BYTES),
         };
         let cores = machine.cores(&run.pin, count)?;
         let dead_letters = dead_letters::start(&self.settings, &self.connector)?;
@@ -87,7 +94,7 @@ impl Runtime {
         for (index, (engine, core)) in engines.into_iter().zip(cores).enumerate() {
             let worker = Worker { index, count, config: Arc::clone(&config), handle: self.handle() };
             let (make, dead_letters) = (Arc::clone(&make), dead_letters.clone());
-            let gauges = Arc::clone(&wiring.crew[index].gauges);
+            let gauges = Arc::clone(&wiring.workers[index].gauges);
             let body = move || worker.work(engine, &gauges, core, &*make, dead_letters);
             threads.push(spawn(format!("pl-work-{index}"), body).inspect_err(|error| abort(&wiring, error))?);
         }
@@ -112,36 +119,43 @@ impl Runtime {
             ));
         }
         let (wiring, engines) = self.wire(count, true)?;
-        let board = Arc::clone(&wiring.board);
+        let started = self.handle.started.clone();
         self.start(wiring)?;
-        Ok(engines.into_iter().map(|engine| Stream::new(engine, Arc::clone(&board))).collect())
+        Ok(engines.into_iter().map(|engine| Stream::new(engine, started.clone())).collect())
     }
 
     fn wire(&self, count: usize, has_streams: bool) -> Result<(conductor::Wiring, Vec<Engine>), Error> {
-        let (settings, Handle { conductor, board, .. }) = (Arc::clone(&self.settings), self.handle());
+        let (settings, Handle { conductor, status, .. }) = (Arc::clone(&self.settings), self.handle());
         let share = settings.run.memory / count;
-        if share < MIN_SHARE_BYTES {
+        if share < MIN_BUDGET_BYTES {
             let why =
-                format!("run.memory leaves each of {count} workers {share} bytes, and each needs {MIN_SHARE_BYTES}");
+                format!("run.memory leaves each of {count} workers {share} bytes, and each needs {MIN_BUDGET_BYTES}");
             return Err(Error::new(ErrorKind::Config, why));
         }
-        let (lease, mut crew, mut engines) = (Arc::default(), Vec::new(), Vec::new());
+        let (lease, mut workers, mut engines) = (Arc::default(), Vec::new(), Vec::new());
         for index in 0..count {
-            let ((post, mailbox), gauges) = (mailbox(), Arc::<WorkerGauges>::default());
-            let account = Account::new(share, Arc::clone(&gauges));
-            crew.push(Crew { post: post.clone(), account: Arc::clone(&account), gauges: Arc::clone(&gauges) });
+            let ((sender, inbox), gauges) = (channel(), Arc::<WorkerGauges>::default());
+            let pool = BufferPool::new(share, Arc::clone(&gauges));
+            let thread = crate::channel::WorkerThread::default();
+            workers.push(WorkerHandle {
+                thread: thread.clone(),
+                sender: sender.clone(),
+                pool: Arc::clone(&pool),
+                gauges: Arc::clone(&gauges),
+            });
             let (settings, conductor, lease) = (Arc::clone(&settings), conductor.clone(), Arc::clone(&lease));
-            let wiring = Wiring { index, settings, mailbox, post, conductor, account, gauges, lease };
+            let wiring = Wiring { index, settings, inbox, sender, conductor, pool, gauges, thread, lease };
             engines.push(Engine::new(wiring, !has_streams, Instant::now()));
         }
-        let mut posted = board.post();
-        (posted.started, posted.workers) = (true, crew.iter().map(|worker| Arc::clone(&worker.gauges)).collect());
-        drop(posted);
-        Ok((conductor::Wiring { settings, board, conductor, crew, lease, has_streams }, engines))
+        let mut published = status.lock();
+        published.workers = workers.iter().map(|worker| Arc::clone(&worker.gauges)).collect();
+        self.handle.started.set();
+        drop(published);
+        Ok((conductor::Wiring { settings, status, conductor, workers, lease, has_streams }, engines))
     }
 
     fn start(self, wiring: conductor::Wiring) -> Result<JoinHandle<Ending>, Error> {
-        let Self { settings, connector, mailbox, handle, .. } = self;
+        let Self { settings, connector, inbox, handle, .. } = self;
         settings.notes.iter().for_each(|note| tracing::info!("{note}"));
         let (running, watched) = crossbeam_channel::bounded::<()>(0);
         if let Source::File(path) = settings.run.source.clone() {
@@ -151,7 +165,7 @@ impl Runtime {
         let ties = wiring.clone();
         let body = move || {
             let _running = running;
-            conductor::conduct(&ties, connector, mailbox)
+            conductor::conduct(&ties, connector, inbox)
         };
         spawn("pl-conductor".to_owned(), body).inspect_err(|error| abort(&wiring, error))
     }
@@ -164,8 +178,8 @@ fn spawn<T: Send + 'static>(name: String, body: impl FnOnce() -> T + Send + 'sta
 
 /// Ends the workers of a runtime that could not be started.
 fn abort(wiring: &conductor::Wiring, error: &Error) {
-    wiring.board.post().state = State::Stopped;
-    wiring.crew.iter().for_each(|worker| worker.post.send(ToWorker::Finish(Err(error.clone()))));
+    wiring.status.lock().state = State::Stopped;
+    wiring.workers.iter().for_each(|worker| worker.sender.send(ToWorker::Finish(Err(error.clone()))));
 }
 
 impl fmt::Debug for Runtime {

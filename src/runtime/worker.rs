@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::Handle;
+use crate::channel::ToConductor;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, catch};
-use crate::ring::ToConductor;
-use crate::stats::{WorkerGauges, lock};
+use crate::metrics::WorkerGauges;
 use crate::worker::{DeadLetters, Engine, Failure, Handler, Runner};
 
 /// The worker that a handler is being built for.
@@ -48,7 +48,7 @@ impl Worker {
         make: &impl Fn(&Self) -> Result<H, Failure>,
         dead_letters: Option<DeadLetters>,
     ) {
-        *lock(&gauges.driver) = Some(std::thread::current().id());
+        engine.claim_thread();
         let failed = |failure: Failure| {
             Error::new(ErrorKind::Handler, "cannot build the handler").caused_by(failure.into_parts().0)
         };
@@ -59,7 +59,7 @@ impl Worker {
             None => {}
         }
         if let Err(panic) = catch("a worker", || Runner::new(engine, handler, dead_letters).run()) {
-            self.handle.board.post().thread_died = true;
+            self.handle.status.lock().thread_died = true;
             self.handle.conductor.send(ToConductor::Failed(panic));
             self.handle.conductor.send(ToConductor::Exited(self.index));
         }

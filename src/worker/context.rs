@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use crate::channel::{Ack, AckId, Sender, ToWorker};
 use crate::partition::{Partition, Start};
-use crate::ring::{Ack, AckId, Post, ToWorker};
 
 /// A handler's or a stream's way to steer its worker. What it asks for takes effect before the next record.
 ///
@@ -18,7 +18,7 @@ pub(super) struct Desk {
     pub requests: Vec<Request>,
     pub attempt: u32,
     acks_made: u64,
-    worker: Post<ToWorker>,
+    worker: Sender<ToWorker>,
 }
 
 pub(super) enum Request {
@@ -35,13 +35,13 @@ pub(super) enum Steer {
 }
 
 impl Desk {
-    pub(super) fn new(worker: Post<ToWorker>) -> Self {
+    pub(super) fn new(worker: Sender<ToWorker>) -> Self {
         Self { requests: Vec::new(), attempt: 1, acks_made: 0, worker }
     }
 
     fn ask(&mut self, request: Request) {
         self.requests.push(request);
-        self.worker.bell().call_attention();
+        self.worker.notify().interrupt();
     }
 
     /// Forgets the `Ack`s of a call that failed, so that whatever becomes of them is ignored.

@@ -5,12 +5,10 @@ use std::time::Instant;
 
 use super::context::Span;
 use super::turn::Reading;
+use crate::channel::{Body, Chunk, Generation, Stamp};
 use crate::commit::Watermark;
-use crate::fetch::{Generation, Stamp};
 use crate::ids::Position;
-use crate::partition::{Partition, Start};
-use crate::ring::{Body, Chunk};
-use crate::stats::status::Waiting;
+use crate::partition::{Partition, Start, Waiting};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -179,7 +177,7 @@ impl Queue {
 
     pub(super) fn move_to(&mut self, position: Position) {
         self.position = Some(position);
-        self.partition.gauges().position.set(position.offset);
+        self.partition.shared().worker.position.set(position.offset);
     }
 
     pub(super) fn spans(&self) -> impl Iterator<Item = Span> {
@@ -197,7 +195,7 @@ impl Queue {
     }
 
     pub(super) fn is_at_end(&self) -> bool {
-        let reached = self.position.zip(self.partition.gauges().until.get());
+        let reached = self.position.zip(self.partition.shared().conductor.stop_offset.get());
         !self.seeking && reached.is_some_and(|(position, until)| position.offset >= until)
     }
 

@@ -8,10 +8,10 @@ use super::engine::{Call, Engine, Next, later};
 use super::queue::Streak;
 use super::sleep::Sleeper;
 use super::{Context, Failure, Handler};
+use crate::channel::{Ack, ToConductor};
 use crate::error::{BoxError, Error, ErrorKind, catch};
 use crate::limits::DEAD_LETTER_RECHECK;
 use crate::record::Record;
-use crate::ring::{Ack, ToConductor};
 
 /// Takes a record that has failed for good, with its error, and finishes the `Ack` once it is stored. False if there
 /// is no room for it now.
@@ -54,7 +54,7 @@ impl<H: Handler> Runner<H> {
         loop {
             match self.step(Instant::now) {
                 Progress::Busy => {}
-                Progress::Wait(deadline) => sleeper.wait(self.engine.bell(), deadline),
+                Progress::Wait(deadline) => sleeper.wait(self.engine.notify(), deadline),
                 Progress::Finished => break,
             }
         }
@@ -76,7 +76,7 @@ impl<H: Handler> Runner<H> {
     fn deliver(&mut self, clock: impl Fn() -> Instant) {
         let Engine { turn: Some(turn), decoder, desk, wiring, .. } = &mut self.engine else { return };
         let Some(handler) = &mut self.handler else { return };
-        match catch("the handler", || turn.deliver(handler, decoder, desk, &wiring.mailbox.bell)) {
+        match catch("the handler", || turn.deliver(handler, decoder, desk, &wiring.inbox.notify)) {
             Ok(Ok(())) => {}
             Ok(Err(failure)) => self.record_failed(failure, clock()),
             Err(panic) => {

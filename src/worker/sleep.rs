@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crossbeam_utils::sync::{Parker, Unparker};
 
-use crate::ring::Bell;
+use crate::channel::Notify;
 
 pub(super) struct Sleeper {
     parker: Parker,
@@ -29,12 +29,12 @@ impl Sleeper {
     }
 
     /// Returns when the bell rings or `deadline` comes, and sometimes sooner.
-    pub(super) fn wait(&self, bell: &Bell, deadline: Instant) {
+    pub(super) fn wait(&self, notify: &Notify, deadline: Instant) {
         if self.spin {
-            while !bell.is_rung() && !bell.wants_attention() && Instant::now() < deadline {
+            while !notify.is_notified() && !notify.is_interrupted() && Instant::now() < deadline {
                 std::hint::spin_loop();
             }
-        } else if bell.arm(&self.waker) {
+        } else if notify.prepare_to_sleep(&self.waker) {
             self.parker.park_deadline(deadline);
         }
     }

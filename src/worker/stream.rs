@@ -3,19 +3,17 @@
 use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::Context;
 use super::engine::{Call, Engine, Next, later};
 use super::sleep::Sleeper;
+use crate::channel::Started;
+use crate::channel::{Pending, ToConductor};
 use crate::error::Error;
 use crate::partition::{Partition, Revoke};
-use crate::pending::Pending;
 use crate::record::Record;
-use crate::ring::ToConductor;
-use crate::stats::{Board, lock};
 
 /// What [`Stream::poll`] found.
 #[derive(Debug)]
@@ -64,7 +62,7 @@ pub enum Event<'a> {
 pub struct Stream {
     engine: Box<Engine>,
     sleeper: Sleeper,
-    board: Arc<Board>,
+    started: Started,
     /// The last event was a record, so the next may come straight from the same turn.
     flowing: bool,
     exited: bool,
@@ -80,9 +78,9 @@ enum Found {
 }
 
 impl Stream {
-    pub(crate) fn new(engine: Engine, board: Arc<Board>) -> Self {
+    pub(crate) fn new(engine: Engine, started: Started) -> Self {
         let sleeper = Sleeper::new(engine.wiring.settings.run.spin);
-        Self { engine: Box::new(engine), sleeper, board, flowing: false, exited: false, not_sync: PhantomData }
+        Self { engine: Box::new(engine), sleeper, started, flowing: false, exited: false, not_sync: PhantomData }
     }
 
     /// Returns the next event, waiting up to `wait` for one. `Duration::ZERO` never blocks.
@@ -119,18 +117,18 @@ impl Stream {
     #[inline(always)]
     fn is_flowing(&mut self) -> bool {
         let Engine { turn: Some(turn), decoder, wiring, .. } = &mut *self.engine else { return false };
-        self.flowing && !wiring.mailbox.bell.wants_attention() && (turn.has_record() || turn.advance(decoder))
+        self.flowing && !wiring.inbox.notify.is_interrupted() && (turn.has_record() || turn.advance(decoder))
     }
 
     #[inline(never)]
     fn wait_for_event(&mut self, wait: Duration) -> Found {
         let mut now = Instant::now();
         let deadline = later(now, wait);
-        *lock(&self.engine.wiring.gauges.driver) = Some(std::thread::current().id());
+        self.engine.claim_thread();
         self.end_event(now);
         loop {
             match self.look(now) {
-                Found::Nothing(next) if now < deadline => self.sleeper.wait(self.engine.bell(), next.min(deadline)),
+                Found::Nothing(next) if now < deadline => self.sleeper.wait(self.engine.notify(), next.min(deadline)),
                 found => return found,
             }
             now = Instant::now();
@@ -183,7 +181,7 @@ impl Stream {
             let now = Instant::now();
             self.end_event(now);
             let Found::Nothing(next) = self.look(now) else { return Poll::Ready(()) };
-            if next <= now || !self.engine.bell().arm(cx.waker()) {
+            if next <= now || !self.engine.notify().prepare_to_sleep(cx.waker()) {
                 cx.waker().wake_by_ref();
             }
             Poll::Pending
@@ -195,10 +193,10 @@ impl Stream {
     /// completes without further polls, once Kafka has stored the offsets. A record that an `Ack` held is committed
     /// at the first poll or commit after the `Ack` is done. Once the runtime has stopped, the result is the runtime's.
     pub fn commit(&mut self) -> Pending {
-        let (promise, pending) = Pending::new(&self.board);
+        let (promise, pending) = Pending::new(&self.started);
         self.engine.commit(promise, Instant::now());
         let Some(outcome) = self.engine.outcome.clone() else { return pending };
-        let (promise, pending) = Pending::new(&self.board);
+        let (promise, pending) = Pending::new(&self.started);
         promise.settle(outcome);
         pending
     }

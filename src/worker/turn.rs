@@ -4,11 +4,12 @@ use std::time::Instant;
 
 use super::context::{Context, Desk};
 use super::{Failure, Handler};
+use crate::channel::Notify;
 use crate::ids::Position;
 use crate::limits::TURN_BYTES;
+use crate::memory::Block;
 use crate::partition::Partition;
 use crate::record::{Fields, Record};
-use crate::ring::{Bell, Block};
 use crate::wire::{AbortFilter, BATCH_HEADER_BYTES, BatchError, BatchHeader, Codec, Decompressor, Walk};
 
 /// A chunk, and how far into it the worker is. It lies in its queue between turns.
@@ -75,7 +76,7 @@ fn body<'a>(reading: &'a Reading, header: &BatchHeader, decoder: &'a Decoder) ->
 
 impl Turn {
     pub(super) fn new(partition: Partition, reading: Reading, position: Position, now: Instant) -> Self {
-        let until = partition.gauges().until.get().unwrap_or(i64::MAX);
+        let until = partition.shared().conductor.stop_offset.get().unwrap_or(i64::MAX);
         let (offset, budget) = (position.offset, TURN_BYTES);
         Self {
             partition,
@@ -195,7 +196,7 @@ impl Turn {
         handler: &mut H,
         decoder: &mut Decoder,
         desk: &mut Desk,
-        bell: &Bell,
+        notify: &Notify,
     ) -> Result<(), Failure> {
         let cx = &mut Context { desk, spans: &[] };
         while self.advance(decoder) {
@@ -216,12 +217,12 @@ impl Turn {
                 }
                 self.position.offset = fields.offset + 1;
                 self.delivered += 1;
-                if bell.wants_attention() {
+                if notify.is_interrupted() {
                     break Ok(());
                 }
             };
             batch.walk = walk;
-            if outcome.is_err() || bell.wants_attention() {
+            if outcome.is_err() || notify.is_interrupted() {
                 return outcome;
             }
         }

@@ -1,4 +1,4 @@
-//! Copies the library's bell and account with loom's atomics and mutex in place of std's: once as they are, and once
+//! Copies the library's `Notify` and `BufferPool` with loom's atomics and mutex in place of std's: once as they are, and once
 //! for each planted bug.
 
 use std::path::PathBuf;
@@ -6,26 +6,28 @@ use std::{env, fs};
 
 /// A module's name, some text of the source, and what replaces it.
 const BUGS: &[(&str, &str, &str)] = &[
-    ("relaxed_ring", "swap(RUNG, AcqRel)", "swap(RUNG, Relaxed)"),
-    ("blind_sleep", "compare_exchange(QUIET, ASLEEP, AcqRel, Acquire) != Err(RUNG)", "swap(ASLEEP, AcqRel) < 3"),
-    ("relaxed_attention", "attention.store(true, Release)", "attention.store(true, Relaxed)"),
-    ("late_watch", "books.changes != seen", "books.changes < seen"),
-    ("second_oversized", "books.oversized > 0 || ", ""),
+    ("relaxed_notify", "swap(NOTIFIED, AcqRel)", "swap(NOTIFIED, Relaxed)"),
+    ("blind_sleep", "compare_exchange(QUIET, ASLEEP, AcqRel, Acquire) != Err(NOTIFIED)", "swap(ASLEEP, AcqRel) < 3"),
+    ("relaxed_interrupt", "interrupted.store(true, Release)", "interrupted.store(true, Relaxed)"),
+    ("late_watch", "state.changes != seen", "state.changes < seen"),
+    ("second_oversized", "state.oversized > 0 || ", ""),
 ];
 
-fn source(name: &str) -> String {
-    let path = format!("../../src/ring/{name}.rs");
+fn source(folder: &str, name: &str) -> String {
+    let path = format!("../../src/{folder}/{name}.rs");
     println!("cargo::rerun-if-changed={path}");
     let text = fs::read_to_string(path).unwrap();
-    let code = text.split("#[cfg(test)]").next().unwrap().replace("use std::sync::", "use crate::sync::");
+    let code = text.split("#[cfg(test)]").next().unwrap().replace("use std::sync::", "use crate::loom_sync::");
     assert!(!code.contains("std::sync"), "{name}.rs names something of std::sync that loom would not see");
     format!("mod {name} {{\n{code}}}\n")
 }
 
 fn main() {
-    let real = source("bell") + &source("account");
+    let real = source("channel", "notify") + &source("memory", "pool");
     let module = |name: &str, code: &str| {
-        format!("mod {name} {{\n{code}use self::{{account::Account, bell::Bell}};\nmodels!();\n}}\n")
+        format!(
+            "mod {name} {{\n{code}use self::{{notify::Notify, pool::BufferPool}};\nuse crate::budget::BudgetSnapshot;\nmodels!();\n}}\n"
+        )
     };
     let mut modules = module("real", &real);
     for (name, right, wrong) in BUGS {

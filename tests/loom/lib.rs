@@ -1,4 +1,4 @@
-//! Checks `src/ring/{bell,account}.rs` under loom: `cargo test --manifest-path tests/loom/Cargo.toml`.
+//! Checks `Notify` and `BufferPool` under loom: `cargo test --manifest-path tests/loom/Cargo.toml`.
 //! It tries every schedule with up to three preemptions, or as many as `LOOM_MAX_PREEMPTIONS` says.
 //!
 //! It is a crate of its own so that the library is not built again, and gains no feature through loom's dependencies.
@@ -8,8 +8,8 @@
 #[macro_use]
 mod models;
 
-#[path = "../../src/fetch/room.rs"]
-mod room;
+#[path = "../../src/memory/budget.rs"]
+mod budget;
 
 #[path = "../../src/limits.rs"]
 #[allow(unexpected_cfgs)]
@@ -19,22 +19,20 @@ include!(concat!(env!("OUT_DIR"), "/rings.rs"));
 
 // What the two files import from the rest of the library.
 
-mod sync {
+mod loom_sync {
     pub use loom::sync::{Mutex, atomic};
     pub use std::sync::Arc;
 }
 
-mod fetch {
-    pub(crate) use crate::room::Room;
-}
-
-mod stats {
-    use loom::sync::{Mutex, MutexGuard};
-
+mod metrics {
     #[derive(Default)]
     pub struct WorkerGauges {
         pub memory_used: std::sync::atomic::AtomicUsize,
     }
+}
+
+mod sync {
+    use loom::sync::{Mutex, MutexGuard};
 
     pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
         mutex.lock().unwrap()
@@ -43,15 +41,15 @@ mod stats {
 
 mod partition {
     #[derive(Clone, Default)]
-    pub struct Partition(std::sync::Arc<Gauges>);
+    pub struct Partition(std::sync::Arc<SharedState>);
 
     #[derive(Default)]
-    pub struct Gauges {
-        pub queued: loom::sync::atomic::AtomicUsize,
+    pub struct SharedState {
+        pub queued_bytes: loom::sync::atomic::AtomicUsize,
     }
 
     impl Partition {
-        pub fn gauges(&self) -> &Gauges {
+        pub fn shared(&self) -> &SharedState {
             &self.0
         }
     }
@@ -70,20 +68,20 @@ macro_rules! tests {
 }
 
 tests! {
-    a_sleeper_misses_no_work: real::two_ringers;
-    attention_finds_the_mail_that_came_with_it: real::urgent_mail;
+    a_sleeper_misses_no_work: real::two_notifiers;
+    an_interrupt_finds_the_message_that_came_with_it: real::urgent_message;
     returned_credit_wakes_a_fetcher: real::credit_returns;
     one_return_wakes_every_waiting_fetcher: real::two_waiters;
-    racing_fetchers_stay_within_the_share: real::racing_loans;
+    racing_fetchers_stay_within_the_budget: real::racing_allocations;
 
     #[should_panic = "sleeps for ever"]
-    a_ring_that_publishes_nothing_is_caught: relaxed_ring::two_ringers;
+    a_notification_that_publishes_nothing_is_caught: relaxed_notify::two_notifiers;
     #[should_panic = "sleeps for ever"]
-    sleeping_without_a_last_look_is_caught: blind_sleep::two_ringers;
-    #[should_panic = "without its mail"]
-    attention_that_outruns_its_mail_is_caught: relaxed_attention::urgent_mail;
+    sleeping_without_a_last_look_is_caught: blind_sleep::two_notifiers;
+    #[should_panic = "without its message"]
+    an_interrupt_that_outruns_its_message_is_caught: relaxed_interrupt::urgent_message;
     #[should_panic = "sleeps for ever"]
     a_watch_that_ignores_earlier_credit_is_caught: late_watch::credit_returns;
-    #[should_panic = "beyond the share"]
-    a_second_oversized_block_is_caught: second_oversized::racing_loans;
+    #[should_panic = "beyond the budget"]
+    a_second_oversized_block_is_caught: second_oversized::racing_allocations;
 }

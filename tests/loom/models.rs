@@ -6,7 +6,7 @@ use std::task::Wake;
 use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use loom::thread::JoinHandle;
 
-/// Stands for a parker. It orders no memory, so the bell has to.
+/// Stands for a parker. It orders no memory, so the `Notify` has to.
 #[derive(Default)]
 pub struct Alarm(AtomicBool);
 
@@ -36,93 +36,95 @@ macro_rules! models {
         use crate::models::Alarm;
         use crate::partition::Partition;
 
-        /// A worker's or a fetcher's loop: answer, look, and sleep if the bell allows it.
-        fn own(bell: &Bell, mut others: Vec<JoinHandle<()>>, mut is_done: impl FnMut() -> bool) {
+        /// A worker's or a fetcher's loop: clear, look for work, and sleep if that is allowed.
+        fn own(notify: &Notify, mut others: Vec<JoinHandle<()>>, mut is_done: impl FnMut() -> bool) {
             let alarm = Arc::<Alarm>::default();
-            while !(bell.answer(), is_done()).1 {
-                if bell.arm(&Arc::clone(&alarm).into()) {
+            while !(notify.clear(), is_done()).1 {
+                if notify.prepare_to_sleep(&Arc::clone(&alarm).into()) {
                     alarm.sleep(&mut others);
                 }
             }
             others.into_iter().for_each(|other| other.join().unwrap());
         }
 
-        pub fn two_ringers() {
-            let (bell, work) = (Arc::<Bell>::default(), Arc::<[AtomicBool; 2]>::default());
-            let ringers = [0, 1].map(|at| {
-                let (bell, work) = (Arc::clone(&bell), Arc::clone(&work));
+        pub fn two_notifiers() {
+            let (notify, work) = (Arc::<Notify>::default(), Arc::<[AtomicBool; 2]>::default());
+            let notifiers = [0, 1].map(|at| {
+                let (notify, work) = (Arc::clone(&notify), Arc::clone(&work));
                 spawn(move || {
                     work[at].store(true, Relaxed);
-                    bell.ring();
+                    notify.notify_owner();
                 })
             });
-            own(&bell, ringers.into(), || work.iter().all(|work| work.load(Relaxed)));
+            own(&notify, notifiers.into(), || work.iter().all(|work| work.load(Relaxed)));
         }
 
-        /// A busy worker reads its mail only when the bell wants attention, and `answer` takes that flag down.
-        pub fn urgent_mail() {
-            let (bell, mail) = (Arc::<Bell>::default(), Arc::<AtomicBool>::default());
+        /// A busy worker reads its messages only when it is interrupted, and `clear` takes that flag down.
+        pub fn urgent_message() {
+            let (notify, message) = (Arc::<Notify>::default(), Arc::<AtomicBool>::default());
             let worker = {
-                let (bell, mail) = (Arc::clone(&bell), Arc::clone(&mail));
+                let (notify, message) = (Arc::clone(&notify), Arc::clone(&message));
                 spawn(move || {
-                    if bell.wants_attention() {
-                        bell.answer();
-                        assert!(mail.load(Relaxed), "the worker goes on without its mail");
+                    if notify.is_interrupted() {
+                        notify.clear();
+                        assert!(message.load(Relaxed), "the worker goes on without its message");
                     }
                 })
             };
-            mail.store(true, Relaxed);
-            // `call_attention` must publish the mail by itself: the ring may not be seen yet.
-            bell.call_attention();
+            message.store(true, Relaxed);
+            // `interrupt` must publish the message by itself: the notification may not be seen yet.
+            notify.interrupt();
             worker.join().unwrap();
         }
 
-        /// A fetcher waits until a partition's queued bytes, which the books do not hold, have all been handled.
+        /// A fetcher waits until a partition's queued bytes, which the pool's lock does not cover, have all been handled.
         pub fn credit_returns() {
-            let (account, bell) = (Account::new(8 * KIB, Arc::default()), Arc::<Bell>::default());
+            let (pool, notify) = (BufferPool::new(8 * KIB, Arc::default()), Arc::<Notify>::default());
             let partition = Partition::default();
-            let mut blocks = [KIB; 2].map(|len| account.lend(len).unwrap());
+            let mut blocks = [KIB; 2].map(|len| pool.allocate(len).unwrap());
             blocks.iter_mut().for_each(|block| block.seal(KIB, &partition));
-            own(&bell, vec![spawn(move || drop(blocks))], || {
-                let room = account.room();
-                let is_free = room.runnable == 0 && partition.gauges().queued.load(Relaxed) == 0;
+            own(&notify, vec![spawn(move || drop(blocks))], || {
+                let snapshot = pool.snapshot();
+                let is_free = snapshot.runnable == 0 && partition.shared().queued_bytes.load(Relaxed) == 0;
                 if !is_free {
-                    account.watch(room.changes, &bell);
+                    pool.watch(snapshot.changes, &Arc::clone(&notify).into());
                 }
                 is_free
             });
-            assert_eq!(account.room().used, 0);
+            assert_eq!(pool.snapshot().used, 0);
         }
 
         pub fn two_waiters() {
-            let account = Account::new(8 * KIB, Arc::default());
-            let block = account.lend(KIB).unwrap();
+            let pool = BufferPool::new(8 * KIB, Arc::default());
+            let block = pool.allocate(KIB).unwrap();
             let fetchers = [(); 2].map(|()| {
-                let (account, bell) = (Arc::clone(&account), Arc::<Bell>::default());
+                let (pool, notify) = (Arc::clone(&pool), Arc::<Notify>::default());
                 spawn(move || {
-                    let room = account.room();
-                    (room.used > 0).then(|| account.watch(room.changes, &bell)).map(|()| bell)
+                    let snapshot = pool.snapshot();
+                    (snapshot.used > 0)
+                        .then(|| pool.watch(snapshot.changes, &Arc::clone(&notify).into()))
+                        .map(|()| notify)
                 })
             });
             drop(block);
             for waiting in fetchers.map(|fetcher| fetcher.join().unwrap()).into_iter().flatten() {
-                assert!(waiting.answer(), "a fetcher sleeps for ever");
+                assert!(waiting.clear(), "a fetcher sleeps for ever");
             }
         }
 
         /// There is room for one of the small blocks, and one of the large may go beyond it.
-        pub fn racing_loans() {
-            let account = Account::new(8 * KIB, Arc::default());
-            let held = account.lend(5 * KIB).unwrap();
+        pub fn racing_allocations() {
+            let pool = BufferPool::new(8 * KIB, Arc::default());
+            let held = pool.allocate(5 * KIB).unwrap();
             let fetchers = [(); 2].map(|()| {
-                let account = Arc::clone(&account);
-                spawn(move || [account.lend(2 * KIB), account.lend(9 * KIB)])
+                let pool = Arc::clone(&pool);
+                spawn(move || [pool.allocate(2 * KIB), pool.allocate(9 * KIB)])
             });
             let loans = fetchers.map(|fetcher| fetcher.join().unwrap());
             let lent: usize = loans.iter().flatten().flatten().map(|block| block.len()).sum();
             drop((loans, held));
-            assert_eq!(lent, 11 * KIB, "too much or too little is lent beyond the share");
-            assert_eq!((account.room().used, account.room().has_oversized), (0, false));
+            assert_eq!(lent, 11 * KIB, "too much or too little is lent beyond the budget");
+            assert_eq!((pool.snapshot().used, pool.snapshot().has_oversized), (0, false));
         }
     };
 }

@@ -7,7 +7,7 @@ use super::ledger::Stamp;
 use super::{Plan, Trial};
 use crate::limits::TRIAL_PATIENCE;
 use crate::net::Connector;
-use crate::producer::{Message, Options, Producer};
+use crate::produce::{Message, Options, Producer};
 use crate::{Config, Error};
 
 pub(super) struct Load<'a> {

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::Hub;
+use crate::channel::ToWorker;
 use crate::conductor::Ending;
 use crate::error::{Error, ErrorKind};
 use crate::group::Member;
 use crate::limits::{EXIT_GRACE, FIRST_CONTACT};
-use crate::ring::ToWorker;
 
 #[derive(Clone, Copy)]
 pub(super) struct Stop {
@@ -41,14 +41,14 @@ impl Hub {
             return;
         }
         self.stop = Some(Stop { abandon_at: now + self.wiring.settings.run.drain + EXIT_GRACE });
-        self.failure = self.failure.take().or_else(|| self.roster.broken().next().cloned());
+        self.failure = self.failure.take().or_else(|| self.assignments.broken().next().cloned());
         self.member.iter_mut().for_each(Member::begin_stop);
         self.calls.0.retain(|call| call.from.is_none());
-        (0..self.exits.len()).for_each(|worker| self.roster.close(worker, false, now));
+        (0..self.exits.len()).for_each(|worker| self.assignments.close(worker, false, now));
     }
 
     pub(super) fn report_uncommitted(&mut self, error: Error, workers: &BTreeSet<usize>) {
-        for &worker in workers.iter().filter(|worker| self.roster.is_closed(**worker)) {
+        for &worker in workers.iter().filter(|worker| self.assignments.is_closed(**worker)) {
             self.exits[worker].error.get_or_insert_with(|| error.clone());
         }
         if self.stop.is_some() && self.failure.is_none() {
@@ -63,7 +63,7 @@ impl Hub {
         if !self.wiring.settings.run.until_end || self.stop.is_some() {
             return;
         }
-        if self.is_settled() && self.roster.is_at_end() {
+        if self.is_settled() && self.assignments.is_at_end() {
             self.begin_stop(now);
         } else if let Some(obstacle) = self.listing.obstacle(now) {
             self.fail(obstacle.clone(), now);
@@ -73,7 +73,7 @@ impl Hub {
     }
 
     pub(super) fn wind_down(&mut self, now: Instant) {
-        if let Some(member) = self.member.as_mut().filter(|_| self.stop.is_some() && self.roster.is_empty()) {
+        if let Some(member) = self.member.as_mut().filter(|_| self.stop.is_some() && self.assignments.is_empty()) {
             member.leave(now);
         }
         // The last stream hears only when the group has been left, because its process may exit at once.
@@ -82,19 +82,19 @@ impl Hub {
             if self.wiring.has_streams
                 && (exit.has_exited && !exit.is_told)
                 && self.exits.iter().filter(|exit| !exit.is_told).count() > 1
-                && !self.roster.has_any_on(worker)
+                && !self.assignments.has_any_on(worker)
             {
                 let error = self.failure.clone().or(exit.error.clone());
-                self.wiring.crew[worker].post.send(ToWorker::Finish(error.map_or(Ok(()), Err)));
+                self.wiring.workers[worker].sender.send(ToWorker::Finish(error.map_or(Ok(()), Err)));
                 self.exits[worker].is_told = true;
             }
         }
     }
 
-    pub(in crate::conductor) fn ending(&mut self, now: Instant) -> Option<Ending> {
+    pub(crate) fn ending(&mut self, now: Instant) -> Option<Ending> {
         let stop = self.stop?;
         let straggler = self.exits.iter().position(|exit| !exit.has_exited);
-        let has_left = self.roster.is_empty() && self.member.as_ref().is_none_or(Member::has_left);
+        let has_left = self.assignments.is_empty() && self.member.as_ref().is_none_or(Member::has_left);
         if !has_left || (straggler.is_some() && now < stop.abandon_at) {
             return None;
         }

@@ -3,16 +3,14 @@
 use std::time::Instant;
 
 use super::Hub;
+use crate::channel::{Promise, Return, ToConductor};
 use crate::conductor::calls::Call;
 use crate::error::{Error, ErrorKind};
-use crate::fetch::Return;
-use crate::partition::{Partition, Slot};
-use crate::pending::Promise;
-use crate::ring::ToConductor;
-use crate::stats::lock;
+use crate::partition::{OwnershipId, Partition};
+use crate::sync::lock;
 
 impl Hub {
-    pub(in crate::conductor) fn handle_message(&mut self, message: ToConductor, now: Instant) {
+    pub(crate) fn handle_message(&mut self, message: ToConductor, now: Instant) {
         match message {
             ToConductor::Assign { .. } if self.stop.is_some() => {}
             ToConductor::Assign { topic, indexes, from, promise } => {
@@ -24,23 +22,23 @@ impl Hub {
             }
             ToConductor::Stop => self.begin_stop(now),
 
-            ToConductor::Read(slot, generation, origin) => {
-                self.roster.handle_read(slot);
-                self.router.handle_read(slot, generation, origin);
+            ToConductor::Read(ownership, generation, origin) => {
+                self.assignments.handle_read(ownership);
+                self.router.handle_read(ownership, generation, origin);
             }
             ToConductor::Done(partitions) => {
-                partitions.iter().for_each(|partition| self.committer.collect(partition.slot()))
+                partitions.iter().for_each(|partition| self.committer.collect(partition.id()))
             }
             ToConductor::Commit(worker, promise) => self.handle_commit(worker, promise, now),
-            ToConductor::Ended(slot) => self.roster.handle_end(slot, None),
-            ToConductor::Broken(slot, error) => self.handle_broken(slot, error),
-            ToConductor::Released(slot, done) => {
-                self.committer.collect(slot);
-                self.roster.handle_released(slot, done);
+            ToConductor::Ended(ownership) => self.assignments.handle_end(ownership, None),
+            ToConductor::Broken(ownership, error) => self.handle_broken(ownership, error),
+            ToConductor::Released(ownership, done) => {
+                self.committer.collect(ownership);
+                self.assignments.handle_released(ownership, done);
             }
-            ToConductor::Close(worker) if self.roster.is_closed(worker) => {}
-            ToConductor::Close(_) if self.roster.open_workers() == 1 => self.begin_stop(now),
-            ToConductor::Close(worker) => self.roster.close(worker, true, now),
+            ToConductor::Close(worker) if self.assignments.is_closed(worker) => {}
+            ToConductor::Close(_) if self.assignments.open_workers() == 1 => self.begin_stop(now),
+            ToConductor::Close(worker) => self.assignments.close(worker, true, now),
             ToConductor::Exited(worker) => self.exits[worker].has_exited = true,
 
             ToConductor::Returned(cursor, why) => {
@@ -59,20 +57,20 @@ impl Hub {
         }
     }
 
-    fn handle_broken(&mut self, slot: Slot, error: Error) {
-        self.roster.handle_end(slot, Some(error));
+    fn handle_broken(&mut self, ownership: OwnershipId, error: Error) {
+        self.assignments.handle_end(ownership, Some(error));
         self.report.hurry();
     }
 
     fn handle_commit(&mut self, worker: usize, promise: Promise, now: Instant) {
         // The stream made this commit before it heard of the loss.
-        let mut lost = self.roster.lost().filter(|partition| partition.worker() == worker);
+        let mut lost = self.assignments.lost().filter(|partition| partition.worker() == worker);
         let is_unstored = |partition: &&Partition| {
-            let gauges = partition.gauges();
-            let done = lock(&gauges.done).map(|(done, _)| done.offset);
+            let shared = partition.shared();
+            let done = lock(&shared.worker.watermark).map(|(done, _)| done.offset);
             self.wiring.settings.run.commit.covers(partition.topic())
                 && done.is_some()
-                && done != gauges.committed.get()
+                && done != shared.conductor.committed.get()
         };
         match lost.find(is_unstored) {
             Some(partition) => {

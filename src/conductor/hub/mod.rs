@@ -10,28 +10,29 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use self::ending::{Exit, Stop};
-pub(super) use self::wires::Closure;
+pub(crate) use self::wires::Closure;
 use super::Wiring;
+use super::assignments::{Action, Assignments};
 use super::calls::Calls;
 use super::listing::Listing;
-use super::roster::{Order, Roster};
 use super::watchdog::Watchdog;
-use crate::cluster::{Contacts, Dispatch, Locator, Metadata, Peer, Router, View, Wanted};
+use crate::channel::{Body, Chunk, ToFetcher, ToWorker};
+use crate::client::{Contacts, Locator, Metadata, Peer, View, Wanted};
 use crate::commit::Committer;
+use crate::conductor::router::{Dispatch, Router};
 use crate::config::Source;
 use crate::error::Error;
 use crate::group::{GroupEvent, Member};
 use crate::ids::{BrokerId, TopicPartition};
 use crate::partition::Start;
-use crate::ring::{Body, Chunk, ToFetcher, ToWorker};
 
 /// A message for the fetcher of a broker, which is started if need be.
-pub(super) struct Errand {
+pub(crate) struct FetcherCommand {
     pub broker: BrokerId,
     pub message: ToFetcher,
 }
 
-pub(super) struct Hub {
+pub(crate) struct Hub {
     wiring: Wiring,
     contacts: Contacts,
     metadata: Metadata,
@@ -41,12 +42,12 @@ pub(super) struct Hub {
     member: Option<Member>,
     listing: Listing,
     calls: Calls,
-    roster: Roster,
+    assignments: Assignments,
     router: Router,
     committer: Committer,
     watchdog: Watchdog,
 
-    pub errands: Vec<Errand>,
+    pub commands: Vec<FetcherCommand>,
     hangups: BTreeSet<Peer>,
     /// Leaders or addresses may have changed.
     is_view_new: bool,
@@ -65,11 +66,11 @@ pub(super) struct Hub {
 
 impl Hub {
     /// `seed` must differ between processes.
-    pub(super) fn new(wiring: Wiring, seed: u64, now: Instant) -> Self {
+    pub(crate) fn new(wiring: Wiring, seed: u64, now: Instant) -> Self {
         let settings = Arc::clone(&wiring.settings);
         let member = match (&settings.run.source, &settings.group.id) {
             (Source::Subscription(topics), Some(_)) => {
-                Some(Member::new(&settings, topics.clone(), wiring.crew.len(), seed))
+                Some(Member::new(&settings, topics.clone(), wiring.workers.len(), seed))
             }
             _ => None,
         };
@@ -80,11 +81,11 @@ impl Hub {
             member,
             listing: Listing::new(&settings.run.source),
             calls: Calls::default(),
-            roster: Roster::new(wiring.clone()),
+            assignments: Assignments::new(wiring.clone()),
             router: Router::new(Arc::clone(&settings)),
-            committer: Committer::new(Arc::clone(&settings), Arc::clone(&wiring.board), now),
+            committer: Committer::new(Arc::clone(&settings), Arc::clone(&wiring.status), now),
             watchdog: Watchdog::new(&wiring, now),
-            errands: Vec::new(),
+            commands: Vec::new(),
             hangups: BTreeSet::new(),
             is_view_new: false,
             owed: None,
@@ -92,24 +93,24 @@ impl Hub {
             coordinator_busy: None,
             stop: None,
             failure: None,
-            exits: wiring.crew.iter().map(|_| Exit::default()).collect(),
+            exits: wiring.workers.iter().map(|_| Exit::default()).collect(),
             report: report::Report::new(now),
             wiring,
         }
     }
 
     /// Call after every round of messages and answers, and at the deadline.
-    pub(super) fn step(&mut self, now: Instant) {
+    pub(crate) fn step(&mut self, now: Instant) {
         if std::mem::take(&mut self.is_view_new) {
-            self.roster.handle_view(&self.metadata, self.member.as_ref().is_some_and(Member::is_assigned_by_id));
+            self.assignments.handle_view(&self.metadata, self.member.as_ref().is_some_and(Member::is_assigned_by_id));
             self.router.handle_view(&self.metadata.view, now);
         }
         self.keep_time(now);
-        self.roster.advance(&self.committer, &self.metadata, now);
+        self.assignments.advance(&self.committer, &self.metadata, now);
         self.follow_group(now);
         self.follow_listing(now);
-        self.calls.carry_out(&mut self.roster, &self.metadata, now);
-        self.roster.grant(&self.metadata);
+        self.calls.carry_out(&mut self.assignments, &self.metadata, now);
+        self.assignments.grant(&self.metadata);
         self.check_end(now);
         self.carry_orders(now);
         // After the news of a loss, which a worker must not miss on finding no lease.
@@ -120,20 +121,20 @@ impl Hub {
         self.wind_down(now);
     }
 
-    pub(super) fn deadline(&self, now: Instant) -> Instant {
+    pub(crate) fn deadline(&self, now: Instant) -> Instant {
         // A question that is overdue waits for a connection, which wakes this thread when it is free.
         let questions = [Some(self.metadata.deadline()), self.locator.as_ref().and_then(Locator::deadline)];
-        let timers = [self.router.deadline(), self.committer.deadline(), self.roster.deadline()];
+        let timers = [self.router.deadline(), self.committer.deadline(), self.assignments.deadline()];
         let member = self.member.as_ref().and_then(Member::deadline);
         let deadlines = questions.into_iter().flatten().filter(|time| *time > now).chain(timers.into_iter().flatten());
         deadlines.chain(member).fold(self.watchdog.deadline(), Instant::min)
     }
 
-    pub(super) fn view(&self) -> &View {
+    pub(crate) fn view(&self) -> &View {
         &self.metadata.view
     }
 
-    pub(super) fn serves(&self, broker: BrokerId) -> bool {
+    pub(crate) fn serves(&self, broker: BrokerId) -> bool {
         self.router.serves(broker)
     }
 
@@ -151,22 +152,22 @@ impl Hub {
     fn follow_group(&mut self, now: Instant) {
         loop {
             let Some(member) = &mut self.member else { return };
-            if self.owed.take_if(|owed| !owed.iter().any(|name| self.roster.holds(name))).is_some() {
+            if self.owed.take_if(|owed| !owed.iter().any(|name| self.assignments.holds(name))).is_some() {
                 member.handle_released(now);
             }
             match member.poll_event(now, &self.metadata.view) {
                 None => return,
                 Some(GroupEvent::Assign(names)) => {
-                    names.into_iter().for_each(|name| self.roster.want(name, Start::Committed, None, None));
-                    self.roster.grant(&self.metadata);
+                    names.into_iter().for_each(|name| self.assignments.want(name, Start::Committed, None, None));
+                    self.assignments.grant(&self.metadata);
                 }
                 Some(GroupEvent::Revoke(names)) => {
-                    self.roster.revoke(names.iter().cloned(), None, now);
+                    self.assignments.revoke(names.iter().cloned(), None, now);
                     self.owed = Some(names);
                 }
                 Some(GroupEvent::Lose) => {
                     self.owed = None;
-                    self.roster.lose_all();
+                    self.assignments.lose_all();
                 }
                 Some(event @ (GroupEvent::FindCoordinator | GroupEvent::Reconnect)) => {
                     member.handle_disconnect(now);
@@ -176,7 +177,7 @@ impl Hub {
                     }
                 }
                 Some(GroupEvent::RefreshMetadata) => self.metadata.refresh(now),
-                Some(GroupEvent::Rebalanced) => self.wiring.board.post().counters.rebalances += 1,
+                Some(GroupEvent::Rebalanced) => self.wiring.status.lock().counters.rebalances += 1,
                 Some(GroupEvent::Fatal(error)) => self.fail(error, now),
             }
         }
@@ -188,11 +189,11 @@ impl Hub {
         }
         match self.listing.resolve(&self.metadata, now) {
             Ok(Some(changes)) if self.member.is_none() => {
-                self.roster.revoke(changes.removed, None, now);
+                self.assignments.revoke(changes.removed, None, now);
                 changes
                     .added
                     .into_iter()
-                    .for_each(|(name, fallback)| self.roster.want(name, Start::Committed, fallback, None));
+                    .for_each(|(name, fallback)| self.assignments.want(name, Start::Committed, fallback, None));
             }
             Ok(_) => {}
             Err(error) => self.fail(error, now),
@@ -202,7 +203,7 @@ impl Hub {
     fn want_metadata(&mut self, now: Instant) {
         let wanted = match self.member.as_ref().map_or(Wanted::Named(Vec::new()), Member::wanted_topics) {
             Wanted::Named(group) if !self.listing.has_pattern() => {
-                let named = self.listing.topics().chain(self.calls.topics()).chain(self.roster.topics());
+                let named = self.listing.topics().chain(self.calls.topics()).chain(self.assignments.topics());
                 Wanted::Named(named.cloned().chain(group).collect::<BTreeSet<_>>().into_iter().collect())
             }
             _ => Wanted::All,
@@ -216,19 +217,19 @@ impl Hub {
     /// The board is brought up to date first, so whoever hears of a change finds it in the status.
     fn carry_orders(&mut self, now: Instant) {
         self.publish(now);
-        while !self.roster.orders.is_empty() {
-            for order in std::mem::take(&mut self.roster.orders) {
-                match order {
-                    Order::Own(partition, topic_id, fallback) => {
+        while !self.assignments.actions.is_empty() {
+            for action in std::mem::take(&mut self.assignments.actions) {
+                match action {
+                    Action::Own(partition, topic_id, fallback) => {
                         self.router.add(partition.clone(), topic_id, fallback);
                         self.committer.add(partition, topic_id);
                     }
-                    Order::StopReading(slot) => self.router.remove(slot),
-                    Order::StopCommitting(slot) => self.committer.remove(slot),
-                    Order::Tell(worker, message) => self.wiring.crew[worker].post.send_urgent(message),
-                    Order::Settle(promise, outcome) => promise.settle(outcome),
-                    Order::Report(error, workers) => self.report_uncommitted(error, &workers),
-                    Order::Fail(error) => self.fail(error, now),
+                    Action::StopReading(ownership) => self.router.remove(ownership),
+                    Action::StopCommitting(ownership) => self.committer.remove(ownership),
+                    Action::Tell(worker, message) => self.wiring.workers[worker].sender.send_urgent(message),
+                    Action::Settle(promise, outcome) => promise.settle(outcome),
+                    Action::Report(error, workers) => self.report_uncommitted(error, &workers),
+                    Action::Fail(error) => self.fail(error, now),
                 }
             }
         }
@@ -238,15 +239,15 @@ impl Hub {
         for dispatch in std::mem::take(&mut self.router.dispatches) {
             match dispatch {
                 Dispatch::Lend(broker, cursor) => {
-                    self.errands.push(Errand { broker, message: ToFetcher::Adopt(cursor) })
+                    self.commands.push(FetcherCommand { broker, message: ToFetcher::Adopt(cursor) })
                 }
-                Dispatch::Recall(broker, slot) => {
-                    self.errands.push(Errand { broker, message: ToFetcher::Surrender(slot) })
+                Dispatch::Recall(broker, ownership) => {
+                    self.commands.push(FetcherCommand { broker, message: ToFetcher::Surrender(ownership) })
                 }
-                Dispatch::Signpost(partition, stamp, sign) => {
+                Dispatch::Marker(partition, stamp, sign) => {
                     let chunk =
-                        Chunk { slot: partition.slot(), stamp, body: sign.map_or_else(Body::DeadEnd, Body::Jump) };
-                    self.wiring.crew[partition.worker()].post.send(ToWorker::Chunk(chunk));
+                        Chunk { ownership: partition.id(), stamp, body: sign.map_or_else(Body::Fatal, Body::Jump) };
+                    self.wiring.workers[partition.worker()].sender.send(ToWorker::Chunk(chunk));
                 }
                 Dispatch::RefreshMetadata => self.metadata.hurry(now),
                 Dispatch::DoubtCoordinator => self.doubt_coordinator(Peer::Offsets, now),
@@ -257,6 +258,6 @@ impl Hub {
     /// Whether this process has all that it is meant to read.
     fn is_settled(&self) -> bool {
         let is_known = self.listing.is_complete() && self.calls.0.is_empty() && !self.awaits_assign;
-        is_known && self.roster.is_steady() && self.member.as_ref().is_none_or(Member::is_settled)
+        is_known && self.assignments.is_steady() && self.member.as_ref().is_none_or(Member::is_settled)
     }
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::Hub;
-use crate::cluster::Peer;
+use crate::client::Peer;
 use crate::error::Error;
 use crate::group::Member;
 use crate::ids::BrokerId;
 use crate::limits::{MISSING_GRACE, NAMED_PARTITIONS, REPORT_INTERVAL, SECOND_OPINION};
-use crate::partition::Partition;
-use crate::stats::status::{State, Waiting};
+use crate::metrics::status::State;
+use crate::partition::{Partition, Waiting};
 
 pub(super) struct Report {
     /// `None` is at once.
@@ -47,14 +47,15 @@ impl Report {
 
 impl Hub {
     pub(super) fn publish(&mut self, now: Instant) {
-        let has_changed = std::mem::take(&mut self.roster.has_changed);
-        let partitions = has_changed.then(|| self.roster.partitions().cloned().collect());
+        let has_changed = std::mem::take(&mut self.assignments.has_changed);
+        let partitions = has_changed.then(|| self.assignments.partitions().cloned().collect());
         if has_changed || !self.report.has_all_starts {
             // A start at `latest` counts once it is committed: until then a restart would skip records.
             let commit = &self.wiring.settings.run.commit;
-            let start = |p: &Partition| if commit.covers(p.topic()) { p.gauges().committed.get() } else { Some(0) };
+            let start =
+                |p: &Partition| if commit.covers(p.topic()) { p.shared().conductor.committed.get() } else { Some(0) };
             self.report.has_all_starts =
-                self.roster.partitions().all(|p| p.gauges().start.get().and(start(p)).is_some());
+                self.assignments.partitions().all(|p| p.shared().worker.start.get().and(start(p)).is_some());
         }
         self.report.has_logged_share &= !has_changed;
         if !self.report.has_logged_share && self.member.is_some() && self.stop.is_none() && self.is_settled() {
@@ -64,23 +65,23 @@ impl Hub {
         let ready = (self.is_settled() || self.awaits_assign) && self.report.has_all_starts;
         let (group, routed) = (self.member.as_ref().map(Member::status), &self.router.counters);
 
-        let mut posted = self.wiring.board.post();
-        posted.state = match (self.stop, self.metadata.view.revision) {
+        let mut published = self.wiring.status.lock();
+        published.state = match (self.stop, self.metadata.view.revision) {
             (Some(_), _) => State::Draining,
             (None, 0) => State::Starting,
             (None, _) => State::Running,
         };
-        (posted.ready, posted.group) = (ready, group);
-        let counters = &mut posted.counters;
+        (published.ready, published.group) = (ready, group);
+        let counters = &mut published.counters;
         (counters.leader_moves, counters.gaps, counters.truncations) =
             (routed.leader_moves, routed.gaps, routed.truncations);
-        partitions.into_iter().for_each(|partitions| posted.partitions = partitions);
-        problems.into_iter().for_each(|problems| posted.problems = problems);
+        partitions.into_iter().for_each(|partitions| published.partitions = partitions);
+        problems.into_iter().for_each(|problems| published.problems = problems);
     }
 
     fn log_share(&mut self) {
-        let names: Vec<_> = self.roster.partitions().take(NAMED_PARTITIONS).map(Partition::to_string).collect();
-        let names = match self.roster.partitions().count() - names.len() {
+        let names: Vec<_> = self.assignments.partitions().take(NAMED_PARTITIONS).map(Partition::to_string).collect();
+        let names = match self.assignments.partitions().count() - names.len() {
             0 if names.is_empty() => "no partitions".into(),
             0 => names.join(", "),
             others => format!("{} and {others} more", names.join(", ")),
@@ -96,7 +97,7 @@ impl Hub {
         problems.extend(self.router.problems());
         problems.extend(self.locator.iter().filter_map(|locator| locator.problem()).map(|error| error.to_string()));
         problems.extend(self.committer.problem().map(|error| format!("commits are failing: {error}")));
-        problems.extend(self.roster.broken().take(NAMED_PARTITIONS).map(Error::to_string));
+        problems.extend(self.assignments.broken().take(NAMED_PARTITIONS).map(Error::to_string));
         let mut stalled = self.router.stalled(Waiting::Leader).chain(self.router.stalled(Waiting::Topic));
         let first = stalled.next();
         self.report.leaderless = first.map(|_| self.report.leaderless.unwrap_or(now));

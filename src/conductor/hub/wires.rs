@@ -2,18 +2,18 @@
 
 use std::time::Instant;
 
-use super::{Errand, Hub};
-use crate::cluster::{Locator, Peer};
+use super::{FetcherCommand, Hub};
+use crate::channel::ToFetcher;
+use crate::client::{Locator, Peer};
 use crate::commit::Setback;
 use crate::conductor::talk::{Answer, Question};
 use crate::error::Error;
 use crate::ids::{Address, BrokerId};
 use crate::limits::SECOND_OPINION;
-use crate::ring::ToFetcher;
 use crate::wire::Versions;
 
 /// Why a connection has closed.
-pub(in crate::conductor) enum Closure {
+pub(crate) enum Closure {
     /// It was idle, or the hub no longer wanted it.
     Routine,
     /// It never came up.
@@ -26,7 +26,7 @@ pub(in crate::conductor) enum Closure {
 
 impl Hub {
     /// A connection to any other address is closed.
-    pub(in crate::conductor) fn address(&self, peer: Peer) -> Option<&Address> {
+    pub(crate) fn address(&self, peer: Peer) -> Option<&Address> {
         match peer {
             Peer::Seed(index) => self.contacts.seed(index),
             Peer::Broker(id) => self.view().brokers.get(&id).map(|broker| &broker.address),
@@ -42,12 +42,12 @@ impl Hub {
         }
     }
 
-    pub(in crate::conductor) fn take_hangup(&mut self, peer: Peer) -> bool {
+    pub(crate) fn take_hangup(&mut self, peer: Peer) -> bool {
         self.hangups.remove(&peer)
     }
 
     /// Call after every idle connection has been offered a question.
-    pub(in crate::conductor) fn peers_wanted(&mut self, now: Instant) -> Vec<Peer> {
+    pub(crate) fn peers_wanted(&mut self, now: Instant) -> Vec<Peer> {
         self.hangups.clear();
         let questions = [Some(self.metadata.deadline()), self.locator.as_ref().and_then(Locator::deadline)];
         let is_needy = questions.into_iter().flatten().any(|due| due <= now);
@@ -58,12 +58,7 @@ impl Hub {
         peers
     }
 
-    pub(in crate::conductor) fn poll_question(
-        &mut self,
-        peer: Peer,
-        versions: &Versions,
-        now: Instant,
-    ) -> Option<Question> {
+    pub(crate) fn poll_question(&mut self, peer: Peer, versions: &Versions, now: Instant) -> Option<Question> {
         let view = &self.metadata.view;
         match peer {
             Peer::Seed(_) | Peer::Broker(_) => (self.router.poll_request(peer).map(Question::Lookup))
@@ -81,11 +76,11 @@ impl Hub {
         }
     }
 
-    pub(in crate::conductor) fn handle_connected(&mut self, peer: Peer) {
+    pub(crate) fn handle_connected(&mut self, peer: Peer) {
         self.contacts.handle_connected(peer);
     }
 
-    pub(in crate::conductor) fn handle_answer(&mut self, peer: Peer, answer: Answer, now: Instant) {
+    pub(crate) fn handle_answer(&mut self, peer: Peer, answer: Answer, now: Instant) {
         let mut outcome = Ok(());
         match answer {
             Answer::Metadata(reply) => {
@@ -122,7 +117,7 @@ impl Hub {
         }
     }
 
-    pub(in crate::conductor) fn handle_closed(&mut self, peer: Peer, closure: Closure, now: Instant) {
+    pub(crate) fn handle_closed(&mut self, peer: Peer, closure: Closure, now: Instant) {
         let broker = self.broker(peer);
         self.router.handle_closed(peer, now);
         self.metadata.handle_closed(peer, now);
@@ -136,7 +131,7 @@ impl Hub {
             _ => {}
         }
         if let (Closure::Refused(_), Some(broker)) = (&closure, broker) {
-            self.errands.push(Errand { broker, message: ToFetcher::MakeRoom });
+            self.commands.push(FetcherCommand { broker, message: ToFetcher::MakeRoom });
         }
         let error = match closure {
             Closure::Routine => return self.contacts.handle_closed(peer, None, now),

@@ -1,7 +1,7 @@
 //! `range` and `roundrobin`, which take no account of who owns what.
 
 use super::{Candidate, Plan, partitions};
-use crate::cluster::Topic;
+use crate::client::Topic;
 use crate::ids::TopicName;
 
 /// Cuts each topic into runs of consecutive partitions. The first members take one more where it does not divide.

@@ -7,7 +7,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use crate::cluster::View;
+use crate::client::View;
 use crate::config::Assignor;
 use crate::ids::{TopicName, TopicPartition};
 

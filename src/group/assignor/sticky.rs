@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 
 use super::{Candidate, Plan, partitions};
-use crate::cluster::{Topic, View};
+use crate::client::{Topic, View};
 use crate::ids::TopicName;
 
 /// Who says that it holds a partition.

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::cluster::{Broker, Leadership, Topic};
+use crate::client::{Broker, Leadership, Topic};
 use crate::ids::{Address, BrokerId};
 
 const RACKS: [&str; 3] = ["a", "b", "c"];

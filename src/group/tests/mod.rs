@@ -6,7 +6,7 @@ mod consumer;
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::cluster::{Leadership, Topic, View};
+use crate::client::{Leadership, Topic, View};
 use crate::config::{Config, Source};
 use crate::ids::TopicId;
 use crate::wire::{Api, ApiVersion, ApiVersionsResponse, Code, Versions};

@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind};
 use crate::ids::TopicPartition;
 use crate::partition::Revoke;
 use crate::record::OwnedRecord;
-use crate::stats::lock;
+use crate::sync::lock;
 use crate::worker::{DeadLetters, Handler, Progress, Runner};
 
 /// Tests a [`Handler`] with no broker, socket or thread.

@@ -6,24 +6,25 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::log::Log;
+use crate::channel::{Body, Chunk, Cursor, Origin, Receiver, Sender, ToConductor, ToWorker, channel};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind};
-use crate::fetch::{Cursor, Origin};
 use crate::ids::{Position, TopicPartition};
+use crate::memory::BufferPool;
+use crate::metrics::WorkerGauges;
 use crate::partition::{Partition, Revoke, Start};
-use crate::ring::{Account, Body, Chunk, Mailbox, Post, ToConductor, ToWorker, mailbox};
-use crate::stats::{WorkerGauges, lock};
+use crate::sync::lock;
 use crate::worker::{Engine, Wiring};
 
 pub(super) struct Stage {
     settings: Arc<Settings>,
-    worker: Post<ToWorker>,
-    mailbox: Mailbox<ToConductor>,
-    account: Arc<Account>,
+    worker: Sender<ToWorker>,
+    inbox: Receiver<ToConductor>,
+    pool: Arc<BufferPool>,
     pub logs: BTreeMap<TopicPartition, Log>,
     owned: BTreeMap<TopicPartition, Owned>,
     /// To be owned once their handover has ended.
-    wishes: Vec<TopicPartition>,
+    pending: Vec<TopicPartition>,
     /// When a stop gives up on the worker.
     stop: Option<Instant>,
     pub failure: Option<Error>,
@@ -39,20 +40,22 @@ struct Owned {
 impl Stage {
     pub(super) fn new(settings: Settings, now: Instant) -> (Self, Engine) {
         let (settings, gauges) = (Arc::new(settings), Arc::<WorkerGauges>::default());
-        let ((worker, inbox), (conductor, mailbox)) = (mailbox(), mailbox());
-        let account = Account::new(settings.run.memory, Arc::clone(&gauges));
+        let (worker, worker_inbox) = channel();
+        let (conductor, inbox) = channel();
+        let pool = BufferPool::new(settings.run.memory, Arc::clone(&gauges));
         let wiring = Wiring {
             index: 0,
             settings: Arc::clone(&settings),
-            mailbox: inbox,
-            post: worker.clone(),
+            inbox: worker_inbox,
+            thread: Default::default(),
+            sender: worker.clone(),
             conductor,
-            account: Arc::clone(&account),
+            pool: Arc::clone(&pool),
             gauges,
             lease: Arc::default(),
         };
-        let (logs, owned, wishes) = Default::default();
-        let stage = Self { settings, worker, mailbox, account, logs, owned, wishes, stop: None, failure: None };
+        let (logs, owned, pending) = Default::default();
+        let stage = Self { settings, worker, inbox, pool, logs, owned, pending, stop: None, failure: None };
         (stage, Engine::new(wiring, true, now))
     }
 
@@ -64,7 +67,7 @@ impl Stage {
         let mut starts = Vec::new();
         for name in names {
             match self.owned.get(&name) {
-                Some(owned) => self.wishes.extend(owned.leaving.map(|_| name)),
+                Some(owned) => self.pending.extend(owned.leaving.map(|_| name)),
                 None => {
                     let partition = Partition::new(name.clone(), 0);
                     starts.push((partition.clone(), Start::Committed));
@@ -78,7 +81,7 @@ impl Stage {
     }
 
     pub(super) fn revoke(&mut self, names: Vec<TopicPartition>, how: Revoke, now: Instant) {
-        self.wishes.retain(|wish| !names.contains(wish));
+        self.pending.retain(|pending| !names.contains(pending));
         let partitions = self.end_delivery(names, how, now);
         if !partitions.is_empty() {
             self.worker.send_urgent(ToWorker::Revoke(partitions, how));
@@ -101,7 +104,7 @@ impl Stage {
     pub(super) fn stop(&mut self, now: Instant) {
         if self.stop.is_none() {
             self.stop = Some(now + self.settings.run.drain);
-            self.wishes.clear();
+            self.pending.clear();
             let partitions = self.end_delivery(self.owned.keys().cloned().collect(), Revoke::Clean, now);
             self.worker.send_urgent(ToWorker::Revoke(partitions, Revoke::Clean));
             self.worker.send_urgent(ToWorker::Stop);
@@ -120,20 +123,20 @@ impl Stage {
 
     /// Answers the worker. True if it has been sent anything.
     pub(super) fn step(&mut self, now: Instant) -> bool {
-        while let Some(message) = self.mailbox.take() {
+        while let Some(message) = self.inbox.try_receive() {
             self.handle_message(message, now);
         }
         self.give_up_overdue(now);
-        let wishes = std::mem::take(&mut self.wishes);
-        self.assign(wishes);
+        let pending = std::mem::take(&mut self.pending);
+        self.assign(pending);
         self.fetch(now);
-        self.worker.bell().is_rung()
+        self.worker.notify().is_notified()
     }
 
     fn handle_message(&mut self, message: ToConductor, now: Instant) {
         match message {
-            ToConductor::Read(slot, generation, origin) => {
-                let is_meant = |owned: &&mut Owned| owned.partition.slot() == slot && owned.leaving.is_none();
+            ToConductor::Read(ownership, generation, origin) => {
+                let is_meant = |owned: &&mut Owned| owned.partition.id() == ownership && owned.leaving.is_none();
                 let Some(owned) = self.owned.values_mut().find(is_meant) else { return };
                 let name = owned.partition.name();
                 let found = match origin {
@@ -144,14 +147,14 @@ impl Stage {
                 let (mut cursor, is_found) =
                     (Cursor::new(owned.partition.clone(), generation, position), found.is_ok());
                 if let Origin::Start(_) = origin {
-                    let body = found.map_or_else(|error| Body::DeadEnd(error.in_partition(name)), Body::Jump);
-                    self.worker.send(ToWorker::Chunk(Chunk { slot, stamp: cursor.stamp(), body }));
+                    let body = found.map_or_else(|error| Body::Fatal(error.in_partition(name)), Body::Jump);
+                    self.worker.send(ToWorker::Chunk(Chunk { ownership, stamp: cursor.stamp(), body }));
                 }
                 owned.cursor = is_found.then_some(cursor);
             }
             ToConductor::Done(partitions) => partitions.iter().for_each(|partition| self.commit(partition)),
-            ToConductor::Released(slot, _) => {
-                let found = self.owned.values().find(|owned| owned.partition.slot() == slot);
+            ToConductor::Released(ownership, _) => {
+                let found = self.owned.values().find(|owned| owned.partition.id() == ownership);
                 if let Some(partition) = found.map(|owned| owned.partition.clone()) {
                     self.commit(&partition);
                     self.owned.remove(partition.name());
@@ -167,7 +170,7 @@ impl Stage {
 
     fn commit(&mut self, partition: &Partition) {
         let is_owned = self.owned.get(partition.name()).is_some_and(|owned| owned.partition == *partition);
-        if let Some((done, _)) = lock(&partition.gauges().done).take()
+        if let Some((done, _)) = lock(&partition.shared().worker.watermark).take()
             && is_owned
             && self.settings.run.commit.covers(partition.topic())
         {
@@ -191,16 +194,20 @@ impl Stage {
     fn fetch(&mut self, now: Instant) {
         for cursor in self.owned.values_mut().filter_map(|owned| owned.cursor.as_mut()) {
             let Some(log) = self.logs.get(cursor.partition.name()) else { continue };
-            cursor.partition.gauges().end.set(log.end);
-            while !cursor.partition.gauges().halted.load(Relaxed)
+            cursor.partition.shared().cursor.end.set(log.end);
+            while !cursor.partition.shared().worker.halted.load(Relaxed)
                 && let Some(batch) = log.batch_at(cursor.position.offset)
-                && let Some(mut block) = self.account.lend(batch.bytes.len())
+                && let Some(mut block) = self.pool.allocate(batch.bytes.len())
             {
                 block.copy_from_slice(&batch.bytes);
                 block.seal(batch.bytes.len(), &cursor.partition);
                 cursor.position = Position::at(batch.next);
                 let body = Body::Batches { block, aborted: Vec::new(), arrived: now };
-                self.worker.send(ToWorker::Chunk(Chunk { slot: cursor.partition.slot(), stamp: cursor.stamp(), body }));
+                self.worker.send(ToWorker::Chunk(Chunk {
+                    ownership: cursor.partition.id(),
+                    stamp: cursor.stamp(),
+                    body,
+                }));
             }
         }
     }

@@ -3,23 +3,23 @@
 use std::time::Instant;
 
 use super::{Call, Engine};
+use crate::channel::{AckId, ToConductor, Verdict};
 use crate::commit::HoldKey;
 use crate::error::{Error, ErrorKind};
 use crate::ids::Position;
-use crate::partition::Slot;
-use crate::ring::{AckId, ToConductor, Verdict};
-use crate::stats::lock;
+use crate::partition::OwnershipId;
+use crate::sync::lock;
 use crate::worker::context::Request;
 use crate::worker::queue::Phase;
 
 /// What one `Ack` holds back.
 pub(super) enum Holds {
-    Record([(Slot, HoldKey); 1]),
-    Spans(Vec<(Slot, HoldKey)>),
+    Record([(OwnershipId, HoldKey); 1]),
+    Spans(Vec<(OwnershipId, HoldKey)>),
 }
 
 impl Holds {
-    fn as_slice(&self) -> &[(Slot, HoldKey)] {
+    fn as_slice(&self) -> &[(OwnershipId, HoldKey)] {
         match self {
             Self::Record(hold) => hold,
             Self::Spans(holds) => holds,
@@ -43,17 +43,18 @@ impl Engine {
     fn hold(&mut self, now: Instant) -> Holds {
         match (self.current.as_ref().map(|task| task.call), &self.turn) {
             (Some(Call::Flush), _) => {
-                let slots = self.spans.iter().map(|span| span.partition.slot());
-                let held =
-                    slots.filter_map(|slot| Some((slot, self.queues.get_mut(&slot)?.watermark.hold_period(now)?)));
+                let ownerships = self.spans.iter().map(|span| span.partition.id());
+                let held = ownerships.filter_map(|ownership| {
+                    Some((ownership, self.queues.get_mut(&ownership)?.watermark.hold_period(now)?))
+                });
                 Holds::Spans(held.collect())
             }
-            (None, Some(turn)) if let Some(queue) = self.queues.get_mut(&turn.partition.slot()) => {
+            (None, Some(turn)) if let Some(queue) = self.queues.get_mut(&turn.partition.id()) => {
                 let key = queue.watermark.hold_record(Position { offset: turn.offset, ..turn.position }, now);
                 if queue.watermark.open() == 1 {
-                    *lock(&queue.partition.gauges().oldest_ack) = queue.watermark.oldest();
+                    *lock(&queue.partition.shared().worker.oldest_ack) = queue.watermark.oldest();
                 }
-                Holds::Record([(turn.partition.slot(), key)])
+                Holds::Record([(turn.partition.id(), key)])
             }
             _ => Holds::Spans(Vec::new()),
         }
@@ -63,8 +64,10 @@ impl Engine {
     pub(super) fn handle_verdict(&mut self, id: AckId, verdict: Verdict, now: Instant) {
         let Some(holds) = self.acks.remove(&id) else { return };
         let mut place = None;
-        for &(slot, key) in holds.as_slice() {
-            let Some(queue) = self.queues.get_mut(&slot).filter(|queue| queue.phase != Phase::Lost) else { continue };
+        for &(ownership, key) in holds.as_slice() {
+            let Some(queue) = self.queues.get_mut(&ownership).filter(|queue| queue.phase != Phase::Lost) else {
+                continue;
+            };
             if let Verdict::Done = verdict {
                 queue.watermark.lift(key);
             } else if let Some(offset) = queue.watermark.abandon(key)
@@ -72,8 +75,8 @@ impl Engine {
             {
                 place.get_or_insert((queue.partition.clone(), offset));
             }
-            self.review(slot, now);
-            self.publish(slot, now);
+            self.review(ownership, now);
+            self.publish(ownership, now);
         }
         let error = match verdict {
             Verdict::Done => return,
@@ -90,17 +93,17 @@ impl Engine {
 
     /// Hands the partition's watermark to the committer if it has moved, and ends a revocation that has no more to
     /// wait for.
-    pub(super) fn publish(&mut self, slot: Slot, now: Instant) {
-        let Some(queue) = self.queues.get_mut(&slot).filter(|queue| queue.phase != Phase::Lost) else { return };
-        let (done, gauges) = (queue.watermark.done(), queue.partition.gauges());
-        *lock(&gauges.oldest_ack) = queue.watermark.oldest();
+    pub(super) fn publish(&mut self, ownership: OwnershipId, now: Instant) {
+        let Some(queue) = self.queues.get_mut(&ownership).filter(|queue| queue.phase != Phase::Lost) else { return };
+        let (done, shared) = (queue.watermark.done(), queue.partition.shared());
+        *lock(&shared.worker.oldest_ack) = queue.watermark.oldest();
         if std::mem::replace(&mut queue.published, done) != done
-            && std::mem::replace(&mut *lock(&gauges.done), done.map(|done| (done, now))).is_none()
+            && std::mem::replace(&mut *lock(&shared.worker.watermark), done.map(|done| (done, now))).is_none()
         {
             self.newly_done.push(queue.partition.clone());
         }
         if queue.phase == Phase::Releasing && (self.impatient || !queue.watermark.may_advance()) {
-            self.release(slot, done);
+            self.release(ownership, done);
         }
     }
 
@@ -108,16 +111,18 @@ impl Engine {
         if !self.newly_done.is_empty() {
             self.wiring.conductor.send(ToConductor::Done(std::mem::take(&mut self.newly_done)));
         }
-        for slot in self.newly_ended.drain(..).filter(|slot| self.queues.get(slot).is_some_and(|queue| queue.ended)) {
-            self.wiring.conductor.send(ToConductor::Ended(slot));
+        for ownership in
+            self.newly_ended.drain(..).filter(|ownership| self.queues.get(ownership).is_some_and(|queue| queue.ended))
+        {
+            self.wiring.conductor.send(ToConductor::Ended(ownership));
         }
     }
 
     /// Makes revocations, under way or to come, go ahead without their open `Ack`s.
     pub(in crate::worker) fn stop_waiting_for_acks(&mut self, now: Instant) {
         self.impatient = true;
-        for slot in self.queues.keys().copied().collect::<Vec<_>>() {
-            self.publish(slot, now);
+        for ownership in self.queues.keys().copied().collect::<Vec<_>>() {
+            self.publish(ownership, now);
         }
     }
 

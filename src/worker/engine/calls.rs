@@ -4,11 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::Engine;
+use crate::channel::{Origin, Promise, ToConductor};
 use crate::error::{Error, ErrorKind};
-use crate::fetch::Origin;
 use crate::partition::{Partition, Revoke};
-use crate::pending::Promise;
-use crate::ring::ToConductor;
 use crate::worker::Context;
 use crate::worker::queue::Phase;
 
@@ -65,7 +63,7 @@ impl Engine {
         let task = self.current.insert(self.agenda.pop_front().expect("a call is begun only when one is due"));
         self.desk.attempt = task.attempt;
         if task.call == Call::Flush {
-            let moved = self.touched.iter().filter_map(|slot| self.queues.get(slot));
+            let moved = self.touched.iter().filter_map(|ownership| self.queues.get(ownership));
             self.spans.extend(moved.filter(|queue| queue.phase != Phase::Lost).flat_map(|queue| queue.spans()));
         }
         (task.call, &task.partitions, Context { desk: &mut self.desk, spans: &self.spans })
@@ -85,18 +83,18 @@ impl Engine {
         self.apply_requests(now);
         self.spans.clear();
         let Some(task) = self.current.take() else { return };
-        for slot in task.partitions.iter().map(Partition::slot) {
-            let Some(queue) = self.queues.get_mut(&slot) else { continue };
+        for ownership in task.partitions.iter().map(Partition::id) {
+            let Some(queue) = self.queues.get_mut(&ownership) else { continue };
             match (task.call, queue.phase) {
                 (Call::Assigned, Phase::Assigning(start)) if made => {
                     queue.phase = Phase::Active;
-                    self.read_from(slot, Origin::Start(start));
-                    self.review(slot, now);
+                    self.read_from(ownership, Origin::Start(start));
+                    self.review(ownership, now);
                 }
-                (Call::Revoked(_), Phase::Lost) => self.release(slot, None),
+                (Call::Revoked(_), Phase::Lost) => self.release(ownership, None),
                 (Call::Revoked(_), _) => {
                     queue.phase = Phase::Releasing;
-                    self.publish(slot, now);
+                    self.publish(ownership, now);
                 }
                 _ => {}
             }
@@ -120,12 +118,12 @@ impl Engine {
             self.flush_due = now + self.wiring.settings.run.flush;
         }
         self.check_ack_waits(now);
-        for slot in std::mem::take(&mut self.touched) {
-            if let Some(queue) = self.queues.get_mut(&slot) {
+        for ownership in std::mem::take(&mut self.touched) {
+            if let Some(queue) = self.queues.get_mut(&ownership) {
                 queue.touched = false;
                 queue.flushed();
-                self.publish(slot, now);
-                self.review(slot, now);
+                self.publish(ownership, now);
+                self.review(ownership, now);
             }
         }
     }
@@ -133,7 +131,7 @@ impl Engine {
     /// A stream's flush. The promise is kept once Kafka has stored the result.
     pub(in crate::worker) fn commit(&mut self, promise: Promise, now: Instant) {
         self.catch_up(now);
-        let mut moved = self.touched.iter().filter_map(|slot| self.queues.get(slot));
+        let mut moved = self.touched.iter().filter_map(|ownership| self.queues.get(ownership));
         if let Some(queue) = moved.find(|queue| queue.phase == Phase::Lost) {
             let error = Error::new(ErrorKind::Uncommitted, "the partition was lost before this commit");
             promise.fork().settle(Err(error.in_partition(queue.partition.name())));
@@ -144,6 +142,6 @@ impl Engine {
         // A conductor that ends says so first and empties its mailbox second: it finds this commit, or we find that.
         self.catch_up(now);
         self.report_done();
-        self.bell().call_attention(); // The mail just read may have put a call before the next record.
+        self.notify().interrupt(); // The mail just read may have put a call before the next record.
     }
 }

@@ -19,23 +19,25 @@ use self::calls::Task;
 use super::context::{Desk, Span};
 use super::queue::Queue;
 use super::turn::{Decoder, Turn};
+use crate::channel::{AckId, ChunkReceiver, Lease, Notify, Receiver, Sender, ToConductor, ToWorker};
 use crate::config::Settings;
 use crate::error::Error;
 use crate::limits::LAPSED_LEASE_RECHECK;
-use crate::partition::{Partition, Slot};
-use crate::ring::{Account, AckId, Bell, Intake, Lease, Mailbox, Post, ToConductor, ToWorker};
-use crate::stats::WorkerGauges;
+use crate::memory::BufferPool;
+use crate::metrics::WorkerGauges;
+use crate::partition::{OwnershipId, Partition};
 
 /// An engine's ties to the other threads.
 pub(crate) struct Wiring {
     pub index: usize,
     pub settings: Arc<Settings>,
-    pub mailbox: Mailbox<ToWorker>,
+    pub inbox: Receiver<ToWorker>,
     /// To its own mailbox, for `Ack`s.
-    pub post: Post<ToWorker>,
-    pub conductor: Post<ToConductor>,
-    pub account: Arc<Account>,
+    pub sender: Sender<ToWorker>,
+    pub conductor: Sender<ToConductor>,
+    pub pool: Arc<BufferPool>,
     pub gauges: Arc<WorkerGauges>,
+    pub thread: crate::channel::WorkerThread,
     pub lease: Arc<Lease>,
 }
 
@@ -59,17 +61,17 @@ pub(crate) struct Engine {
     /// How the runtime ended, once the conductor has said.
     pub(super) outcome: Option<Result<(), Error>>,
 
-    intakes: Vec<Intake>,
-    queues: FxHashMap<Slot, Queue>,
+    rings: Vec<ChunkReceiver>,
+    queues: FxHashMap<OwnershipId, Queue>,
     /// Queues that await a turn, in order.
-    ready: VecDeque<Slot>,
+    ready: VecDeque<OwnershipId>,
     /// Queues that have moved since the last flush.
-    touched: Vec<Slot>,
+    touched: Vec<OwnershipId>,
     /// Partitions whose new watermark the conductor has yet to hear of.
     newly_done: Vec<Partition>,
     /// Those that reached their end, unless a seek made in the same breath takes them back.
-    newly_ended: Vec<Slot>,
-    retries: BTreeSet<(Instant, Slot)>,
+    newly_ended: Vec<OwnershipId>,
+    retries: BTreeSet<(Instant, OwnershipId)>,
     stalled_bytes: usize,
     acks: FxHashMap<AckId, acks::Holds>,
 
@@ -92,7 +94,7 @@ pub(crate) struct Engine {
 impl Engine {
     pub(crate) fn new(wiring: Wiring, flushes_itself: bool, now: Instant) -> Self {
         Self {
-            desk: Desk::new(wiring.post.clone()),
+            desk: Desk::new(wiring.sender.clone()),
             decoder: Decoder {
                 decompressor: Default::default(),
                 inflated: 0,
@@ -100,7 +102,7 @@ impl Engine {
             },
             turn: None,
             outcome: None,
-            intakes: Vec::new(),
+            rings: Vec::new(),
             queues: FxHashMap::default(),
             ready: VecDeque::new(),
             touched: Vec::new(),
@@ -122,9 +124,14 @@ impl Engine {
         }
     }
 
+    /// Notes that the calling thread runs this engine.
+    pub(crate) fn claim_thread(&self) {
+        self.wiring.thread.claim();
+    }
+
     #[inline]
-    pub(super) fn bell(&self) -> &Bell {
-        &self.wiring.mailbox.bell
+    pub(super) fn notify(&self) -> &Notify {
+        &self.wiring.inbox.notify
     }
 
     /// Takes in all that has happened and says what to do. Asking twice gives the same answer.
@@ -142,7 +149,7 @@ impl Engine {
     pub(super) fn catch_up(&mut self, now: Instant) {
         self.record_progress(now);
         self.apply_requests(now);
-        if self.bell().answer() {
+        if self.notify().clear() {
             self.read_mail(now);
         }
     }
@@ -176,11 +183,11 @@ impl Engine {
     }
 
     fn fire_timers(&mut self, now: Instant) {
-        while let Some(&(time, slot)) = self.retries.first().filter(|(time, _)| *time <= now) {
+        while let Some(&(time, ownership)) = self.retries.first().filter(|(time, _)| *time <= now) {
             self.retries.pop_first();
-            let retry = self.queues.get_mut(&slot).and_then(|queue| queue.retry.as_mut());
+            let retry = self.queues.get_mut(&ownership).and_then(|queue| queue.retry.as_mut());
             if retry.is_some_and(|retry| retry.not_before.take_if(|due| *due == time).is_some()) {
-                self.review(slot, now);
+                self.review(ownership, now);
             }
         }
         if now >= self.flush_due {

@@ -4,13 +4,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::Engine;
+use crate::channel::{Body, Origin, ToConductor};
 use crate::error::{Error, ErrorKind};
-use crate::fetch::{Origin, Room};
 use crate::ids::Position;
 use crate::limits::{EMPTY_TURNS, TURN_BYTES};
-use crate::partition::Slot;
-use crate::ring::{Body, ToConductor};
-use crate::stats::status::Waiting;
+use crate::memory::BudgetSnapshot;
+use crate::partition::{OwnershipId, Waiting};
 use crate::wire::AbortFilter;
 use crate::worker::queue::{Phase, Queue, Retry};
 use crate::worker::turn::{Reading, Turn};
@@ -34,10 +33,10 @@ impl Engine {
                     None if !is_new && !self.ready.is_empty() => turn.budget = 0,
                     None => {}
                 }
-                let retry = self.queues.get(&turn.partition.slot()).and_then(|queue| queue.retry);
+                let retry = self.queues.get(&turn.partition.id()).and_then(|queue| queue.retry);
                 self.desk.attempt = retry.map_or(1, |retry| retry.failures.saturating_add(1));
                 if retry.is_some() {
-                    self.bell().call_attention(); // The record after this one is a first try again.
+                    self.notify().interrupt(); // The record after this one is a first try again.
                 }
                 return true;
             }
@@ -49,10 +48,10 @@ impl Engine {
     /// Ends the open turn, and returns the next one's budget. A partition with budget left goes straight on to its
     /// next chunk: at one small chunk a round, a trickle would fall ever further behind a neighbour's backlog.
     fn end_chunk(&mut self, now: Instant) -> usize {
-        let left = self.turn.as_ref().map(|turn| (turn.partition.slot(), turn.budget));
+        let left = self.turn.as_ref().map(|turn| (turn.partition.id(), turn.budget));
         self.end_turn(now);
         match left {
-            Some((slot, budget @ 1..)) if self.ready.len() > 1 && self.ready.back() == Some(&slot) => {
+            Some((ownership, budget @ 1..)) if self.ready.len() > 1 && self.ready.back() == Some(&ownership) => {
                 self.ready.rotate_right(1);
                 budget
             }
@@ -61,8 +60,8 @@ impl Engine {
     }
 
     fn start_turn(&mut self, budget: usize, now: Instant) -> bool {
-        while let Some(slot) = self.ready.pop_front() {
-            let Some(queue) = self.queues.get_mut(&slot) else { continue };
+        while let Some(ownership) = self.ready.pop_front() {
+            let Some(queue) = self.queues.get_mut(&ownership) else { continue };
             queue.listed = false;
             let Some(position) = queue.position.filter(|_| queue.waiting().is_none()) else { continue };
             if let Some(Body::Batches { .. }) = queue.front()
@@ -82,8 +81,8 @@ impl Engine {
     /// Copies the open turn's progress to its queue and to the gauges.
     pub(super) fn record_progress(&mut self, now: Instant) {
         let Some(turn) = &mut self.turn else { return };
-        let slot = turn.partition.slot();
-        let Some(queue) = self.queues.get_mut(&slot) else { return };
+        let ownership = turn.partition.id();
+        let Some(queue) = self.queues.get_mut(&ownership) else { return };
         if let delivered @ 1.. = std::mem::take(&mut turn.delivered) {
             let each = now.saturating_duration_since(turn.since).div_f64(delivered as f64);
             self.wiring.gauges.handler.record(each, delivered);
@@ -92,18 +91,18 @@ impl Engine {
         }
         if queue.position != Some(turn.position) {
             queue.move_to(turn.position);
-            self.touch(slot);
+            self.touch(ownership);
         }
     }
 
-    pub(super) fn touch(&mut self, slot: Slot) {
-        if self.queues.get_mut(&slot).is_some_and(|queue| !std::mem::replace(&mut queue.touched, true)) {
-            self.touched.push(slot);
+    pub(super) fn touch(&mut self, ownership: OwnershipId) {
+        if self.queues.get_mut(&ownership).is_some_and(|queue| !std::mem::replace(&mut queue.touched, true)) {
+            self.touched.push(ownership);
         }
     }
 
-    pub(super) fn end_turn_of(&mut self, slot: Slot, now: Instant) {
-        if self.turn.as_ref().is_some_and(|turn| turn.partition.slot() == slot) {
+    pub(super) fn end_turn_of(&mut self, ownership: OwnershipId, now: Instant) {
+        if self.turn.as_ref().is_some_and(|turn| turn.partition.id() == ownership) {
             self.end_turn(now);
         }
     }
@@ -113,20 +112,20 @@ impl Engine {
         let Some(Turn { partition, reading, position, broken, .. }) = self.turn.take().map(Turn::suspend) else {
             return;
         };
-        let slot = partition.slot();
-        let Some(queue) = self.queues.get_mut(&slot) else { return };
+        let ownership = partition.id();
+        let Some(queue) = self.queues.get_mut(&ownership) else { return };
         if let Some(cause) = broken {
             queue.broken = true;
             queue.discard();
             let why = "the partition has stopped at a batch that cannot be read; repair the log, or seek past it";
             let error = Error::new(ErrorKind::Corrupt, why).caused_by(cause);
-            self.tell(ToConductor::Broken(slot, error.in_partition(partition.name()).at_offset(position.offset)));
+            self.tell(ToConductor::Broken(ownership, error.in_partition(partition.name()).at_offset(position.offset)));
         } else if reading.is_finished() {
             queue.bytes -= reading.block.cost();
         } else {
             queue.reading = Some(reading);
         }
-        self.review(slot, now);
+        self.review(ownership, now);
     }
 
     /// Notes that the record most recently lent has failed, and returns its history.
@@ -146,27 +145,27 @@ impl Engine {
 
     /// The queue whose turn it is.
     pub(in crate::worker) fn lender(&mut self) -> Option<&mut Queue> {
-        self.queues.get_mut(&self.turn.as_ref()?.partition.slot())
+        self.queues.get_mut(&self.turn.as_ref()?.partition.id())
     }
 
     /// Sets the failed record's partition aside until `time`.
     pub(in crate::worker) fn retry_record(&mut self, time: Instant, now: Instant) {
-        let Some(slot) = self.turn.as_ref().map(|turn| turn.partition.slot()) else { return };
-        if let Some(retry) = self.queues.get_mut(&slot).and_then(|queue| queue.retry.as_mut()) {
+        let Some(ownership) = self.turn.as_ref().map(|turn| turn.partition.id()) else { return };
+        if let Some(retry) = self.queues.get_mut(&ownership).and_then(|queue| queue.retry.as_mut()) {
             retry.not_before = Some(time);
-            self.retries.insert((time, slot));
+            self.retries.insert((time, ownership));
         }
         self.wiring.gauges.retries.fetch_add(1, Relaxed);
         self.end_turn(now);
     }
 
     /// Brings all that depends on a queue's state into line with it. Every change to a queue ends here.
-    pub(super) fn review(&mut self, slot: Slot, now: Instant) {
-        let in_turn = self.turn.as_ref().is_some_and(|turn| turn.partition.slot() == slot);
+    pub(super) fn review(&mut self, ownership: OwnershipId, now: Instant) {
+        let in_turn = self.turn.as_ref().is_some_and(|turn| turn.partition.id() == ownership);
         if !in_turn {
-            self.follow_jumps(slot, now);
+            self.follow_jumps(ownership, now);
         }
-        let Some(queue) = self.queues.get_mut(&slot) else { return };
+        let Some(queue) = self.queues.get_mut(&ownership) else { return };
         let acks_full = queue.watermark.open() >= self.wiring.settings.run.deferred_max;
         queue.acks_full_since = acks_full.then(|| queue.acks_full_since.unwrap_or(now));
         let waiting = queue.waiting();
@@ -178,36 +177,36 @@ impl Engine {
 
         if waiting == Some(Waiting::End) && !std::mem::replace(&mut queue.ended, true) {
             queue.discard();
-            self.newly_ended.push(slot);
+            self.newly_ended.push(ownership);
         }
         let stalled_elsewhere = self.stalled_bytes - queue.stalled;
-        let is_too_much = stalled_elsewhere + queue.bytes > Room::stall_limit(self.wiring.account.share());
+        let is_too_much = stalled_elsewhere + queue.bytes > BudgetSnapshot::stall_limit(self.wiring.pool.budget());
         if waiting.is_none() {
             queue.shed = false;
         } else if let Some(position) = queue.position.filter(|_| queue.bytes > 0 && is_too_much && !queue.seeking) {
             queue.shed = true;
-            self.wiring.conductor.send(ToConductor::Read(slot, queue.discard(), Origin::Resume(position)));
+            self.wiring.conductor.send(ToConductor::Read(ownership, queue.discard(), Origin::Resume(position)));
         }
 
-        let gauges = queue.partition.gauges();
-        gauges.held.store(waiting);
+        let shared = queue.partition.shared();
+        shared.worker.waiting.store(waiting);
         let halt = queue.shed || !matches!(waiting, None | Some(Waiting::Retry | Waiting::Acks));
         let stalled = if waiting.is_some() { queue.bytes } else { 0 };
-        if gauges.halted.load(Relaxed) != halt || stalled != queue.stalled {
-            gauges.halted.store(halt, Relaxed);
+        if shared.worker.halted.load(Relaxed) != halt || stalled != queue.stalled {
+            shared.worker.halted.store(halt, Relaxed);
             (queue.stalled, self.stalled_bytes) = (stalled, stalled_elsewhere + stalled);
-            self.wiring.account.set_stalled(self.stalled_bytes);
+            self.wiring.pool.set_stalled(self.stalled_bytes);
         }
         if waiting.is_none() && !queue.listed && (queue.reading.is_some() || queue.front().is_some()) {
             queue.listed = true;
-            self.ready.push_back(slot);
+            self.ready.push_back(ownership);
         }
     }
 
     /// Applies the chunks at the front of a queue that carry no records.
-    fn follow_jumps(&mut self, slot: Slot, now: Instant) {
-        while let Some(queue) = self.queues.get_mut(&slot)
-            && matches!(queue.front(), Some(Body::Jump(_) | Body::DeadEnd(_)))
+    fn follow_jumps(&mut self, ownership: OwnershipId, now: Instant) {
+        while let Some(queue) = self.queues.get_mut(&ownership)
+            && matches!(queue.front(), Some(Body::Jump(_) | Body::Fatal(_)))
         {
             match queue.pop() {
                 Some(Body::Jump(to)) => {
@@ -216,27 +215,27 @@ impl Engine {
                     queue.seeking = false;
                     if is_first {
                         // No work precedes the start, and a start at `latest` must survive a restart.
-                        queue.partition.gauges().start.set(to.offset);
+                        queue.partition.shared().worker.start.set(to.offset);
                         queue.flushed();
-                        self.publish(slot, now);
+                        self.publish(ownership, now);
                     } else {
-                        self.touch(slot);
+                        self.touch(ownership);
                     }
-                    if self.queues.get_mut(&slot).is_some_and(Queue::span_gap) {
-                        self.touch(slot);
+                    if self.queues.get_mut(&ownership).is_some_and(Queue::span_gap) {
+                        self.touch(ownership);
                     }
                 }
-                Some(Body::DeadEnd(error)) => self.fail(error, now),
+                Some(Body::Fatal(error)) => self.fail(error, now),
                 _ => {}
             }
         }
     }
 
-    pub(super) fn release(&mut self, slot: Slot, done: Option<Position>) {
-        if let Some(queue) = self.queues.remove(&slot) {
+    pub(super) fn release(&mut self, ownership: OwnershipId, done: Option<Position>) {
+        if let Some(queue) = self.queues.remove(&ownership) {
             debug_assert!(queue.phase != Phase::Active && queue.stalled == 0, "delivery ends before a queue goes");
-            queue.partition.gauges().released.store(true, Relaxed);
-            self.tell(ToConductor::Released(slot, done));
+            queue.partition.shared().worker.released.store(true, Relaxed);
+            self.tell(ToConductor::Released(ownership, done));
         }
     }
 }

@@ -11,7 +11,7 @@ use regex_lite::Regex;
 use uuid::Uuid;
 
 use super::open;
-use crate::cluster::{Leadership, Topic, View};
+use crate::client::{Leadership, Topic, View};
 use crate::config::Assignor;
 use crate::group::assignor::{self, Candidate, Capacity};
 use crate::ids::{TopicId, TopicName, TopicPartition};

@@ -1,0 +1,70 @@
+//! The handle through which deferred work is finished from any thread.
+
+use std::fmt;
+
+use super::{Sender, ToWorker};
+use crate::error::BoxError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct AckId(pub u64);
+
+pub(crate) enum Verdict {
+    Done,
+    Failed(BoxError),
+    Dropped,
+}
+
+/// Unfinished work, from [`Context::defer`](crate::Context::defer). The commit does not pass it until
+/// [`done`](Self::done) is called.
+///
+/// Acks finish in any order, on any thread. Dropping one never counts as success: while its partition is active that
+/// stops the runtime, and during a revocation it holds the commit where it is. After the handover an `Ack` does
+/// nothing.
+///
+/// ```compile_fail
+/// #![deny(unused_must_use)]
+/// fn forget(cx: &mut pinlane::Context<'_>) {
+///     cx.defer();
+/// }
+/// ```
+#[must_use = "the commit waits for this Ack; dropping it stops the runtime"]
+pub struct Ack {
+    id: AckId,
+    worker: Option<Sender<ToWorker>>,
+}
+
+impl Ack {
+    pub(crate) fn new(id: AckId, worker: Sender<ToWorker>) -> Self {
+        Self { id, worker: Some(worker) }
+    }
+
+    /// The work is finished and safe: the commit may pass it.
+    pub fn done(mut self) {
+        self.finish(Verdict::Done);
+    }
+
+    /// The work failed. The runtime stops with this error, and the commit stays before the work.
+    pub fn fail(mut self, error: impl Into<BoxError>) {
+        self.finish(Verdict::Failed(error.into()));
+    }
+
+    fn finish(&mut self, verdict: Verdict) {
+        match (self.worker.take(), verdict) {
+            (Some(worker), Verdict::Done) => worker.send(ToWorker::Acked(self.id, Verdict::Done)),
+            (Some(worker), verdict) => worker.send_urgent(ToWorker::Acked(self.id, verdict)),
+            (None, _) => {}
+        }
+    }
+}
+
+impl Drop for Ack {
+    fn drop(&mut self) {
+        self.finish(Verdict::Dropped);
+    }
+}
+
+impl fmt::Debug for Ack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Ack").field(&self.id.0).finish()
+    }
+}

@@ -1,0 +1,245 @@
+//! How an ownership ends: handed over within `run.drain.ms`, or lost.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::{Action, Assignments, Owned, PendingAssignment, Phase};
+use crate::channel::{Promise, ToWorker};
+use crate::client::Metadata;
+use crate::commit::Committer;
+use crate::error::{Error, ErrorKind};
+use crate::ids::{Position, TopicPartition};
+use crate::limits::{MISSING_GRACE, NAMED_PARTITIONS};
+use crate::partition::{OwnershipId, Partition, Revoke, Start};
+use crate::sync::lock;
+
+impl Assignments {
+    /// Begins a clean handover. The promise is settled after the last commit.
+    pub(in crate::conductor) fn revoke(
+        &mut self,
+        names: impl IntoIterator<Item = TopicPartition>,
+        promise: Option<&Promise>,
+        now: Instant,
+    ) {
+        let mut calls = BTreeMap::<_, Vec<_>>::new();
+        for name in names {
+            for overtaken in self.pending.remove(&name).into_iter().flat_map(|pending| pending.promises) {
+                self.settle(overtaken, Ok(()));
+            }
+            let Some(owned) = self.current.get(&name).and_then(|ownership| self.owned.get_mut(ownership)) else {
+                continue;
+            };
+            let (partition, phase) = (owned.partition.clone(), owned.phase);
+            owned.promises.extend(promise.map(Promise::fork));
+            if let Some(promise) = promise.filter(|_| phase != Phase::Committing) {
+                promise.needs(&self.wiring.workers[partition.worker()].thread, Some(&partition));
+            }
+            if phase == Phase::Active {
+                self.end_delivery(partition.id(), Phase::Draining);
+                self.leaving.insert(partition.id(), now + self.wiring.settings.run.drain);
+                calls.entry(partition.worker()).or_default().push(partition);
+            }
+        }
+        self.tell(calls, Revoke::Clean);
+    }
+
+    /// Hands over all that a worker has, and gives it no more. With `pass_on`, other workers take its partitions up.
+    pub(in crate::conductor) fn close(&mut self, worker: usize, pass_on: bool, now: Instant) {
+        if !pass_on {
+            self.pending.clear();
+        }
+        if std::mem::replace(&mut self.closed[worker], true) {
+            return;
+        }
+        let own =
+            self.owned.values().filter(|owned| owned.partition.worker() == worker && owned.phase == Phase::Active);
+        let heir = |owned: &Owned| PendingAssignment {
+            start: owned.start,
+            fallback: owned.fallback,
+            inherits: true,
+            promises: Vec::new(),
+        };
+        let heirs: Vec<_> = own.map(|owned| (owned.partition.name().clone(), heir(owned))).collect();
+        if heirs.is_empty() {
+            self.actions.push(Action::Tell(worker, ToWorker::Revoke(Vec::new(), Revoke::Clean))); // For the last flush.
+        }
+        self.revoke(heirs.iter().map(|(name, _)| name.clone()), None, now);
+        self.actions.push(Action::Tell(worker, ToWorker::Stop));
+        self.pending.extend(heirs.into_iter().filter(|_| pass_on));
+    }
+
+    /// Gives everything up without a commit.
+    pub(in crate::conductor) fn lose_all(&mut self) {
+        self.pending.clear();
+        let ownerships: Vec<_> = self.current.values().copied().collect();
+        if !ownerships.is_empty() {
+            self.give_up(ownerships, "the group no longer counts this process as the owner");
+        }
+    }
+
+    /// A topic that was deleted and created again is read from its start. Its old offsets mean nothing.
+    /// `is_reassigned` says that the group sees new partitions too, and may give them to another member.
+    pub(in crate::conductor) fn handle_view(&mut self, metadata: &Metadata, is_reassigned: bool) {
+        let is_replaced = |owned: &&Owned| owned.topic_id.differs_from(metadata.view.topic_id(owned.partition.topic()));
+        let replaced = self.current.values().map(|ownership| &self.owned[ownership]).filter(is_replaced);
+        let replaced: Vec<_> = replaced.map(|owned| (owned.partition.clone(), owned.phase)).collect();
+        let mut last = None;
+        for (partition, phase) in &replaced {
+            if last.replace(partition.topic()) != Some(partition.topic()) {
+                tracing::warn!(
+                    "topic {:?} was deleted and created again; reading it from its start",
+                    partition.topic()
+                );
+            }
+            if is_reassigned {
+                self.pending.remove(partition.name());
+            } else if *phase == Phase::Active || self.pending.contains_key(partition.name()) {
+                let pending =
+                    PendingAssignment { start: Start::Earliest, fallback: None, inherits: false, promises: Vec::new() };
+                let pending = self.pending.entry(partition.name().clone()).or_insert(pending);
+                (pending.start, pending.inherits) = (Start::Earliest, false);
+            }
+        }
+        self.lose(replaced.iter().map(|(partition, _)| partition.id()).collect(), &Ok(()));
+    }
+
+    pub(in crate::conductor) fn handle_released(&mut self, ownership: OwnershipId, done: Option<Position>) {
+        let Some(owned) = self.owned.get_mut(&ownership) else { return };
+        match owned.phase {
+            Phase::Lost => _ = self.owned.remove(&ownership),
+            Phase::Draining => {
+                owned.phase = Phase::Committing;
+                let partition = owned.partition.clone();
+                if let (Some(done), Some(next)) = (done, partition.shared().worker.position.get())
+                    && done.offset < next
+                {
+                    tracing::info!(
+                        "{partition}: offsets {} to {} are not done, and will be delivered again",
+                        done.offset,
+                        next - 1
+                    );
+                }
+                self.carry_position(&partition, done.map(|done| done.offset));
+            }
+            Phase::Active | Phase::Committing => {}
+        }
+    }
+
+    /// Ends the handovers whose last commit is stored, and those that have run out of time.
+    pub(in crate::conductor) fn advance(&mut self, committer: &Committer, metadata: &Metadata, now: Instant) {
+        let (mut finished, mut overdue) = (Vec::new(), Vec::new());
+        for (&ownership, &deadline) in &self.leaving {
+            let Owned { partition, phase, .. } = &self.owned[&ownership];
+            let is_deleted = || metadata.missing_for(partition.topic(), now).is_some_and(|time| time >= MISSING_GRACE);
+            if *phase == Phase::Committing && (committer.is_stored(ownership) || is_deleted()) {
+                finished.push(ownership);
+            } else if now >= deadline || (*phase == Phase::Committing && committer.is_dead()) {
+                overdue.push(ownership);
+            }
+        }
+        for ownership in finished {
+            self.end(ownership, &Ok(()));
+            self.owned.remove(&ownership);
+        }
+        if !overdue.is_empty() {
+            let why = if overdue.iter().any(|ownership| self.owned[ownership].phase == Phase::Draining) {
+                "callbacks or Acks did not finish within run.drain.ms".to_owned()
+            } else if let Some(cause) = committer.problem() {
+                format!("the last commit failed ({cause})")
+            } else {
+                "the last commit was not stored within run.drain.ms".to_owned()
+            };
+            self.give_up(overdue, &why);
+        }
+    }
+
+    pub(in crate::conductor) fn deadline(&self) -> Option<Instant> {
+        self.leaving.values().min().copied()
+    }
+
+    fn give_up(&mut self, ownerships: Vec<OwnershipId>, why: &str) {
+        let partitions: Vec<_> = ownerships.iter().map(|ownership| self.owned[ownership].partition.clone()).collect();
+        let error = uncommitted(&partitions, why);
+        for partition in &partitions {
+            let shared = partition.shared();
+            let done = lock(&shared.worker.watermark).map(|(done, _)| done.offset);
+            if self.owned[&partition.id()].phase == Phase::Draining {
+                self.carry_position(partition, done.or(shared.conductor.committed.get()).or(shared.worker.start.get()));
+            }
+        }
+        self.actions.push(Action::Report(error.clone(), partitions.iter().map(Partition::worker).collect()));
+        self.lose(ownerships, &Err(error));
+    }
+
+    fn carry_position(&mut self, partition: &Partition, done: Option<i64>) {
+        if let (Some(heir), Some(done)) =
+            (self.pending.get_mut(partition.name()).filter(|pending| pending.inherits), done)
+        {
+            heir.start = Start::Offset(done);
+        }
+    }
+
+    fn lose(&mut self, ownerships: Vec<OwnershipId>, outcome: &Result<(), Error>) {
+        let mut calls = BTreeMap::<_, Vec<_>>::new();
+        for ownership in ownerships {
+            let Owned { partition, phase, .. } = &self.owned[&ownership];
+            let (partition, is_released) = (partition.clone(), *phase == Phase::Committing);
+            self.end_delivery(ownership, Phase::Lost);
+            self.end(ownership, outcome);
+            if is_released {
+                self.owned.remove(&ownership);
+            } else {
+                calls.entry(partition.worker()).or_default().push(partition);
+            }
+        }
+        self.tell(calls, Revoke::Lost);
+    }
+
+    fn end_delivery(&mut self, ownership: OwnershipId, phase: Phase) {
+        let Some(owned) = self.owned.get_mut(&ownership) else { return };
+        if std::mem::replace(&mut owned.phase, phase) == Phase::Active {
+            owned.partition.deactivate();
+            self.unfinished -= usize::from(!owned.is_finished);
+            self.actions.push(Action::StopReading(ownership));
+        }
+    }
+
+    fn end(&mut self, ownership: OwnershipId, outcome: &Result<(), Error>) {
+        let Some(owned) = self.owned.get_mut(&ownership) else { return };
+        self.current.remove(owned.partition.name());
+        self.leaving.remove(&ownership);
+        (owned.broken, self.has_changed) = (None, true);
+        self.actions.push(Action::StopCommitting(ownership));
+        self.actions.extend(owned.promises.drain(..).map(|promise| Action::Settle(promise, outcome.clone())));
+    }
+
+    fn tell(&mut self, calls: BTreeMap<usize, Vec<Partition>>, how: Revoke) {
+        self.actions
+            .extend(calls.into_iter().map(|(worker, ended)| Action::Tell(worker, ToWorker::Revoke(ended, how))));
+    }
+}
+
+/// Names the ranges that the next owner will deliver again.
+fn uncommitted(partitions: &[Partition], why: &str) -> Error {
+    let from =
+        |partition: &Partition| partition.shared().conductor.committed.get().or(partition.shared().worker.start.get());
+    let open = |partition: &Partition| {
+        from(partition).zip(partition.shared().worker.position.get()).filter(|(from, next)| from < next)
+    };
+    let mut sorted: Vec<_> = partitions.iter().collect();
+    sorted.sort_by_key(|partition| open(partition).is_none());
+    let range = |partition: &&Partition| match (open(partition), from(partition)) {
+        (Some((from, next)), _) => format!("{partition} offsets {from} to {}", next - 1),
+        (None, Some(from)) => format!("{partition} from offset {from}"),
+        (None, None) => partition.to_string(),
+    };
+    let mut ranges: Vec<_> = sorted.iter().take(NAMED_PARTITIONS).map(range).collect();
+    if let more @ 1.. = sorted.len() - ranges.len() {
+        ranges.push(format!("and {more} more partitions"));
+        sorted[NAMED_PARTITIONS..].iter().for_each(|partition| tracing::debug!("not committed: {}", range(partition)));
+    }
+    Error::new(
+        ErrorKind::Uncommitted,
+        format!("{why}; not committed, and so to be delivered again: {}", ranges.join(", ")),
+    )
+}

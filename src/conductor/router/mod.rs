@@ -1,0 +1,335 @@
+//! Keeps each partition's cursor with the fetcher of the broker that serves it, or says why it is not.
+
+#[cfg(test)]
+mod follower_tests;
+mod lookups;
+mod route;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use self::lookups::Flight;
+pub(crate) use self::lookups::Lookup;
+use self::route::{Home, Need, Place, Route, Step};
+use crate::channel::{Cursor, Generation, Origin, Return, Stamp};
+use crate::client::{Contacts, Peer, View};
+use crate::config::Settings;
+use crate::error::Error;
+use crate::ids::{Address, BrokerId, NO_EPOCH, Position, TopicId};
+use crate::limits::{METADATA_INTERVAL, NAMED_PARTITIONS, REPORTED_FAILURES};
+use crate::metrics::status::Counters;
+use crate::partition::{OwnershipId, Partition, Start, Waiting};
+use crate::wire::{Api, Code, Remedy, refusal, remedy};
+
+/// What the router wants done, in this order.
+pub(crate) enum Dispatch {
+    Lend(BrokerId, Cursor),
+    Recall(BrokerId, OwnershipId),
+    /// A chunk without records, for the partition's worker: where reading goes on, or why it cannot.
+    Marker(Partition, Stamp, Result<Position, Error>),
+    RefreshMetadata,
+    DoubtCoordinator,
+}
+
+pub(crate) struct Router {
+    settings: Arc<Settings>,
+    routes: BTreeMap<OwnershipId, Route>,
+    /// The routes whose cursors are here.
+    home: BTreeSet<OwnershipId>,
+    lent: BTreeMap<BrokerId, usize>,
+    addresses: BTreeMap<BrokerId, Address>,
+    /// What `advance` last found: whom the cursors at home wait for, and those with a question for them.
+    waiting: BTreeMap<Peer, Vec<OwnershipId>>,
+    deadline: Option<Instant>,
+    flights: BTreeMap<Peer, Flight>,
+    tickets: u64,
+    pub dispatches: Vec<Dispatch>,
+    pub counters: Counters,
+}
+
+impl Router {
+    pub(crate) fn new(settings: Arc<Settings>) -> Self {
+        Self {
+            settings,
+            routes: BTreeMap::new(),
+            home: BTreeSet::new(),
+            lent: BTreeMap::new(),
+            addresses: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            deadline: None,
+            flights: BTreeMap::new(),
+            tickets: 0,
+            dispatches: Vec::new(),
+            counters: Counters::default(),
+        }
+    }
+
+    pub(crate) fn add(&mut self, partition: Partition, topic_id: TopicId, fallback: Option<Start>) {
+        partition.shared().cursor.waiting.store(Some(Waiting::Assigning));
+        let route = Route {
+            partition,
+            topic_id,
+            fallback,
+            generation: Generation::default(),
+            place: Place::Nowhere,
+            seen: (None, NO_EPOCH),
+            last_leader: None,
+            follower: None,
+            failures: 0,
+            trouble: None,
+        };
+        self.routes.insert(route.partition.id(), route);
+    }
+
+    pub(crate) fn remove(&mut self, ownership: OwnershipId) {
+        self.recall(ownership);
+        self.replace(ownership, Place::Nowhere);
+        self.routes.remove(&ownership);
+    }
+
+    /// Starts a generation with a cursor of its own. The old one fetches for nobody, and is dropped when it returns.
+    pub(crate) fn handle_read(&mut self, ownership: OwnershipId, generation: Generation, origin: Origin) {
+        self.recall(ownership);
+        let Some(route) = self.routes.get_mut(&ownership) else { return };
+        (route.generation, route.failures) = (generation, 0);
+        let mut home = Home::new(Cursor::new(route.partition.clone(), generation, Position::at(0)), Step::Ready, true);
+        let outcome = match origin {
+            Origin::Resume(position) => {
+                (home.cursor.position, home.owes_jump) = (position, false);
+                Ok(())
+            }
+            Origin::Start(Start::Committed) if self.settings.group.id.is_none() => {
+                home.aim_without_commit(route.fallback, self.settings.fetch.reset)
+            }
+            Origin::Start(start) => home.aim(start, true),
+        };
+        self.replace(ownership, Place::Home(home));
+        if let Err(error) = outcome {
+            self.fail_partition(ownership, error);
+        }
+    }
+
+    pub(crate) fn handle_return(&mut self, cursor: Cursor, why: Return, now: Instant) {
+        let ownership = cursor.partition.id();
+        let Some(route) = self.routes.get_mut(&ownership).filter(|route| route.generation == cursor.generation())
+        else {
+            return;
+        };
+        let Place::Lent { broker, since, from, .. } = route.place else { return };
+        if cursor.position.offset != from || now >= since + METADATA_INTERVAL {
+            (route.failures, route.trouble) = (0, None);
+        }
+        let from_follower = route.follower.take().is_some();
+        let (mut step, mut refused) = (Step::Ready, None);
+        match why {
+            Return::Redirected(replica) if replica != broker && !from_follower => {
+                route.follower = Some((replica, now + self.settings.net.metadata_max_age.max(METADATA_INTERVAL)));
+            }
+            Return::Refused(code, _) if !from_follower && remedy(Api::Fetch, code) == Remedy::ResetOffset => {
+                step = Step::Floor { sought: false };
+            }
+            Return::Refused(code, _) if !from_follower => refused = Some(code),
+            _ => {}
+        }
+        let is_routine = why == Return::Surrendered || route.follower.is_some();
+        self.replace(ownership, Place::Home(Home::new(cursor, step, false)));
+        match refused {
+            Some(code) => self.handle_refusal(ownership, Peer::Broker(broker), Api::Fetch, code, now),
+            None if is_routine => {}
+            None => {
+                self.back_off(ownership, now);
+                self.dispatches.push(Dispatch::RefreshMetadata);
+            }
+        }
+    }
+
+    fn handle_refusal(&mut self, ownership: OwnershipId, peer: Peer, api: Api, code: Code, now: Instant) {
+        let error = match peer {
+            Peer::Broker(broker) => refusal(api, code).on_broker(broker),
+            _ => refusal(api, code),
+        };
+        match remedy(api, code) {
+            Remedy::Stop => return self.fail_partition(ownership, error),
+            Remedy::FindCoordinator => self.dispatches.push(Dispatch::DoubtCoordinator),
+            _ if peer.is_general() => self.dispatches.push(Dispatch::RefreshMetadata),
+            _ => {}
+        }
+        if let Some(route) = self.routes.get_mut(&ownership) {
+            route.trouble = Some(error.in_partition(route.partition.name()));
+        }
+        self.back_off(ownership, now);
+    }
+
+    fn back_off(&mut self, ownership: OwnershipId, now: Instant) {
+        if let Some(Route { place: Place::Home(home), failures, .. }) = self.routes.get_mut(&ownership) {
+            *failures = failures.saturating_add(1);
+            home.not_before = Some(now + self.settings.net.retry_backoff.eager(*failures));
+        }
+    }
+
+    /// The error reaches the worker behind all that was fetched before it.
+    fn fail_partition(&mut self, ownership: OwnershipId, error: Error) {
+        if let Place::Home(Home { mut cursor, .. }) = self.replace(ownership, Place::Nowhere) {
+            let (stamp, error) = (cursor.stamp(), error.in_partition(cursor.partition.name()));
+            self.dispatches.push(Dispatch::Marker(cursor.partition, stamp, Err(error)));
+        }
+    }
+
+    fn recall(&mut self, ownership: OwnershipId) {
+        if let Some(Route { place: Place::Lent { broker, recalled, .. }, .. }) = self.routes.get_mut(&ownership)
+            && !std::mem::replace(recalled, true)
+        {
+            self.dispatches.push(Dispatch::Recall(*broker, ownership));
+        }
+    }
+
+    /// Every change of place goes through here, which keeps the indexes and the gauges true.
+    fn replace(&mut self, ownership: OwnershipId, place: Place) -> Place {
+        let Some(route) = self.routes.get_mut(&ownership) else { return Place::Nowhere };
+        let (old, shared) = (std::mem::replace(&mut route.place, place), route.partition.shared());
+        if let Place::Lent { broker, .. } = old {
+            self.lent.entry(broker).and_modify(|count| *count -= 1);
+        }
+        self.home.remove(&ownership);
+        match route.place {
+            Place::Lent { broker, .. } => {
+                *self.lent.entry(broker).or_default() += 1;
+                shared.cursor.broker.set(broker.0.into());
+                shared.cursor.waiting.store(None);
+            }
+            Place::Home(_) | Place::Nowhere => {
+                self.home.extend(matches!(route.place, Place::Home(_)).then_some(ownership));
+                shared.cursor.broker.clear();
+                shared.cursor.waiting.store(Some(Waiting::Offset));
+            }
+        }
+        old
+    }
+
+    /// Recalls the cursors that new metadata shows to be in the wrong place.
+    pub(crate) fn handle_view(&mut self, view: &View, now: Instant) {
+        let addresses = view.brokers.iter().map(|(id, broker)| (*id, broker.address.clone())).collect();
+        let before = std::mem::replace(&mut self.addresses, addresses);
+        let is_misplaced = |route: &Route| {
+            let Place::Lent { broker, .. } = route.place else { return false };
+            let Some(known) = view.leadership(route.partition.name(), route.topic_id) else { return false };
+            (known.leader, known.epoch) != route.seen
+                || before.get(&broker).is_some_and(|address| self.addresses.get(&broker) != Some(address))
+                || route.follower.is_some_and(|(id, until)| until <= now || !known.replicas.contains(&id))
+        };
+        let misplaced: Vec<_> =
+            self.routes.iter().filter(|(_, route)| is_misplaced(route)).map(|(ownership, _)| *ownership).collect();
+        misplaced.into_iter().for_each(|ownership| self.recall(ownership));
+    }
+
+    /// Lends the cursors that are ready, and sorts the rest by whom they wait for.
+    pub(crate) fn advance(&mut self, view: &View, contacts: &Contacts, now: Instant) {
+        self.waiting.clear();
+        self.deadline = None;
+        let mut lacks_metadata = false;
+        for ownership in self.home.iter().copied().collect::<Vec<_>>() {
+            match self.advance_one(ownership, view, contacts, now) {
+                Ok(broker) => self.lend(ownership, broker, now),
+                Err(why) => {
+                    lacks_metadata |= matches!(why, Waiting::Topic | Waiting::Leader | Waiting::Broker);
+                    self.routes[&ownership].partition.shared().cursor.waiting.store(Some(why));
+                }
+            }
+        }
+        if lacks_metadata {
+            self.dispatches.push(Dispatch::RefreshMetadata);
+        }
+    }
+
+    fn advance_one(
+        &mut self,
+        ownership: OwnershipId,
+        view: &View,
+        contacts: &Contacts,
+        now: Instant,
+    ) -> Result<BrokerId, Waiting> {
+        let route = self.routes.get_mut(&ownership).ok_or(Waiting::Topic)?;
+        let Place::Home(home) = &mut route.place else { return Err(Waiting::Topic) };
+        let known = view.leadership(route.partition.name(), route.topic_id).ok_or(Waiting::Topic)?;
+        if std::mem::replace(&mut route.seen, (known.leader, known.epoch)) != route.seen {
+            (route.failures, route.follower, home.ticket, home.not_before) = (0, None, None, None);
+            let former = known.leader.and_then(|leader| route.last_leader.replace(leader));
+            self.counters.leader_moves += u64::from(former.is_some_and(|former| Some(former) != known.leader));
+        }
+        let need = home.need(known.epoch, self.settings.run.until_end, self.settings.fetch.read_committed);
+        // A follower that cannot be used sends the cursor back to the leader, but not in a tight loop.
+        let is_unfit =
+            |id| !view.brokers.contains_key(&id) || !known.replicas.contains(&id) || contacts.is_down(Peer::Broker(id));
+        if let Some((id, _)) = route.follower.take_if(|(id, _)| is_unfit(*id)) {
+            self.waiting.entry(Peer::Broker(id)).or_default();
+            route.failures = route.failures.saturating_add(1);
+            home.not_before = Some(now + self.settings.net.retry_backoff.eager(route.failures));
+        }
+        let leader = known.leader.filter(|id| view.brokers.contains_key(id));
+        let (peer, why) = match (home.step, need) {
+            (Step::Commit, _) => (Peer::Offsets, Waiting::Commit),
+            (_, Some(Need::Epoch)) => (Peer::Broker(leader.ok_or(Waiting::Leader)?), Waiting::Validation),
+            (_, Some(_)) => (Peer::Broker(leader.ok_or(Waiting::Leader)?), Waiting::Offset),
+            (_, None) => {
+                (Peer::Broker(route.follower.map(|(id, _)| id).or(leader).ok_or(Waiting::Leader)?), Waiting::Leader)
+            }
+        };
+        let askers = self.waiting.entry(peer).or_default();
+        home.not_before.take_if(|time| *time <= now);
+        if let Some(time) = home.not_before {
+            self.deadline = Some(self.deadline.map_or(time, |earliest| earliest.min(time)));
+            return Err(if peer.is_general() && contacts.is_down(peer) { Waiting::Broker } else { why });
+        }
+        match peer {
+            Peer::Broker(_) if !contacts.is_up(peer) => return Err(Waiting::Broker),
+            Peer::Broker(broker) if need.is_none() => return Ok(broker),
+            _ => askers.extend(home.ticket.is_none().then_some(ownership)),
+        }
+        Err(why)
+    }
+
+    fn lend(&mut self, ownership: OwnershipId, broker: BrokerId, now: Instant) {
+        let Some(Route { place: Place::Home(home), seen: (_, epoch), topic_id, .. }) = self.routes.get_mut(&ownership)
+        else {
+            return;
+        };
+        (home.cursor.leader_epoch, home.cursor.topic_id) = (*epoch, *topic_id);
+        let lent = Place::Lent { broker, since: now, from: home.cursor.position.offset, recalled: false };
+        if let Place::Home(Home { mut cursor, owes_jump, .. }) = self.replace(ownership, lent) {
+            if owes_jump {
+                self.dispatches.push(Dispatch::Marker(cursor.partition.clone(), cursor.stamp(), Ok(cursor.position)));
+            }
+            self.dispatches.push(Dispatch::Lend(broker, cursor));
+        }
+    }
+
+    pub(crate) fn serves(&self, broker: BrokerId) -> bool {
+        self.lent.get(&broker).is_some_and(|count| *count > 0)
+    }
+
+    /// Those whom cursors wait for.
+    pub(crate) fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.waiting.keys().copied()
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// Refusals that have outlasted their first retries.
+    pub(crate) fn problems(&self) -> impl Iterator<Item = String> {
+        let failing = self
+            .home
+            .iter()
+            .filter_map(|ownership| self.routes.get(ownership))
+            .filter(|route| route.failures > REPORTED_FAILURES);
+        failing.filter_map(|route| route.trouble.as_ref()).take(NAMED_PARTITIONS).map(Error::to_string)
+    }
+
+    /// The partitions that are not being fetched for this reason.
+    pub(crate) fn stalled(&self, why: Waiting) -> impl Iterator<Item = &Partition> {
+        let home = self.home.iter().filter_map(|ownership| self.routes.get(ownership)).map(|route| &route.partition);
+        home.filter(move |partition| partition.shared().cursor.waiting.load() == Some(why))
+    }
+}

@@ -1,0 +1,144 @@
+//! Where the conductor publishes what the runtime owns. A `Status` is put together from it on the reader's thread.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use super::status::{
+    BrokerStatus, Counters, GroupStatus, Latency, PartitionStatus, Stage, State, Status, Waiting, WorkerStatus,
+};
+use super::{BrokerGauges, Timing, WorkerGauges};
+use crate::ids::{Address, BrokerId};
+use crate::partition::Partition;
+use crate::sync::lock;
+
+#[derive(Debug, Default)]
+pub(crate) struct StatusCell {
+    published: Mutex<Published>,
+    pub commit: Timing,
+}
+
+/// The lock around this is held only to copy or replace it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Published {
+    pub state: State,
+    pub ready: bool,
+    pub thread_died: bool,
+    pub memory_limit: usize,
+    pub problems: Vec<String>,
+    pub partitions: Arc<[Partition]>,
+    pub workers: Vec<Arc<WorkerGauges>>,
+    pub brokers: BTreeMap<BrokerId, (Address, Option<String>, Arc<BrokerGauges>)>,
+    pub group: Option<GroupStatus>,
+    /// The conductor's counts. The other threads' are added when read.
+    pub counters: Counters,
+}
+
+impl StatusCell {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Published> {
+        lock(&self.published)
+    }
+
+    pub(crate) fn status(&self, now: Instant) -> Status {
+        let published = self.lock().clone();
+        let mut workers: Vec<_> = published.workers.iter().enumerate().map(|(index, w)| worker(index, w)).collect();
+        let mut brokers: BTreeMap<_, _> = published.brokers.iter().map(|(id, b)| (id.0, broker(*id, b, now))).collect();
+        let mut partitions: Vec<_> = published.partitions.iter().map(|owned| partition(owned, now)).collect();
+        for partition in &mut partitions {
+            workers[partition.worker].partitions += 1;
+            if let Some((broker, throttled)) = partition.broker.and_then(|id| brokers.get_mut(&id)) {
+                broker.partitions += 1;
+                if *throttled && matches!(partition.waiting, None | Some(Waiting::Backpressure)) {
+                    partition.waiting = Some(Waiting::Throttled);
+                }
+            }
+        }
+        let brokers: Vec<_> = brokers.into_values().map(|(broker, _)| broker).collect();
+        let counters = Counters {
+            records: workers.iter().map(|worker| worker.records).sum(),
+            bytes: brokers.iter().map(|broker| broker.bytes).sum(),
+            retries: published.workers.iter().map(|worker| worker.retries.load(Relaxed)).sum(),
+            dead_letters: published.workers.iter().map(|worker| worker.dead_letters.load(Relaxed)).sum(),
+            ..published.counters
+        };
+        let latencies = vec![
+            merge(Stage::Fetch, published.brokers.values().map(|(_, _, gauges)| &gauges.fetch)),
+            merge(Stage::Ring, published.workers.iter().map(|worker| &worker.ring)),
+            merge(Stage::Handler, published.workers.iter().map(|worker| &worker.handler)),
+            merge(Stage::Commit, [&self.commit]),
+            merge(Stage::Age, published.workers.iter().map(|worker| &worker.age)),
+        ];
+        Status {
+            state: published.state,
+            is_live: !published.thread_died && !workers.iter().any(|worker| worker.is_stuck),
+            is_ready: published.ready && published.state == State::Running,
+            problems: published.problems,
+            memory_used: workers.iter().map(|worker| worker.memory_used).sum(),
+            memory_limit: published.memory_limit as u64,
+            group: published.group,
+            partitions,
+            workers,
+            brokers,
+            counters,
+            latencies,
+        }
+    }
+}
+
+fn merge<'a>(stage: Stage, timings: impl IntoIterator<Item = &'a Timing>) -> Latency {
+    let mut nanos = Timing::empty();
+    timings.into_iter().for_each(|timing| timing.add_to(&mut nanos));
+    Latency { stage, nanos }
+}
+
+fn worker(index: usize, gauges: &WorkerGauges) -> WorkerStatus {
+    WorkerStatus {
+        index,
+        core: gauges.core.get().map(|core| core as usize),
+        partitions: 0,
+        records: gauges.records.load(Relaxed),
+        memory_used: gauges.memory_used.load(Relaxed) as u64,
+        is_stuck: gauges.stuck.load(Relaxed),
+    }
+}
+
+/// Also says whether the broker is throttling now.
+fn broker(
+    id: BrokerId,
+    published: &(Address, Option<String>, Arc<BrokerGauges>),
+    now: Instant,
+) -> (BrokerStatus, bool) {
+    let (address, rack, gauges) = published;
+    let status = BrokerStatus {
+        id: id.0,
+        address: address.to_string(),
+        rack: rack.clone(),
+        lanes: gauges.lanes.load(Relaxed),
+        partitions: 0,
+        fetches: gauges.fetches.load(Relaxed),
+        bytes: gauges.bytes.load(Relaxed),
+        throttled: Duration::from_millis(gauges.throttled_ms.load(Relaxed)),
+    };
+    (status, lock(&gauges.throttled_until).is_some_and(|until| until > now))
+}
+
+fn partition(partition: &Partition, now: Instant) -> PartitionStatus {
+    let shared = partition.shared();
+    let waiting = shared.worker.waiting.load().or(shared.cursor.waiting.load());
+    PartitionStatus {
+        topic: partition.topic().to_owned(),
+        index: partition.index(),
+        broker: shared.cursor.broker.get().map(|id| id as i32),
+        worker: partition.worker(),
+        start: shared.worker.start.get(),
+        position: shared.worker.position.get(),
+        committed: shared.conductor.committed.get(),
+        end: shared.cursor.end.get(),
+        until: shared.conductor.stop_offset.get(),
+        lag: partition.lag(),
+        oldest_ack: lock(&shared.worker.oldest_ack)
+            .map(|(offset, since)| (offset, now.saturating_duration_since(since))),
+        waiting: if partition.is_active() { waiting } else { Some(Waiting::Revoking) },
+    }
+}

@@ -1,0 +1,59 @@
+//! Values that one thread writes and others read. None is written per record.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+
+use crate::sync::{AtomicOptional, lock};
+
+#[derive(Debug, Default)]
+pub(crate) struct WorkerGauges {
+    pub core: AtomicOptional,
+    pub records: AtomicU64,
+    pub retries: AtomicU64,
+    pub dead_letters: AtomicU64,
+    pub memory_used: AtomicUsize,
+    /// Written by the conductor.
+    pub stuck: AtomicBool,
+    pub ring: Timing,
+    pub handler: Timing,
+    pub age: Timing,
+}
+
+/// Written by the broker's fetcher. It outlives that thread, so that totals never fall.
+#[derive(Debug, Default)]
+pub(crate) struct BrokerGauges {
+    pub lanes: AtomicUsize,
+    pub fetches: AtomicU64,
+    pub bytes: AtomicU64,
+    pub throttled_ms: AtomicU64,
+    pub throttled_until: Mutex<Option<Instant>>,
+    pub fetch: Timing,
+}
+
+/// One thread's histogram of one stage. Only a reader of the status ever contends for it.
+#[derive(Debug)]
+pub(crate) struct Timing(Mutex<Histogram<u64>>);
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self(Mutex::new(Self::empty()))
+    }
+}
+
+impl Timing {
+    /// Nanoseconds up to about a hundred days, which a record's age can reach. The size is fixed, at some 50 KiB.
+    pub(super) fn empty() -> Histogram<u64> {
+        Histogram::new_with_max(1 << 53, 2).expect("these bounds are valid")
+    }
+
+    pub(crate) fn record(&self, time: Duration, count: u64) {
+        lock(&self.0).saturating_record_n(u64::try_from(time.as_nanos()).unwrap_or(u64::MAX), count);
+    }
+
+    pub(super) fn add_to(&self, total: &mut Histogram<u64>) {
+        total.add(&*lock(&self.0)).expect("all timings have the same bounds");
+    }
+}

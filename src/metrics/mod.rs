@@ -1,0 +1,8 @@
+//! What the threads count and time, and the snapshot that users read. Nothing but reports reads these values.
+
+mod cell;
+mod gauges;
+pub mod status;
+
+pub(crate) use cell::StatusCell;
+pub(crate) use gauges::{BrokerGauges, Timing, WorkerGauges};

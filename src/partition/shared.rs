@@ -1,0 +1,65 @@
+//! What the threads tell each other about one ownership without sending a message.
+//!
+//! Commits, fetch credit and `run.until=end` depend on these values; the status only reads them. Each writer has a
+//! block on cache lines of its own, so that one thread's writes do not slow another's. None is written per record.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Instant;
+
+use crossbeam_utils::CachePadded;
+use crossbeam_utils::atomic::AtomicCell;
+
+use super::Waiting;
+use crate::ids::Position;
+use crate::sync::AtomicOptional;
+
+#[derive(Debug, Default)]
+pub(crate) struct SharedState {
+    pub worker: CachePadded<WorkerState>,
+    pub cursor: CachePadded<CursorState>,
+    pub conductor: CachePadded<ConductorState>,
+    /// Bytes fetched and not yet handled, which the partition's fetch credit limits. The fetcher adds when it seals a
+    /// block. Dropping the block subtracts, and then wakes the fetchers that wait on the pool.
+    pub queued_bytes: CachePadded<AtomicUsize>,
+}
+
+/// Written by the partition's worker.
+#[derive(Debug, Default)]
+pub(crate) struct WorkerState {
+    /// The offset at which this ownership began.
+    pub start: AtomicOptional,
+    /// The next offset to deliver.
+    pub position: AtomicOptional,
+    /// The newest watermark that the committer has not taken, and when it was reached. One overwrites another, so
+    /// frequent flushes queue nothing.
+    pub watermark: Mutex<Option<(Position, Instant)>>,
+    /// The offset of the oldest open `Ack`, and when it was made.
+    pub oldest_ack: Mutex<Option<(i64, Instant)>>,
+    /// Why the worker does not deliver the partition.
+    pub waiting: AtomicCell<Option<Waiting>>,
+    /// Asks the fetcher to leave the partition out. Clearing it is followed by `BufferPool::wake_waiters`.
+    pub halted: AtomicBool,
+    /// The worker has no more to do for this ownership.
+    pub released: AtomicBool,
+}
+
+/// Written by the thread that holds the partition's cursor: a fetcher, or the conductor between fetchers.
+#[derive(Debug, Default)]
+pub(crate) struct CursorState {
+    /// The end of what can be read, as a broker last gave it.
+    pub end: AtomicOptional,
+    /// The broker whose fetcher holds the cursor.
+    pub broker: AtomicOptional,
+    /// Why the partition is not being fetched.
+    pub waiting: AtomicCell<Option<Waiting>>,
+}
+
+/// Written by the conductor.
+#[derive(Debug, Default)]
+pub(crate) struct ConductorState {
+    /// Where `run.until=end` stops.
+    pub stop_offset: AtomicOptional,
+    /// The offset that Kafka last accepted or reported as committed.
+    pub committed: AtomicOptional,
+}
