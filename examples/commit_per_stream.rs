@@ -1,5 +1,5 @@
-//! Four threads each append their records to a file, and commit every 1,000. None knows which partitions it has, or
-//! waits for another.
+//! Four threads each append their records to a file, and commit after every 1,000 records. No thread has to know
+//! which partitions it reads, and none waits for another.
 //!
 //! `cargo run --example commit_per_stream -- CONFIG`, with the directory for the files in `app.directory`.
 
@@ -22,7 +22,7 @@ fn main() -> Result<(), BoxError> {
     threads.into_iter().try_for_each(|thread| thread.join().expect("a thread panicked"))
 }
 
-/// An early return drops the stream, and the others go on with its partitions from its last commit.
+/// An early return drops the stream. The other streams then take over its partitions, from its last commit.
 fn copy(mut stream: Stream, path: &Path) -> Result<(), BoxError> {
     let mut file = BufWriter::new(File::options().create(true).append(true).open(path)?);
     let mut uncommitted = 0;

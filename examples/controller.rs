@@ -69,8 +69,9 @@ impl Handler for Counter {
 
     fn revoked(&mut self, partitions: &[Partition], how: Revoke) -> Result<(), Failure> {
         for partition in partitions {
-            // After a loss the file may be another process's already.
-            if let (Some(count), Revoke::Clean) = (self.counts.remove(partition), how) {
+            let Some(count) = self.counts.remove(partition) else { continue };
+            // A lost partition may have a new owner already, and the file then belongs to that process.
+            if how == Revoke::Clean {
                 fs::write(self.directory.join(partition.to_string()), count.to_string())?;
             }
         }

@@ -12,7 +12,7 @@ const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS records (topic TEXT, part INTEGER, position INTEGER, value BLOB);
     CREATE TABLE IF NOT EXISTS offsets (topic TEXT, part INTEGER, next INTEGER, PRIMARY KEY (topic, part));";
 
-/// Changes nothing unless the span starts where the last one ended, which fences off a former owner.
+/// Moves a partition's stored offset to the end of a span, but only if the span starts at that offset.
 const ADVANCE: &str = "INSERT INTO offsets VALUES (?1, ?2, ?4) ON CONFLICT DO UPDATE SET next = ?4 WHERE next = ?3";
 
 fn main() -> ExitCode {
@@ -53,7 +53,9 @@ impl Handler for Store {
         let transaction = self.database.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for span in cx.spans() {
             let partition = span.partition();
-            if transaction.execute(ADVANCE, (partition.topic(), partition.index(), span.from(), span.next()))? == 0 {
+            let values = (partition.topic(), partition.index(), span.from(), span.next());
+            let changed_rows = transaction.execute(ADVANCE, values)?;
+            if changed_rows == 0 {
                 return Err(format!("the stored offset of {partition} is no longer {}", span.from()).into());
             }
         }
@@ -64,7 +66,7 @@ impl Handler for Store {
         Ok(transaction.commit()?)
     }
 
-    /// A lost partition is in no later span, so its rows must go too.
+    /// No later flush has a span for a lost partition, so its rows must not be stored either.
     fn revoked(&mut self, partitions: &[Partition], _: Revoke) -> Result<(), Failure> {
         self.rows.retain(|row| !partitions.contains(row.partition()));
         Ok(())

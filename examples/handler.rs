@@ -3,9 +3,10 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    // One handler for each worker, so its state needs no lock.
+    // Each worker builds its own handler, so the count needs no lock.
     pinlane::main(|worker| {
-        let (worker, mut bytes) = (worker.index(), 0);
+        let worker = worker.index();
+        let mut bytes = 0;
         Ok(pinlane::handler_fn(move |record| {
             bytes += record.value().map_or(0, <[u8]>::len);
             println!("{}@{} on worker {worker}, which has seen {bytes} bytes", record.partition(), record.offset());

@@ -1,5 +1,5 @@
-//! Joins two co-partitioned topics whose keys rise within each partition. The side that is ahead is paused, so one
-//! record a partition is all the state there is. One thread serves two streams and blocks in neither.
+//! Joins two co-partitioned topics whose keys rise within each partition. The side that is ahead is paused, so the
+//! only state is one record for each partition number. One thread serves two streams and blocks in neither.
 //!
 //! `cargo run --example join -- CONFIG`, with the two topics in `run.topics`.
 
@@ -45,7 +45,7 @@ impl Join {
         Self { stream, ahead: HashMap::new(), unmatched: HashSet::new(), handle, has_ended: false }
     }
 
-    /// A side must not stay paused for one that has reached its end.
+    /// Resumes each side that waits for a partition which has reached its end, since no match can come.
     fn check_ends(&mut self) -> Result<(), Error> {
         let status = self.handle.status();
         for ended in status.partitions().iter().filter(|partition| partition.waiting() == Some(Waiting::End)) {
@@ -55,7 +55,7 @@ impl Join {
         self.work()
     }
 
-    /// Takes what is there now, but not so much that the other stream starves.
+    /// Handles the events that are ready, up to a limit, so that the other stream gets its turn.
     fn work(&mut self) -> Result<(), Error> {
         for _ in 0..1000 {
             let (event, mut cx) = self.stream.poll(Duration::ZERO)?;
@@ -87,6 +87,7 @@ impl Join {
     }
 }
 
+/// Compares a record with the one that waits on the other side, and prints the pair if their keys are equal.
 fn meet(ahead: &mut HashMap<i32, (OwnedRecord, Ack)>, record: Record<'_>, cx: &mut Context<'_>) {
     let index = record.partition().index();
     let order = ahead.get(&index).map_or(Ordering::Greater, |(waiting, _)| record.key().cmp(&waiting.key()));

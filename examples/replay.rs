@@ -1,4 +1,4 @@
-//! Prints records, and moves about in them as it is told.
+//! Prints records, and pauses, resumes and seeks on commands from standard input.
 //!
 //! `cargo run --example replay -- CONFIG`, then type `pause`, `resume`, `start`, `end`, `offset 120` or
 //! `time 1700000000000` (milliseconds since the Unix epoch). Each line is echoed where it takes effect.
@@ -35,7 +35,7 @@ fn main() -> Result<(), BoxError> {
             Err(TryRecvError::Disconnected) => return Ok(stream.close()?),
         }
         if is_quiet {
-            stream.commit(); // It follows a seek, backwards too.
+            stream.commit(); // The commit follows a seek, even a seek backwards.
         }
     }
 }

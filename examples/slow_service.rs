@@ -19,7 +19,7 @@ use tokio::task::JoinHandle;
 
 fn main() -> ExitCode {
     pinlane::main(|_| {
-        // Its thread starts before the worker is pinned, and so is free to use any core.
+        // Tokio's thread starts here, before the worker is pinned, so it may use any core.
         let tokio = Builder::new_multi_thread().worker_threads(1).enable_time().build()?;
         Ok(Caller { tokio, permits: Arc::new(Semaphore::new(1000)), latest: HashMap::new() })
     })
@@ -40,10 +40,12 @@ struct Caller {
 }
 
 impl Handler for Caller {
-    /// It never waits: the runtime holds a partition back at `run.deferred.max` open `Ack`s.
+    /// This never has to wait, because the runtime holds a partition back at `run.deferred.max` open `Ack`s.
     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
         let earlier = record.key().and_then(|key| self.latest.remove(key));
-        let (owned, ack, permits) = (record.detach(), cx.defer(), Arc::clone(&self.permits));
+        let owned = record.detach();
+        let ack = cx.defer();
+        let permits = Arc::clone(&self.permits);
         let task = self.tokio.spawn(async move {
             let outcome = async {
                 if let Some(earlier) = earlier
@@ -62,7 +64,9 @@ impl Handler for Caller {
             }
             has_succeeded
         });
-        self.latest.extend(record.key().map(|key| (key.to_vec(), task)));
+        if let Some(key) = record.key() {
+            self.latest.insert(key.to_vec(), task);
+        }
         Ok(())
     }
 
