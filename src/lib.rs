@@ -61,6 +61,8 @@ pub mod fuzz;
 mod group;
 mod ids;
 mod limits;
+#[cfg(all(doctest, feature = "cli"))]
+mod manual;
 mod memory;
 mod metrics;
 #[cfg(pinlane_micro)]
@@ -94,7 +96,3 @@ pub use partition::{Partition, Revoke, Start};
 pub use record::{Headers, OwnedRecord, Record};
 pub use runtime::{Handle, Runtime, Worker};
 pub use worker::{Context, Event, Failure, Handler, Span, Stream, handler_fn};
-
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;

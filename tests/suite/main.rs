@@ -18,6 +18,7 @@ mod groups;
 mod isolation;
 mod leaders;
 mod library;
+mod manual;
 mod offsets;
 mod restarts;
 mod scale;

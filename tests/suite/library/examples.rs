@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{PipeWriter, Write};
+use std::ops::Range;
 use std::path::Path;
 use std::process::Command;
 use std::time::SystemTime;
@@ -86,6 +87,42 @@ impl Example {
 fn unit_test() {
     let finished = Process::spawn(&mut command("unit_test")).finish();
     assert_eq!(finished.lines, ["each record was saved once"], "{}", finished.log);
+}
+
+/// Follows steps 3 to 5 of the tutorial, on the cluster that it uses, and expects the output that it shows.
+#[test]
+fn tutorial() {
+    let page = include_str!("../../../docs/tutorial.md");
+    let shown: Vec<_> = page.lines().filter(|line| line.starts_with("saved ")).collect();
+    let order = |number| format!("order {number}");
+    let cluster = Cluster::start(1).unwrap();
+    cluster.create_topic("orders", 1);
+    let write = |numbers: Range<i64>| {
+        for number in numbers {
+            cluster.produce("orders", 0, None, Some(order(number).as_bytes()));
+        }
+    };
+    let setup = Setup::new(&cluster, "billing", &[("run.topics", "orders"), ("run.flush.ms", "1h")]);
+    let start = |name, until| {
+        Process::spawn(command(name).current_dir(setup.path()).args(["example.properties", "--set", until]))
+    };
+    let saved = || fs::read_to_string(setup.path().join("orders.txt")).unwrap();
+
+    write(0..3);
+    assert_eq!(start("handler", "run.until=end").finish().lines.len(), 3);
+
+    write(3..253);
+    let mut killed = start("tutorial", "run.until=forever");
+    assert_eq!(killed.lines(2), shown[..2]);
+    wait_until("both batches are committed", || cluster.committed("billing", "orders", 0) == Some(203));
+    killed.signal(libc::SIGKILL);
+    assert_eq!(killed.finish().lines, [""; 0]);
+    assert_eq!(saved().lines().count(), 200);
+
+    let resumed = start("tutorial", "run.until=end").finish();
+    assert!(resumed.status.success(), "{}", resumed.log);
+    assert_eq!(resumed.lines, shown[2..]);
+    assert!(saved().lines().eq((3..253).map(order)));
 }
 
 fn handler(kafka: &dyn Brokers) {
@@ -272,7 +309,7 @@ fn replay(kafka: &dyn Brokers) {
 
     let setup = Setup::new(kafka, &topic, &[("run.partitions", &topic)]);
     let mut example = setup.start("replay");
-    let mut step = |line: &str, offsets: std::ops::Range<i64>| {
+    let mut step = |line: &str, offsets: Range<i64>| {
         if !line.is_empty() {
             example.ask(line, &format!("> {line}"));
         }
