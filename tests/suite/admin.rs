@@ -3,22 +3,22 @@
 use std::collections::BTreeSet;
 use std::io::{Read, Seek, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::binary::{assert_logged, cluster_with, consumer, ends_with, exits};
 use crate::support::binary::{Process, pinlane};
 use crate::support::shared::shared;
-use crate::support::{Brokers, PATIENCE, wait_until};
+use crate::support::{Brokers, PATIENCE, tool, wait_until};
 
-struct Served {
-    process: Process,
-    address: String,
+/// A consumer that serves `admin.listen` on a free port.
+pub struct Served {
+    pub process: Process,
+    pub address: String,
 }
 
 impl Served {
-    fn start(kafka: &dyn Brokers, topic: &str, settings: &[&str]) -> Self {
+    pub fn start(kafka: &dyn Brokers, topic: &str, settings: &[&str]) -> Self {
         let settings = [&["admin.listen=127.0.0.1:0", "sink.type=discard"], settings].concat();
         let process = Process::spawn(&mut consumer(kafka, topic, &settings));
         let address = process.wait_for_log("http://").split_once("http://").unwrap().1.to_owned();
@@ -31,19 +31,24 @@ impl Served {
         stream
     }
 
-    /// The status code and the body.
-    fn send(&self, request: &str) -> (u16, String) {
-        let (mut stream, mut response) = (self.connect(), String::new());
+    /// Returns the whole response, with its headers.
+    pub fn exchange(&self, request: &str) -> String {
+        let mut stream = self.connect();
         stream.write_all(request.as_bytes()).unwrap();
-        stream.read_to_string(&mut response).unwrap();
+        std::io::read_to_string(stream).unwrap()
+    }
+
+    /// Returns the status code and the body.
+    fn send(&self, request: &str) -> (u16, String) {
+        let response = self.exchange(request);
         (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
     }
 
-    fn get(&self, path: &str) -> (u16, String) {
+    pub fn get(&self, path: &str) -> (u16, String) {
         self.send(&format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n"))
     }
 
-    fn status(&self) -> Value {
+    pub fn status(&self) -> Value {
         serde_json::from_str(&self.get("/status").1).unwrap()
     }
 
@@ -97,7 +102,7 @@ fn metrics_pass_promtool() {
     served.wait_for_commits(3, 50);
     let mut page = tempfile::tempfile().unwrap();
     page.write_all(served.get("/metrics").1.as_bytes()).and_then(|()| page.rewind()).unwrap();
-    exits(0, Command::new("promtool").args(["check", "metrics"]).stdin(page));
+    exits(0, tool("promtool").args(["check", "metrics"]).stdin(page));
 }
 
 #[test]

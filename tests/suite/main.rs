@@ -20,6 +20,7 @@ mod leaders;
 mod library;
 mod manual;
 mod offsets;
+mod released;
 mod restarts;
 mod scale;
 mod security;

@@ -1,18 +1,17 @@
 //! The programs in `examples/`, run as their readers would run them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::io::{PipeWriter, Write};
 use std::ops::Range;
 use std::path::Path;
-use std::process::Command;
 use std::time::SystemTime;
-use std::{env, fs};
 
 use pinlane::testing::Cluster;
 use rusqlite::Connection;
 use tempfile::TempDir;
 
-use crate::support::binary::Process;
+use crate::support::binary::{Process, example};
 use crate::support::{Brokers, labels, shared, wait_until};
 
 on_both!(handler, commit_per_stream, join, database, slow_service, replay);
@@ -49,16 +48,10 @@ impl Setup {
     fn start(&self, name: &str) -> Example {
         let (stdin, input) = std::io::pipe().unwrap();
         Example {
-            process: Process::spawn(command(name).arg(self.path().join("example.properties")).stdin(stdin)),
+            process: Process::spawn(example(name).arg(self.path().join("example.properties")).stdin(stdin)),
             input,
         }
     }
-}
-
-fn command(name: &str) -> Command {
-    let program = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
-    assert!(program.exists(), "{} is missing: run `cargo build --examples`", program.display());
-    Command::new(program)
 }
 
 impl Example {
@@ -85,7 +78,7 @@ impl Example {
 
 #[test]
 fn unit_test() {
-    let finished = Process::spawn(&mut command("unit_test")).finish();
+    let finished = Process::spawn(&mut example("unit_test")).finish();
     assert_eq!(finished.lines, ["each record was saved once"], "{}", finished.log);
 }
 
@@ -104,7 +97,7 @@ fn tutorial() {
     };
     let setup = Setup::new(&cluster, "billing", &[("run.topics", "orders"), ("run.flush.ms", "1h")]);
     let start = |name, until| {
-        Process::spawn(command(name).current_dir(setup.path()).args(["example.properties", "--set", until]))
+        Process::spawn(example(name).current_dir(setup.path()).args(["example.properties", "--set", until]))
     };
     let saved = || fs::read_to_string(setup.path().join("orders.txt")).unwrap();
 

@@ -8,10 +8,14 @@ use crc_fast::CrcAlgorithm;
 const TRANSACTIONAL: i16 = 0x10;
 const CONTROL: i16 = 0x20;
 
+/// A header's name and value.
+pub type Header<'a> = (&'a [u8], Option<&'a [u8]>);
+
 #[derive(Clone, Default)]
 pub struct Batch {
     attributes: i16,
     producer: Option<i64>,
+    timestamp_ms: Option<i64>,
     offsets: i32,
     count: i32,
     records: Vec<u8>,
@@ -28,15 +32,27 @@ impl Batch {
         batch.in_transaction(producer).record(Some(&[0, 0, 0, commits.into()]), Some(&[0; 6]))
     }
 
-    pub fn record(mut self, key: Option<&[u8]>, value: Option<&[u8]>) -> Self {
-        // The attributes and the time delta.
+    /// Stamps every record with this time in place of the present one. Kafka writes -1 for no time.
+    pub fn timestamp_ms(mut self, time: i64) -> Self {
+        self.timestamp_ms = Some(time);
+        self
+    }
+
+    pub fn record(self, key: Option<&[u8]>, value: Option<&[u8]>) -> Self {
+        self.record_with_headers(key, value, &[])
+    }
+
+    pub fn record_with_headers(mut self, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[Header<'_>]) -> Self {
+        // The body starts with the attributes and the time delta, which are both zero.
         let mut body = vec![0, 0];
         put_varint(&mut body, self.offsets.into());
-        for field in [key, value] {
-            put_varint(&mut body, field.map_or(-1, |bytes| bytes.len() as i64));
-            body.put_slice(field.unwrap_or_default());
+        put_bytes(&mut body, key);
+        put_bytes(&mut body, value);
+        put_varint(&mut body, headers.len() as i64);
+        for &(name, value) in headers {
+            put_bytes(&mut body, Some(name));
+            put_bytes(&mut body, value);
         }
-        put_varint(&mut body, 0);
         put_varint(&mut self.records, body.len() as i64);
         self.records.append(&mut body);
         self.count += 1;
@@ -64,11 +80,12 @@ impl Batch {
 
     pub fn bytes(&self) -> Vec<u8> {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
+        let timestamp = self.timestamp_ms.unwrap_or(now);
         let mut checked = Vec::new();
         checked.put_i16(self.attributes);
         checked.put_i32(self.offsets - 1);
-        checked.put_i64(now);
-        checked.put_i64(now);
+        checked.put_i64(timestamp);
+        checked.put_i64(timestamp);
         checked.put_i64(self.producer.unwrap_or(-1));
         checked.put_i16(self.producer.map_or(-1, |_| 0));
         checked.put_i32(-1);
@@ -84,6 +101,11 @@ impl Batch {
         batch.append(&mut checked);
         batch
     }
+}
+
+fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    put_varint(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
+    out.put_slice(bytes.unwrap_or_default());
 }
 
 fn put_varint(out: &mut Vec<u8>, value: i64) {

@@ -17,6 +17,13 @@ pub fn pinlane<A: AsRef<OsStr>>(args: impl IntoIterator<Item = A>) -> Command {
     command
 }
 
+/// A command for one of the programs in `examples/`.
+pub fn example(name: &str) -> Command {
+    let program = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
+    assert!(program.exists(), "{} is missing: run `cargo build --examples`", program.display());
+    Command::new(program)
+}
+
 /// Starts `pinlane run` with a `--set` for each setting.
 pub fn run(settings: &[(&str, &str)]) -> Process {
     let mut command = pinlane(["run"]);

@@ -1,19 +1,17 @@
 //! Kafka's jars, fetched with Maven on first use and kept for every checkout.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, ffi::OsString};
+
+use crate::support::{path_from_env, user_cache};
 
 /// The brokers' version unless `PINLANE_KAFKA_VERSION` names another, and always that of the Java clients.
 pub const LATEST: &str = "4.4.0";
 
 fn cache() -> PathBuf {
-    let folder = |name| env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-    folder("PINLANE_KAFKA_DIR").unwrap_or_else(|| {
-        let user = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
-        user.expect("set PINLANE_KAFKA_DIR to a folder for Kafka's jars").join("pinlane")
-    })
+    path_from_env("PINLANE_KAFKA_DIR").or_else(user_cache).expect("set PINLANE_KAFKA_DIR to a folder for Kafka's jars")
 }
 
 pub fn classpath(version: &str) -> OsString {
