@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Installs the tools that are missing, and runs every test, those on real Kafka included.
+#
+#   tests/run.sh                  Runs every test.
+#   tests/run.sh sinks:: leaders  Runs the tests whose names hold one of these words.
+#   tests/run.sh --list           Passes any other argument on to the test programs too.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source tests/tools.sh
+
+need_program cc build-essential
+need_program javac default-jdk-headless
+need_program mvn maven
+need_program kcat kcat
+need_program openssl openssl
+need_program python3 python3
+# Debian 13 moved promtool out of the server's package.
+need_unpacked promtool promtool prometheus
+install_missing
+
+java_version=$(javac -version 2>&1)
+if [[ $java_version =~ javac\ ([0-9]+) ]] && ((BASH_REMATCH[1] < 17)); then
+    fail "Kafka needs Java 17 or later, and the PATH has $java_version. Install a newer JDK, and run this again."
+fi
+
+cargo test --locked --manifest-path tests/loom/Cargo.toml --target-dir "${CARGO_TARGET_DIR:-target}" -- "$@"
+cargo test --locked --all-features -- --include-ignored "$@"
