@@ -3,7 +3,7 @@
 /// The longest that a varint can be.
 pub(crate) const MAX_BYTES: usize = 10;
 
-/// Takes a zigzag varint off the front of `bytes`. `None` if it is cut short or longer than ten bytes.
+/// Takes a zigzag varint off the front of `bytes`. Returns `None` if it is cut short or longer than ten bytes.
 #[inline(always)]
 pub(crate) fn take_signed(bytes: &mut &[u8]) -> Option<i64> {
     take_unsigned(bytes).map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
@@ -16,7 +16,7 @@ pub(crate) fn take_unsigned(bytes: &mut &[u8]) -> Option<u64> {
         [low @ ..0x80, ref rest @ ..] => (u64::from(low), rest),
         [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
         _ => {
-            let (value, length) = long(bytes)?;
+            let (value, length) = decode_long(bytes)?;
             (value, bytes.get(length..)?)
         }
     };
@@ -25,7 +25,7 @@ pub(crate) fn take_unsigned(bytes: &mut &[u8]) -> Option<u64> {
 }
 
 #[inline(never)]
-fn long(bytes: &[u8]) -> Option<(u64, usize)> {
+fn decode_long(bytes: &[u8]) -> Option<(u64, usize)> {
     let mut value = 0;
     for (index, &byte) in bytes.iter().take(MAX_BYTES).enumerate() {
         value |= u64::from(byte & 0x7f) << (7 * index);

@@ -1,13 +1,24 @@
-//! The classic protocol: everyone joins, the leader assigns, everyone syncs, and heartbeats tell of the next round.
+//! The classic group protocol: every member joins, the leader assigns, every member syncs, and a heartbeat's reply
+//! announces the next rebalance.
+//!
+//! | State | The member | Next |
+//! | --- | --- | --- |
+//! | `Join` | Sends JoinGroup | `Assign` if it is elected leader, and otherwise `Sync` |
+//! | `Assign` | Waits for the metadata of every member's topics | `Sync` |
+//! | `Sync` | Sends SyncGroup | `Stable`, or `Join` if another rebalance has begun |
+//! | `Stable` | Heartbeats | `Rejoin`, when the group rebalances or the topics change |
+//! | `Rejoin` | Heartbeats, while it drains and commits what it must give up | `Join` |
+//!
+//! A member that is fenced loses its partitions and returns to `Join` from any state.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::assignor::{self, Candidate, Capacity};
-use super::blob::{self, NO_GENERATION};
 use super::leader::Leader;
-use super::pacer::{Escape, Patience};
-use super::session::{Session, Stage, millis};
+use super::payload::{self, NO_GENERATION};
+use super::session::{Lifecycle, Session, millis};
+use super::timer::{OnTimeout, ReplyTimeout};
 use super::{GroupEvent, GroupRequest, Identity};
 use crate::client::View;
 use crate::config::{Assignor, Settings};
@@ -22,62 +33,64 @@ use crate::wire::{
 
 const PROTOCOL_TYPE: &str = "consumer";
 
-enum Phase {
+enum ClassicState {
     /// A JoinGroup is in flight, or is next.
     Join,
-    /// Elected, and waiting for metadata.
+    /// The member was elected leader, and waits for metadata.
     Assign,
     /// A SyncGroup is in flight, or is next.
     Sync(Vec<SyncGroupRequestAssignment>),
     Stable,
-    /// Still a member of this generation, and joining the next once what must be revoked is.
+    /// The member is still in this generation, and joins the next once its revocations are done.
     Rejoin,
 }
 
-pub(super) struct Classic {
+pub(super) struct ClassicMember {
     capacity: Capacity,
-    phase: Phase,
+    state: ClassicState,
     member_id: String,
     generation: i32,
-    /// The one that the group chose.
+    /// The assignor that the group chose.
     assignor: Assignor,
     leader: Option<Leader>,
-    /// What the last JoinGroup said.
+    /// The topics that the last JoinGroup subscribed to.
     subscribed: BTreeSet<TopicName>,
+    /// The partitions that the last JoinGroup listed as owned.
     claimed: BTreeSet<TopicPartition>,
     /// The revision of the view that this generation was last compared with.
-    checked: Option<u64>,
+    checked_revision: Option<u64>,
     /// Whether a heartbeat goes before the join or the sync is repeated.
-    must_probe: bool,
+    must_heartbeat_first: bool,
+    /// The partitions that the `weighted` assignor could give to no member.
     unassigned: Vec<TopicPartition>,
 }
 
-impl Classic {
+impl ClassicMember {
     pub(super) fn new(settings: &Settings, workers: usize) -> Self {
         let workers = u32::try_from(workers).unwrap_or(u32::MAX).max(1);
         Self {
             capacity: Capacity { workers, per_topic: settings.group.partitions_max },
-            phase: Phase::Join,
+            state: ClassicState::Join,
             member_id: String::new(),
             generation: NO_GENERATION,
             assignor: settings.group.assignors[0],
             leader: None,
             subscribed: BTreeSet::new(),
             claimed: BTreeSet::new(),
-            checked: None,
-            must_probe: false,
+            checked_revision: None,
+            must_heartbeat_first: false,
             unassigned: Vec::new(),
         }
     }
 
     pub(super) fn observe(&mut self, session: &mut Session, now: Instant, view: &View) {
-        match (&self.phase, &mut self.leader) {
-            (Phase::Assign, Some(leader)) if leader.is_ready(now, view) => {
-                self.phase = Phase::Sync(leader.assign(view))
+        match (&self.state, &mut self.leader) {
+            (ClassicState::Assign, Some(leader)) if leader.is_ready(now, view) => {
+                self.state = ClassicState::Sync(leader.assign(view))
             }
-            (Phase::Stable, leader) if self.checked != Some(view.revision) => {
-                self.checked = Some(view.revision);
-                if self.subscribed != session.topics || leader.as_ref().is_some_and(|it| it.is_outdated(view)) {
+            (ClassicState::Stable, leader) if self.checked_revision != Some(view.revision) => {
+                self.checked_revision = Some(view.revision);
+                if self.subscribed != session.topics || leader.as_ref().is_some_and(|leader| leader.is_outdated(view)) {
                     self.rejoin(session);
                 }
             }
@@ -85,40 +98,35 @@ impl Classic {
         }
     }
 
-    /// How long after the last request the next is due, if one is.
-    pub(super) fn gap(&self, session: &Session, may_join: bool) -> Option<Duration> {
-        match self.phase {
-            Phase::Join => (may_join || self.generation != NO_GENERATION).then_some(Duration::ZERO),
-            Phase::Assign => None,
-            Phase::Sync(_) => Some(Duration::ZERO),
-            Phase::Rejoin if may_rejoin(session) => Some(Duration::ZERO),
-            Phase::Stable | Phase::Rejoin => Some(session.heartbeat_gap()),
+    /// Returns how long after the last request the next one is due, if one is.
+    pub(super) fn request_interval(&self, session: &Session, may_join: bool) -> Option<Duration> {
+        match self.state {
+            ClassicState::Join => (may_join || self.generation != NO_GENERATION).then_some(Duration::ZERO),
+            ClassicState::Assign => None,
+            ClassicState::Sync(_) => Some(Duration::ZERO),
+            ClassicState::Rejoin if may_rejoin(session) => Some(Duration::ZERO),
+            ClassicState::Stable | ClassicState::Rejoin => Some(session.heartbeat_interval()),
         }
     }
 
-    pub(super) fn request(&mut self, session: &Session) -> (GroupRequest, Patience) {
-        if matches!(self.phase, Phase::Rejoin) && may_rejoin(session) {
-            self.phase = Phase::Join;
+    pub(super) fn request(&mut self, session: &Session) -> (GroupRequest, Option<ReplyTimeout>) {
+        if matches!(self.state, ClassicState::Rejoin) && may_rejoin(session) {
+            self.state = ClassicState::Join;
         }
-        let (group_id, member_id) = (session.group_id.clone(), self.member_id.clone());
-        let (generation_id, group_instance_id) = (self.generation, session.settings.instance_id.clone());
-        let prompt = Some((session.patience(), Escape::FindCoordinator));
-        if matches!(session.stage, Stage::Leaving { .. }) {
+        let group_id = session.group_id.clone();
+        let member_id = self.member_id.clone();
+        let generation_id = self.generation;
+        let group_instance_id = session.settings.instance_id.clone();
+        if matches!(session.lifecycle, Lifecycle::Leaving { .. }) {
             let members = vec![MemberIdentity { member_id, group_instance_id, reason: Some("stopping".into()) }];
-            return (GroupRequest::Leave(LeaveGroupRequest { group_id, members }), prompt);
+            return (GroupRequest::Leave(LeaveGroupRequest { group_id, members }), Some(session.heartbeat_timeout()));
         }
-        // The coordinator may hold a join or a sync for minutes, and from here that looks just like a cut network. So
-        // a member with partitions hangs up now and then, renews its lease with a heartbeat, and asks again.
-        let parked = if session.holding.has_claims() {
-            Some((session.patience(), Escape::Reconnect))
-        } else if member_id.is_empty() && group_instance_id.is_none() {
-            prompt // This join only fetches a member id, and is never held.
-        } else {
-            (!member_id.is_empty()).then_some((session.timeout, Escape::FindCoordinator))
-        };
-        match (&self.phase, std::mem::take(&mut self.must_probe)) {
-            (Phase::Join, false) => (GroupRequest::Join(self.join(session)), parked),
-            (Phase::Sync(assignments), false) => {
+        let must_heartbeat = self.must_heartbeat_first;
+        self.must_heartbeat_first = false;
+        let rebalance_timeout = self.join_or_sync_timeout(session);
+        match &self.state {
+            ClassicState::Join if !must_heartbeat => (GroupRequest::Join(self.join(session)), rebalance_timeout),
+            ClassicState::Sync(assignments) if !must_heartbeat => {
                 let sync = SyncGroupRequest {
                     group_id,
                     generation_id,
@@ -128,18 +136,33 @@ impl Classic {
                     protocol_name: Some(assignor::name(self.assignor).into()),
                     assignments: assignments.clone(),
                 };
-                (GroupRequest::Sync(sync), parked)
+                (GroupRequest::Sync(sync), rebalance_timeout)
             }
             _ => {
                 let heartbeat = HeartbeatRequest { group_id, generation_id, member_id, group_instance_id };
-                (GroupRequest::Heartbeat(heartbeat), prompt)
+                (GroupRequest::Heartbeat(heartbeat), Some(session.heartbeat_timeout()))
             }
+        }
+    }
+
+    /// The coordinator may hold a join or a sync for minutes, and from here that looks just like a cut network. So a
+    /// member with partitions disconnects now and then, renews its lease with a heartbeat, and asks again.
+    fn join_or_sync_timeout(&self, session: &Session) -> Option<ReplyTimeout> {
+        if session.partitions.has_claims() {
+            Some(ReplyTimeout { after: session.reply_timeout(), action: OnTimeout::Reconnect })
+        } else if !self.member_id.is_empty() {
+            Some(ReplyTimeout { after: session.timeout, action: OnTimeout::FindCoordinator })
+        } else if session.settings.instance_id.is_none() {
+            // This join only fetches a member id, so the coordinator never holds it.
+            Some(session.heartbeat_timeout())
+        } else {
+            None
         }
     }
 
     fn join(&mut self, session: &Session) -> JoinGroupRequest {
         self.subscribed = session.topics.clone();
-        self.claimed = session.holding.claims();
+        self.claimed = session.partitions.claims();
         let member = Candidate {
             id: self.member_id.clone(),
             instance_id: session.settings.instance_id.clone(),
@@ -151,7 +174,7 @@ impl Classic {
         };
         let protocol = |&assignor: &Assignor| JoinGroupRequestProtocol {
             name: assignor::name(assignor).into(),
-            metadata: blob::encode_subscription(assignor, &member),
+            metadata: payload::encode_subscription(assignor, &member),
         };
         JoinGroupRequest {
             group_id: session.group_id.clone(),
@@ -165,7 +188,7 @@ impl Classic {
         }
     }
 
-    /// `revision` is the view's.
+    /// Handles the reply to a JoinGroup. `revision` is the current revision of the view.
     pub(super) fn handle_join(
         &mut self,
         session: &mut Session,
@@ -180,22 +203,26 @@ impl Classic {
                 self.member_id = reply.member_id;
                 return;
             }
-            code => return self.refused(session, now, Api::JoinGroup, code),
+            code => return self.handle_error(session, now, Api::JoinGroup, code),
         }
         let chosen = reply.protocol_name.unwrap_or_default();
         let Some(&assignor) = session.settings.assignors.iter().find(|&&ours| assignor::name(ours) == chosen) else {
             let message = format!("the group chose the assignor {chosen:?}, which this member did not offer");
             return session.fail(Error::new(ErrorKind::Group, message));
         };
-        session.renew(now, sent);
+        session.renew_lease(now, sent);
         if !assignor::is_cooperative(assignor) {
-            session.lose(format_args!("the group switched to {chosen}, which reassigns them without a handover"));
+            session.lose_partitions(format_args!(
+                "the group switched to {chosen}, which reassigns them without a handover"
+            ));
         }
-        let assign_by = now + LEADER_METADATA_WAIT.min(session.patience());
+        let assign_by = now + LEADER_METADATA_WAIT.min(session.reply_timeout());
         self.leader = (reply.leader == reply.member_id)
             .then(|| Leader::new(assignor, reply.members, !reply.skip_assignment, revision, assign_by));
-        self.phase = if self.leader.is_some() { Phase::Assign } else { Phase::Sync(Vec::new()) };
-        (self.member_id, self.generation, self.assignor) = (reply.member_id, reply.generation_id, assignor);
+        self.state = if self.leader.is_some() { ClassicState::Assign } else { ClassicState::Sync(Vec::new()) };
+        self.member_id = reply.member_id;
+        self.generation = reply.generation_id;
+        self.assignor = assignor;
     }
 
     pub(super) fn handle_sync(
@@ -206,28 +233,28 @@ impl Classic {
         reply: &SyncGroupResponse,
     ) {
         if reply.error_code.is_error() {
-            return self.refused(session, now, Api::SyncGroup, reply.error_code);
+            return self.handle_error(session, now, Api::SyncGroup, reply.error_code);
         }
-        let (mut share, outlook) = match blob::decode_assignment(self.assignor, &reply.assignment) {
+        let (mut assignment, summary) = match payload::decode_assignment(self.assignor, &reply.assignment) {
             Ok(decoded) => decoded,
             Err(flaw) => {
                 let error = Error::new(ErrorKind::Group, "the group's leader sent an assignment that cannot be read");
                 return session.fail(error.caused_by(flaw));
             }
         };
-        session.renew(now, sent);
-        session.pacer.succeed();
-        let is_final = match &outlook {
+        session.renew_lease(now, sent);
+        session.timer.reset_backoff();
+        let is_final = match &summary {
             _ if !assignor::is_cooperative(self.assignor) => Some(true),
-            Some(outlook) => Some(!outlook.is_partial),
+            Some(summary) => Some(!summary.is_partial),
             None => self.leader.as_ref().and_then(|leader| leader.is_final),
         };
         match is_final {
-            Some(true) => session.set_complete(),
+            Some(true) => session.mark_assignment_complete(),
             Some(false) => {}
-            None => session.await_calm(now, Duration::ZERO),
+            None => session.start_settling(now, Duration::ZERO),
         }
-        let unassigned = outlook.unwrap_or_default().unassigned;
+        let unassigned = summary.unwrap_or_default().unassigned;
         if let Some(first) = unassigned.first().filter(|_| unassigned != self.unassigned) {
             let count = unassigned.len();
             tracing::warn!(
@@ -236,98 +263,113 @@ impl Classic {
         }
         self.unassigned = unassigned;
 
-        // A static member is handed its predecessor's share, which may be of other topics, or of too few.
-        let given = share.len();
-        share.retain(|partition| self.subscribed.contains(&partition.topic));
-        let is_foreign =
-            share.len() < given || self.leader.as_ref().is_some_and(|it| it.doubts(&self.subscribed, &share));
-        let must_hand_over = assignor::is_cooperative(self.assignor) && !self.claimed.is_subset(&share);
-        session.holding.aim_at(share);
+        // A static member inherits its predecessor's assignment, which may cover other topics, or too few.
+        let given = assignment.len();
+        assignment.retain(|partition| self.subscribed.contains(&partition.topic));
+        let has_other_topics = assignment.len() < given;
+        let seems_incomplete =
+            self.leader.as_ref().is_some_and(|leader| leader.seems_incomplete(&self.subscribed, &assignment));
+        let is_stale = has_other_topics || seems_incomplete;
+        let must_hand_over = assignor::is_cooperative(self.assignor) && !self.claimed.is_subset(&assignment);
+        session.partitions.set_target(assignment);
         session.count_rebalance();
-        (self.phase, self.checked) = (Phase::Stable, None);
-        if is_foreign {
-            session.pacer.fail(now);
+        self.state = ClassicState::Stable;
+        self.checked_revision = None;
+        if is_stale {
+            session.timer.back_off(now);
         }
-        if is_foreign || must_hand_over {
+        if is_stale || must_hand_over {
             self.rejoin(session);
         }
     }
 
     pub(super) fn handle_heartbeat(&mut self, session: &mut Session, now: Instant, sent: Instant, code: Code) {
-        let is_probe = matches!(self.phase, Phase::Join | Phase::Sync(_));
+        let is_rebalancing = matches!(self.state, ClassicState::Join | ClassicState::Sync(_));
         match code {
             Code::NONE => {
-                session.renew(now, sent);
-                session.pacer.succeed();
-                if matches!(self.phase, Phase::Stable) {
-                    session.note_calm(sent);
+                session.renew_lease(now, sent);
+                session.timer.reset_backoff();
+                if matches!(self.state, ClassicState::Stable) {
+                    session.note_stable_heartbeat(sent);
                 }
             }
             Code::REBALANCE_IN_PROGRESS => {
-                session.renew(now, sent);
-                session.pacer.succeed();
+                session.renew_lease(now, sent);
+                session.timer.reset_backoff();
                 self.rejoin(session);
             }
             // The abandoned join was answered meanwhile. Repeating it fetches the answer.
-            Code::ILLEGAL_GENERATION if is_probe => {}
-            code => self.refused(session, now, Api::Heartbeat, code),
+            Code::ILLEGAL_GENERATION if is_rebalancing => {}
+            code => self.handle_error(session, now, Api::Heartbeat, code),
         }
     }
 
     pub(super) fn handle_leave(session: &mut Session, now: Instant, code: Code) {
-        if code.is_error() { session.refused(now, Api::LeaveGroup, code, None) } else { session.stage = Stage::Gone }
+        if code.is_error() {
+            session.handle_error(now, Api::LeaveGroup, code, None)
+        } else {
+            session.lifecycle = Lifecycle::Left
+        }
     }
 
     pub(super) fn handle_lost_request(&mut self, session: &Session) {
-        self.must_probe = matches!(self.phase, Phase::Join | Phase::Sync(_)) && session.holding.has_claims();
+        self.must_heartbeat_first =
+            matches!(self.state, ClassicState::Join | ClassicState::Sync(_)) && session.partitions.has_claims();
     }
 
-    /// While a join is out, the generation may simply have risen, and the reply will tell.
+    /// While a join is in flight, the generation may simply have risen, and the reply will tell.
     pub(super) fn handle_commit_refused(&mut self, session: &mut Session, code: Code) {
-        if matches!(code, Code::UNKNOWN_MEMBER_ID | Code::ILLEGAL_GENERATION) && !matches!(self.phase, Phase::Join) {
+        if matches!(code, Code::UNKNOWN_MEMBER_ID | Code::ILLEGAL_GENERATION)
+            && !matches!(self.state, ClassicState::Join)
+        {
             self.fence(session, code);
         }
     }
 
-    fn refused(&mut self, session: &mut Session, now: Instant, api: Api, code: Code) {
+    fn handle_error(&mut self, session: &mut Session, now: Instant, api: Api, code: Code) {
         match code {
             Code::UNKNOWN_MEMBER_ID | Code::ILLEGAL_GENERATION => self.fence(session, code),
-            Code::REBALANCE_IN_PROGRESS => self.phase = Phase::Join,
-            _ => return session.refused(now, api, code, None),
+            Code::REBALANCE_IN_PROGRESS => self.state = ClassicState::Join,
+            _ => return session.handle_error(now, api, code, None),
         }
-        session.pacer.fail(now);
+        session.timer.back_off(now);
     }
 
     fn fence(&mut self, session: &mut Session, code: Code) {
-        session.lose(code);
-        session.start_over();
+        session.lose_partitions(code);
+        session.forget_assignment();
         if code == Code::UNKNOWN_MEMBER_ID {
             self.member_id.clear();
         }
-        (self.phase, self.generation, self.leader) = (Phase::Join, NO_GENERATION, None);
+        self.state = ClassicState::Join;
+        self.generation = NO_GENERATION;
+        self.leader = None;
     }
 
     fn rejoin(&mut self, session: &mut Session) {
-        if matches!(self.phase, Phase::Stable) {
-            self.phase = Phase::Rejoin;
+        if matches!(self.state, ClassicState::Stable) {
+            self.state = ClassicState::Rejoin;
             if !assignor::is_cooperative(self.assignor) {
-                session.holding.aim_at(BTreeSet::new());
+                session.partitions.set_target(BTreeSet::new());
             }
         }
     }
 
-    /// Whether a LeaveGroup is called for. A static member sends none, so that its partitions wait for its return.
+    /// Returns whether to send a LeaveGroup. A static member sends none, so that its partitions wait for it.
     pub(super) fn prepare_to_leave(&mut self, session: &mut Session) -> bool {
-        let must_say_so = !self.member_id.is_empty() && session.settings.instance_id.is_none();
-        if must_say_so && session.pacer.is_busy() && matches!(self.phase, Phase::Join | Phase::Sync(_)) {
+        let must_tell_coordinator = !self.member_id.is_empty() && session.settings.instance_id.is_none();
+        if must_tell_coordinator
+            && session.timer.has_request_in_flight()
+            && matches!(self.state, ClassicState::Join | ClassicState::Sync(_))
+        {
             session.events.push_back(GroupEvent::Reconnect);
         }
-        must_say_so
+        must_tell_coordinator
     }
 
     /// The coordinator takes commits of the old generation until all have joined, and then none until they sync.
     pub(super) fn identity(&self, session: &Session) -> Option<Identity> {
-        let is_open = matches!(self.phase, Phase::Join | Phase::Stable | Phase::Rejoin);
+        let is_open = matches!(self.state, ClassicState::Join | ClassicState::Stable | ClassicState::Rejoin);
         (is_open && self.generation != NO_GENERATION).then(|| session.identity(&self.member_id, self.generation))
     }
 
@@ -336,15 +378,15 @@ impl Classic {
     }
 
     pub(super) fn lacks_metadata(&self) -> bool {
-        matches!(self.phase, Phase::Assign)
+        matches!(self.state, ClassicState::Assign)
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.leader.as_ref().filter(|_| self.lacks_metadata()).map(|leader| leader.assign_by)
     }
 
-    pub(super) fn is_steady(&self) -> bool {
-        matches!(self.phase, Phase::Stable)
+    pub(super) fn is_stable(&self) -> bool {
+        matches!(self.state, ClassicState::Stable)
     }
 
     pub(super) fn status(&self) -> GroupStatus {
@@ -361,5 +403,5 @@ impl Classic {
 
 /// A stopping member stays in its generation, where its commits count, and the group waits until it leaves.
 fn may_rejoin(session: &Session) -> bool {
-    session.stage == Stage::Running && !session.holding.has_surplus()
+    session.lifecycle == Lifecycle::Running && !session.partitions.has_partitions_to_revoke()
 }

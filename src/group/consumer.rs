@@ -1,4 +1,12 @@
-//! The KIP-848 protocol, in which the coordinator assigns and one heartbeat carries everything.
+//! The KIP-848 group protocol, in which the coordinator assigns and one heartbeat carries everything.
+//!
+//! | State | Is | Next |
+//! | --- | --- | --- |
+//! | Joining | The epoch is 0 | Resolving, when a heartbeat is accepted |
+//! | Resolving | The assignment has a topic id that the metadata cannot name yet | Stable |
+//! | Stable | Every assigned topic has a name | Resolving, when the assignment changes |
+//!
+//! A member that is fenced loses its partitions and joins again from any state.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -6,8 +14,8 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
-use super::pacer::{Escape, Patience};
-use super::session::{Session, Stage, millis};
+use super::session::{Lifecycle, Session, millis};
+use super::timer::ReplyTimeout;
 use super::{GroupRequest, Identity};
 use crate::client::View;
 use crate::config::{GroupProtocol, Settings};
@@ -18,34 +26,35 @@ use crate::wire::{Api, Code, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbe
 
 const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
-/// A static member leaves with this, and finds its partitions kept if it returns within the session.
+/// A static member leaves with this epoch, and finds its partitions kept if it returns within the session timeout.
 const STATIC_LEAVE_EPOCH: i32 = -2;
 
-type Assignment = BTreeMap<TopicId, BTreeSet<i32>>;
+type PartitionsByTopicId = BTreeMap<TopicId, BTreeSet<i32>>;
 
-/// Whether the coordinator stands by the protocol that it listed.
+/// Whether the member can go on with this protocol after a heartbeat.
 #[derive(PartialEq, Eq)]
-pub(super) enum Offer {
-    Stands,
-    Withdrawn,
+pub(super) enum HeartbeatOutcome {
+    Continue,
+    FallBackToClassic,
 }
 
-pub(super) struct Consumer {
+pub(super) struct ConsumerMember {
     member_id: String,
     epoch: i32,
     assignor: Option<String>,
     until_end: bool,
     has_sent: bool,
-    /// As the coordinator last gave it. It is kept because its topics may not be in the view yet.
-    assignment: Option<Assignment>,
+    /// The latest assignment. It is kept by topic id because its topics may not be in the view yet.
+    assignment: Option<PartitionsByTopicId>,
+    /// Whether every topic id of `assignment` has been turned into a name.
     is_resolved: bool,
-    /// The ids under which topics were assigned. The view may have dropped them since, or have a namesake.
+    /// The ids under which topics were assigned. The view may have dropped them since, or have a new topic of that name.
     ids: BTreeMap<TopicName, TopicId>,
-    /// Since when another member has held this one's instance id.
+    /// Since when another member has held this member's instance id.
     unreleased_since: Option<Instant>,
 }
 
-impl Consumer {
+impl ConsumerMember {
     pub(super) fn new(settings: &Settings, seed: u64) -> Self {
         Self {
             member_id: BASE64_URL_SAFE_NO_PAD.encode(fastrand::Rng::with_seed(seed).u128(..).to_be_bytes()),
@@ -60,14 +69,14 @@ impl Consumer {
         }
     }
 
-    /// How long after the last request the next is due, if one is.
-    pub(super) fn gap(&self, session: &Session, may_join: bool) -> Option<Duration> {
-        if self.epoch == JOIN_EPOCH { may_join.then_some(Duration::ZERO) } else { Some(session.heartbeat_gap()) }
+    /// Returns how long after the last request the next one is due, if one is.
+    pub(super) fn request_interval(&self, session: &Session, may_join: bool) -> Option<Duration> {
+        if self.epoch == JOIN_EPOCH { may_join.then_some(Duration::ZERO) } else { Some(session.heartbeat_interval()) }
     }
 
     /// Every heartbeat carries the whole state and is answered with the whole assignment, so none depends on the
     /// last having arrived.
-    pub(super) fn request(&mut self, session: &Session) -> (GroupRequest, Patience) {
+    pub(super) fn request(&mut self, session: &Session) -> (GroupRequest, Option<ReplyTimeout>) {
         self.has_sent = true;
         let instance_id = session.settings.instance_id.clone();
         let mut request = ConsumerGroupHeartbeatRequest {
@@ -77,7 +86,7 @@ impl Consumer {
             instance_id,
             ..Default::default()
         };
-        if !matches!(session.stage, Stage::Leaving { .. }) {
+        if !matches!(session.lifecycle, Lifecycle::Leaving { .. }) {
             request.member_epoch = self.epoch;
             request.rack_id = session.rack.clone();
             request.rebalance_timeout_ms = millis(session.rebalance_timeout);
@@ -85,14 +94,14 @@ impl Consumer {
             request.server_assignor = self.assignor.clone();
             request.topic_partitions = Some(self.claims(session));
         }
-        (GroupRequest::Consumer(request), Some((session.patience(), Escape::FindCoordinator)))
+        (GroupRequest::Consumer(request), Some(session.heartbeat_timeout()))
     }
 
-    /// Whatever a heartbeat leaves out, the coordinator may give away. So this has what is still being revoked, and
-    /// what could be taken up before the reply comes.
+    /// Returns the partitions to list as owned. The coordinator may give away whatever a heartbeat leaves out, so the
+    /// list includes those that are still being revoked, and those that could be assigned before the reply comes.
     fn claims(&self, session: &Session) -> Vec<TopicPartitions> {
         let mut claims = self.assignment.clone().unwrap_or_default();
-        for partition in session.holding.held() {
+        for partition in session.partitions.owned() {
             if let Some(&id) = self.ids.get(&partition.topic) {
                 claims.entry(id).or_default().insert(partition.index);
             }
@@ -107,43 +116,50 @@ impl Consumer {
         now: Instant,
         sent: Instant,
         reply: ConsumerGroupHeartbeatResponse,
-    ) -> Offer {
+    ) -> HeartbeatOutcome {
         const API: Api = Api::ConsumerGroupHeartbeat;
         let is_joining = self.epoch == JOIN_EPOCH;
-        let may_fall_back = session.settings.protocol == GroupProtocol::Auto && session.stage == Stage::Running;
+        let may_fall_back = session.settings.protocol == GroupProtocol::Auto && session.lifecycle == Lifecycle::Running;
         match reply.error_code {
-            Code::NONE if reply.member_epoch < JOIN_EPOCH && matches!(session.stage, Stage::Leaving { .. }) => {
-                session.stage = Stage::Gone;
+            Code::NONE if reply.member_epoch < JOIN_EPOCH && matches!(session.lifecycle, Lifecycle::Leaving { .. }) => {
+                session.lifecycle = Lifecycle::Left;
             }
-            Code::NONE => self.adopt(session, now, sent, reply),
+            Code::NONE => self.handle_success(session, now, sent, reply),
             // The protocol is turned off, or the group is a classic one that the broker cannot convert.
             code @ (Code::UNSUPPORTED_VERSION | Code::GROUP_ID_NOT_FOUND) if is_joining && may_fall_back => {
                 tracing::info!("using the classic group protocol: the coordinator answered the newer with {code}");
                 session.timeout = session.settings.session_timeout;
                 session.interval = session.settings.heartbeat_interval;
-                return Offer::Withdrawn;
+                return HeartbeatOutcome::FallBackToClassic;
             }
             code @ (Code::FENCED_MEMBER_EPOCH | Code::UNKNOWN_MEMBER_ID | Code::GROUP_ID_NOT_FOUND) if !is_joining => {
                 self.fence(session, code);
             }
-            Code::FENCED_MEMBER_EPOCH | Code::UNKNOWN_MEMBER_ID => session.pacer.fail(now),
+            Code::FENCED_MEMBER_EPOCH | Code::UNKNOWN_MEMBER_ID => session.timer.back_off(now),
             code @ Code::UNRELEASED_INSTANCE_ID => {
-                session.pacer.fail(now);
-                let since = *self.unreleased_since.get_or_insert_with(|| {
+                session.timer.back_off(now);
+                if self.unreleased_since.is_none() {
                     tracing::warn!("another member holds this group.instance.id: waiting for its session to run out");
-                    now
-                });
-                // Twice our own figure, as the broker's session may be longer.
+                    self.unreleased_since = Some(now);
+                }
+                let since = self.unreleased_since.unwrap_or(now);
+                // The member waits for twice its own session timeout, because the broker's may be longer.
                 if now >= since + 2 * session.settings.session_timeout {
                     session.fail(refusal(API, code));
                 }
             }
-            code => session.refused(now, API, code, reply.error_message.as_deref()),
+            code => session.handle_error(now, API, code, reply.error_message.as_deref()),
         }
-        Offer::Stands
+        HeartbeatOutcome::Continue
     }
 
-    fn adopt(&mut self, session: &mut Session, now: Instant, sent: Instant, reply: ConsumerGroupHeartbeatResponse) {
+    fn handle_success(
+        &mut self,
+        session: &mut Session,
+        now: Instant,
+        sent: Instant,
+        reply: ConsumerGroupHeartbeatResponse,
+    ) {
         if let Some(id) = reply.member_id.filter(|id| !id.is_empty()) {
             self.member_id = id;
         }
@@ -152,45 +168,51 @@ impl Consumer {
         let interval = Duration::from_millis(reply.heartbeat_interval_ms.try_into().unwrap_or(0));
         session.interval = interval.max(MIN_HEARTBEAT);
         session.timeout = session.settings.session_timeout.min(session.interval * HEARTBEATS_PER_SESSION);
-        session.renew(now, sent);
+        session.renew_lease(now, sent);
 
         let given = reply.assignment.map(|topics| {
             let topics = topics.into_iter().filter(|topic| !topic.partitions.is_empty());
-            topics.map(|topic| (topic.topic_id, topic.partitions.into_iter().collect())).collect::<Assignment>()
+            topics
+                .map(|topic| (topic.topic_id, topic.partitions.into_iter().collect()))
+                .collect::<PartitionsByTopicId>()
         });
-        if self.assignment.is_none() || given.is_some() && given != self.assignment {
+        let has_changed = given.is_some() && given != self.assignment;
+        if self.assignment.is_none() || has_changed {
             let given = given.unwrap_or_default();
             // A member that crashed keeps its partitions for a session. A run to the end must not take that for
             // having nothing to read.
-            let may_await_the_dead = self.until_end && given.is_empty();
-            session.await_calm(now, if may_await_the_dead { 2 * session.timeout } else { Duration::ZERO });
+            let may_follow_a_crash = self.until_end && given.is_empty();
+            session.start_settling(now, if may_follow_a_crash { 2 * session.timeout } else { Duration::ZERO });
             self.assignment = Some(given);
             self.is_resolved = false;
-            session.pacer.hurry();
+            session.timer.heartbeat_now();
         }
-        session.note_calm(sent);
+        session.note_stable_heartbeat(sent);
         if self.epoch == JOIN_EPOCH {
-            session.pacer.fail(now);
+            session.timer.back_off(now);
         } else {
-            session.pacer.succeed();
+            session.timer.reset_backoff();
         }
     }
 
     pub(super) fn fence(&mut self, session: &mut Session, code: Code) {
-        session.lose(code);
-        session.start_over();
+        session.lose_partitions(code);
+        session.forget_assignment();
         self.epoch = JOIN_EPOCH;
         self.assignment = None;
         self.is_resolved = true;
-        if matches!(session.stage, Stage::Leaving { .. }) {
-            session.stage = Stage::Gone;
+        if matches!(session.lifecycle, Lifecycle::Leaving { .. }) {
+            session.lifecycle = Lifecycle::Left;
         }
     }
 
     /// Turns as much of the assignment into names as the view allows.
     pub(super) fn observe(&mut self, session: &mut Session, view: &View) {
-        let Some(assignment) = self.assignment.as_ref().filter(|_| !self.is_resolved) else { return };
-        let claimed: BTreeSet<_> = session.holding.claims().into_iter().map(|partition| partition.topic).collect();
+        if self.is_resolved {
+            return;
+        }
+        let Some(assignment) = &self.assignment else { return };
+        let claimed: BTreeSet<_> = session.partitions.claims().into_iter().map(|partition| partition.topic).collect();
         self.ids.retain(|name, _| claimed.contains(name));
         let current = view.topics.iter().map(|(name, topic)| (topic.id, name.clone()));
         let names: BTreeMap<_, _> = current.chain(self.ids.iter().map(|(name, id)| (*id, name.clone()))).collect();
@@ -198,13 +220,19 @@ impl Consumer {
         let mut target = BTreeSet::new();
         self.is_resolved = true;
         for (id, indexes) in assignment {
-            // A topic that was created again waits until its namesake's partitions are released.
-            match names.get(id).filter(|&name| self.ids.entry(name.clone()).or_insert(*id) == id) {
-                Some(name) => target.extend(indexes.iter().map(|&index| TopicPartition { topic: name.clone(), index })),
-                None => self.is_resolved = false,
+            let Some(name) = names.get(id) else {
+                self.is_resolved = false;
+                continue;
+            };
+            // A topic that was created again waits until the partitions of the old topic of that name are released.
+            let id_in_use = *self.ids.entry(name.clone()).or_insert(*id);
+            if id_in_use == *id {
+                target.extend(indexes.iter().map(|&index| TopicPartition { topic: name.clone(), index }));
+            } else {
+                self.is_resolved = false;
             }
         }
-        session.holding.aim_at(target);
+        session.partitions.set_target(target);
         if self.is_resolved {
             session.count_rebalance();
         }
@@ -214,10 +242,11 @@ impl Consumer {
         !self.is_resolved
     }
 
-    pub(super) fn is_steady(&self) -> bool {
+    pub(super) fn is_stable(&self) -> bool {
         self.epoch != JOIN_EPOCH && self.is_resolved
     }
 
+    /// Whether the coordinator may have this member on its list, so that leaving takes a request.
     pub(super) fn may_be_known(&self) -> bool {
         self.has_sent && self.unreleased_since.is_none()
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::assignor::{self, Candidate};
-use super::blob;
+use super::payload;
 use crate::client::View;
 use crate::config::Assignor;
 use crate::ids::{TopicName, TopicPartition};
@@ -14,16 +14,16 @@ pub(super) struct Leader {
     assignor: Assignor,
     members: Vec<Candidate>,
     /// Every member's topics, with the partition counts that the assignment was made for.
-    counts: BTreeMap<TopicName, usize>,
+    partition_counts: BTreeMap<TopicName, usize>,
     /// The view's revision at the election.
     elected_at: u64,
-    /// When to stop waiting for a newer one.
+    /// When to stop waiting for a newer view.
     pub assign_by: Instant,
-    /// False for a static leader that returns to a group whose assignment stands.
+    /// This is false for a static leader that returns to a group whose assignment stands.
     must_assign: bool,
     /// How many members subscribe to each topic.
-    readers: BTreeMap<TopicName, usize>,
-    /// Whether its assignment was the last of the rebalance, if it made one.
+    subscribers: BTreeMap<TopicName, usize>,
+    /// Whether the leader's assignment was the last of the rebalance, if it made one.
     pub is_final: Option<bool>,
 }
 
@@ -35,23 +35,29 @@ impl Leader {
         elected_at: u64,
         assign_by: Instant,
     ) -> Self {
-        let members: Vec<_> = members.into_iter().map(|member| blob::decode_subscription(assignor, member)).collect();
-        let counts = members.iter().flat_map(|member| &member.topics).map(|topic| (topic.clone(), 0)).collect();
-        let mut readers = BTreeMap::new();
+        let members: Vec<_> =
+            members.into_iter().map(|member| payload::decode_subscription(assignor, member)).collect();
+        let partition_counts =
+            members.iter().flat_map(|member| &member.topics).map(|topic| (topic.clone(), 0)).collect();
+        let mut subscribers = BTreeMap::new();
         for topic in members.iter().flat_map(|member| &member.topics) {
-            *readers.entry(topic.clone()).or_default() += 1;
+            *subscribers.entry(topic.clone()).or_default() += 1;
         }
-        Self { assignor, members, counts, readers, elected_at, assign_by, must_assign, is_final: None }
+        Self { assignor, members, partition_counts, subscribers, elected_at, assign_by, must_assign, is_final: None }
     }
 
     pub(super) fn topics(&self) -> impl Iterator<Item = &TopicName> {
-        self.counts.keys()
+        self.partition_counts.keys()
     }
 
+    /// Whether the metadata is fresh enough to assign with.
+    ///
     /// The first reply after the election may answer a request from before it, without the other members' topics.
     pub(super) fn is_ready(&self, now: Instant, view: &View) -> bool {
+        if now >= self.assign_by {
+            return true;
+        }
         match view.revision.saturating_sub(self.elected_at) {
-            _ if now >= self.assign_by => true,
             0 => false,
             1 => self.topics().all(|topic| view.topics.contains_key(topic) || view.missing.contains(topic)),
             _ => true,
@@ -59,31 +65,42 @@ impl Leader {
     }
 
     pub(super) fn assign(&mut self, view: &View) -> Vec<SyncGroupRequestAssignment> {
-        self.counts.iter_mut().for_each(|(topic, count)| *count = partition_count(view, topic));
+        for (topic, count) in &mut self.partition_counts {
+            *count = partition_count(view, topic);
+        }
         let members = std::mem::take(&mut self.members);
         if !self.must_assign {
             return Vec::new();
         }
         let plan = assignor::assign(self.assignor, &members, view);
         self.is_final = Some(!plan.is_partial);
-        let shares = members.into_iter().zip(blob::encode_assignments(self.assignor, &plan));
-        shares.map(|(member, assignment)| SyncGroupRequestAssignment { member_id: member.id, assignment }).collect()
+        let assignments = members.into_iter().zip(payload::encode_assignments(self.assignor, &plan));
+        assignments
+            .map(|(member, assignment)| SyncGroupRequestAssignment { member_id: member.id, assignment })
+            .collect()
     }
 
-    /// Whether an assignment that was left standing seems older than a topic of this member's, or than its growth.
-    /// A static leader that returns sees only its own share.
-    pub(super) fn doubts(&self, subscribed: &BTreeSet<TopicName>, share: &BTreeSet<TopicPartition>) -> bool {
+    /// Whether an inherited assignment seems to predate one of this member's topics, or some of its partitions. This
+    /// is a guess, because a static leader that returns sees only its own assignment.
+    pub(super) fn seems_incomplete(
+        &self,
+        subscribed: &BTreeSet<TopicName>,
+        assignment: &BTreeSet<TopicPartition>,
+    ) -> bool {
         let is_short = |topic: &TopicName| {
-            let (Some(&count), Some(&readers)) = (self.counts.get(topic), self.readers.get(topic)) else { return true };
-            let held = share.iter().filter(|partition| partition.topic == *topic).count();
-            if readers == 1 { held < count } else { held == 0 && count >= readers }
+            let (Some(&count), Some(&subscribers)) = (self.partition_counts.get(topic), self.subscribers.get(topic))
+            else {
+                return true;
+            };
+            let assigned = assignment.iter().filter(|partition| partition.topic == *topic).count();
+            if subscribers == 1 { assigned < count } else { assigned == 0 && count >= subscribers }
         };
         !self.must_assign && subscribed.iter().any(is_short)
     }
 
     /// Whether a topic has appeared, grown or gone since the assignment. Followers rely on the leader to see it.
     pub(super) fn is_outdated(&self, view: &View) -> bool {
-        self.counts.iter().any(|(topic, &count)| partition_count(view, topic) != count)
+        self.partition_counts.iter().any(|(topic, &count)| partition_count(view, topic) != count)
     }
 }
 

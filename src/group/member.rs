@@ -1,11 +1,15 @@
-//! The member as the conductor sees it: one interface over both protocols.
+//! The group member as the conductor sees it: one interface over both protocols.
+//!
+//! The member starts with no protocol, and chooses one when it learns the coordinator's versions. With
+//! `group.protocol=auto` it falls back from KIP-848 to the classic protocol if the coordinator refuses the join.
+//! Apart from that, it moves through the states of [`Lifecycle`].
 
 use std::time::{Duration, Instant};
 
 use super::assignor::partitions;
-use super::classic::Classic;
-use super::consumer::{Consumer, Offer};
-use super::session::{Session, Stage};
+use super::classic::ClassicMember;
+use super::consumer::{ConsumerMember, HeartbeatOutcome};
+use super::session::{Lifecycle, Session};
 use super::{GroupEvent, GroupReply, GroupRequest, Identity, Wanted};
 use crate::client::View;
 use crate::config::{GroupProtocol, Settings, Subscription};
@@ -24,16 +28,17 @@ pub(crate) struct Member {
     subscription: Subscription,
     copartition: bool,
     session: Session,
-    /// `None` until the coordinator's versions are known. Only the machine chosen is ever stepped.
+    /// This is `None` until the coordinator's versions are known. Only the chosen protocol is ever stepped.
     protocol: Option<Protocol>,
-    classic: Classic,
-    consumer: Consumer,
+    classic: ClassicMember,
+    consumer: ConsumerMember,
     /// The revision of the view that the subscription was resolved against.
     revision: u64,
+    /// When to ask for metadata again, while the member waits for some.
     refresh_at: Option<Instant>,
     is_connected: bool,
     /// When `poll_event` last ran.
-    polled: Option<Instant>,
+    last_polled: Option<Instant>,
 }
 
 impl Member {
@@ -46,93 +51,99 @@ impl Member {
             copartition: settings.run.copartition,
             session,
             protocol: None,
-            classic: Classic::new(settings, workers),
-            consumer: Consumer::new(settings, seed),
+            classic: ClassicMember::new(settings, workers),
+            consumer: ConsumerMember::new(settings, seed),
             revision: 0,
             refresh_at: None,
             is_connected: false,
-            polled: None,
+            last_polled: None,
         }
     }
 
-    /// Call whenever the connection to the coordinator is idle.
+    /// Returns the request that is due, if any. Call it whenever the connection to the coordinator is idle.
     pub(crate) fn poll_request(&mut self, now: Instant, view: &View, versions: &Versions) -> Option<GroupRequest> {
         self.is_connected = true;
         self.observe(now, view);
-        if self.protocol.is_none() && self.session.stage == Stage::Running {
+        if self.protocol.is_none() && self.session.lifecycle == Lifecycle::Running {
             self.choose_protocol(versions);
         }
         if self.request_due(now)? > now {
             return None;
         }
-        let (request, patience) = match self.protocol? {
+        let (request, timeout) = match self.protocol? {
             Protocol::Classic => self.classic.request(&self.session),
             Protocol::Consumer => self.consumer.request(&self.session),
         };
-        self.session.pacer.send(now, patience);
+        self.session.timer.start_request(now, timeout);
         Some(request)
     }
 
     pub(crate) fn handle_reply(&mut self, now: Instant, reply: GroupReply) {
         let session = &mut self.session;
-        // A reply that waited in the socket while the process was frozen must not hide the lapse.
+        // A reply that waited in the socket while the process was frozen must not hide that the lease ran out.
         session.check_lease(now);
-        let Some(sent) = session.pacer.land().filter(|_| session.stage != Stage::Gone) else { return };
+        let Some(sent) = session.timer.end_request() else { return };
+        if session.lifecycle == Lifecycle::Left {
+            return;
+        }
         match reply {
             GroupReply::Join(reply) => self.classic.handle_join(session, now, sent, reply, self.revision),
             GroupReply::Sync(reply) => self.classic.handle_sync(session, now, sent, &reply),
             GroupReply::Heartbeat(reply) => self.classic.handle_heartbeat(session, now, sent, reply.error_code),
-            GroupReply::Leave(reply) => Classic::handle_leave(session, now, reply.error_code),
+            GroupReply::Leave(reply) => ClassicMember::handle_leave(session, now, reply.error_code),
             GroupReply::Consumer(reply) => {
-                if self.consumer.handle_reply(session, now, sent, reply) == Offer::Withdrawn {
+                let outcome = self.consumer.handle_reply(session, now, sent, reply);
+                if outcome == HeartbeatOutcome::FallBackToClassic {
                     self.protocol = Some(Protocol::Classic);
                 }
             }
         }
     }
 
-    /// The request in flight, if any, is lost.
+    /// Notes that the connection has closed, which loses the request in flight.
     pub(crate) fn handle_disconnect(&mut self, now: Instant) {
         self.is_connected = false;
-        if self.session.pacer.land().is_some() {
-            self.session.pacer.fail(now);
+        let lost_request = self.session.timer.end_request();
+        if lost_request.is_some() {
+            self.session.timer.back_off(now);
             self.classic.handle_lost_request(&self.session);
         }
-        self.session.pacer.hurry();
+        self.session.timer.heartbeat_now();
     }
 
-    /// Call until `None` after every wake-up, and before the committer asks for the `identity`.
+    /// Returns the next event. Call it until it returns `None` after every wake-up, and before the committer asks for
+    /// the `identity`.
     pub(crate) fn poll_event(&mut self, now: Instant, view: &View) -> Option<GroupEvent> {
-        self.polled = Some(now);
+        self.last_polled = Some(now);
         self.observe(now, view);
         if let Some(event) = self.session.events.pop_front() {
             return Some(event);
         }
-        if self.session.stage == Stage::Gone {
+        if self.session.lifecycle == Lifecycle::Left {
             return None;
         }
-        if let Some(escape) = self.session.pacer.poll_escape(now) {
-            return Some(escape);
+        if let Some(event) = self.session.timer.poll_timeout(now) {
+            return Some(event);
         }
         // Copartitioned topics come in one call, so none may be added while another is unknown.
         let may_add = !(self.copartition && self.has_unknown_partitions(view));
         // A stopping runtime is already draining everything, and leaving releases it.
-        if self.session.stage == Stage::Running
-            && let Some(step) = self.session.holding.step(view, may_add)
-        {
-            if !self.session.is_complete() && self.holds_everything(view) {
-                self.session.set_complete();
-            }
-            return Some(step);
+        let is_running = self.session.lifecycle == Lifecycle::Running;
+        let change = if is_running { self.session.partitions.reconcile(view, may_add) } else { None };
+        if change.is_none() {
+            return self.poll_refresh(now, view);
         }
-        self.poll_refresh(now, view)
+        if !self.session.is_assignment_complete() && self.owns_every_partition(view) {
+            self.session.mark_assignment_complete();
+        }
+        change
     }
 
-    /// The partitions of the last `Revoke` are drained and committed.
+    /// Notes that the partitions of the last `Revoke` are drained and committed.
     pub(crate) fn handle_released(&mut self, _now: Instant) {
-        self.session.holding.release();
+        self.session.partitions.release();
         if self.protocol == Some(Protocol::Consumer) {
-            self.session.pacer.hurry();
+            self.session.timer.heartbeat_now();
         }
     }
 
@@ -145,9 +156,11 @@ impl Member {
         Wanted::Named(topics.into_iter().collect())
     }
 
-    /// `None` while a commit cannot succeed, or must not be tried.
+    /// Returns what a commit must carry, or `None` while a commit cannot succeed, or must not be tried.
     pub(crate) fn identity(&self) -> Option<Identity> {
-        if !self.session.holding.is_leased() || !matches!(self.session.stage, Stage::Running | Stage::Stopping) {
+        if !self.session.partitions.is_leased()
+            || !matches!(self.session.lifecycle, Lifecycle::Running | Lifecycle::Stopping)
+        {
             return None;
         }
         match self.protocol? {
@@ -156,73 +169,79 @@ impl Member {
         }
     }
 
-    /// A commit that carried `sent` was refused because of who sent it, or when.
+    /// Handles a commit that carried `sent` and was refused because of who sent it, or when.
     pub(crate) fn handle_commit_refused(&mut self, now: Instant, sent: &Identity, code: Code) {
         self.session.check_lease(now);
         if self.identity().as_ref() != Some(sent) {
             return;
         }
         match (code, self.protocol) {
-            (Code::FENCED_INSTANCE_ID, _) => self.session.refused(now, Api::OffsetCommit, code, None),
+            (Code::FENCED_INSTANCE_ID, _) => self.session.handle_error(now, Api::OffsetCommit, code, None),
             (Code::UNKNOWN_MEMBER_ID, Some(Protocol::Consumer)) => self.consumer.fence(&mut self.session, code),
             (_, Some(Protocol::Classic)) => self.classic.handle_commit_refused(&mut self.session, code),
             _ => {}
         }
-        // Whatever else it meant, the next heartbeat will say.
-        self.session.pacer.hurry();
+        // Whatever else the refusal meant, the next heartbeat will say.
+        self.session.timer.heartbeat_now();
     }
 
-    /// Until when no other member can have been given these partitions. `None` while nothing is owned.
+    /// Returns until when no other member can have been given the owned partitions, or `None` while none is owned.
     pub(crate) fn lease(&self) -> Option<Instant> {
-        self.session.holding.lease()
+        self.session.partitions.lease()
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        let polled = self.polled?;
-        let leave_by = match self.session.stage {
-            Stage::Gone => return None,
-            Stage::Leaving { until } => Some(until),
-            Stage::Running | Stage::Stopping => None,
+        let last_polled = self.last_polled?;
+        let leave_by = match self.session.lifecycle {
+            Lifecycle::Left => return None,
+            Lifecycle::Leaving { until } => Some(until),
+            Lifecycle::Running | Lifecycle::Stopping => None,
         };
         // A request that is overdue waits for the connection, which may be throttled or authenticating.
-        let request = self.request_due(polled).filter(|_| self.is_connected);
-        let request = request.map(|due| if due > polled { due } else { polled + OVERDUE_RETRY });
-        let others = [self.lease(), self.session.pacer.patience(), self.refresh_at, self.classic.deadline(), leave_by];
-        others.into_iter().flatten().chain(request).min()
+        let request_at = match self.request_due(last_polled) {
+            Some(due) if self.is_connected && due > last_polled => Some(due),
+            Some(_) if self.is_connected => Some(last_polled + OVERDUE_RETRY),
+            _ => None,
+        };
+        let reply_by = self.session.timer.reply_deadline();
+        let deadlines = [request_at, reply_by, self.lease(), self.refresh_at, self.classic.deadline(), leave_by];
+        deadlines.into_iter().flatten().min()
     }
 
-    /// Whether the member holds its whole share, as far as it can tell.
+    /// Whether the member owns its whole assignment, as far as it can tell.
     pub(crate) fn is_settled(&self) -> bool {
         let session = &self.session;
-        let is_steady = match self.protocol {
-            Some(Protocol::Classic) => self.classic.is_steady(),
-            Some(Protocol::Consumer) => self.consumer.is_steady(),
+        let is_stable = match self.protocol {
+            Some(Protocol::Classic) => self.classic.is_stable(),
+            Some(Protocol::Consumer) => self.consumer.is_stable(),
             None => false,
         };
+        let is_complete = is_stable && session.is_assignment_complete();
         let has_nothing_to_read = self.revision > 0 && session.topics.is_empty();
-        session.holding.is_reconciled() && (has_nothing_to_read || is_steady && session.is_complete())
+        session.partitions.is_reconciled() && (has_nothing_to_read || is_complete)
     }
 
-    /// The runtime is draining. The membership stays alive for its commits, and no `Assign` or `Revoke` follows.
+    /// Notes that the runtime is draining. The member stays for its commits, and no `Assign` or `Revoke` follows.
     pub(crate) fn begin_stop(&mut self) {
-        if self.session.stage == Stage::Running {
-            self.session.stage = Stage::Stopping;
+        if self.session.lifecycle == Lifecycle::Running {
+            self.session.lifecycle = Lifecycle::Stopping;
         }
     }
 
-    /// Call after the last commit.
+    /// Starts to leave the group. Call it after the last commit.
     pub(crate) fn leave(&mut self, now: Instant) {
         let session = &mut self.session;
-        if !matches!(session.stage, Stage::Running | Stage::Stopping) {
+        if !matches!(session.lifecycle, Lifecycle::Running | Lifecycle::Stopping) {
             return;
         }
-        session.holding.clear();
-        let must_say_so = match self.protocol {
+        session.partitions.clear();
+        let must_tell_coordinator = match self.protocol {
             Some(Protocol::Classic) => self.classic.prepare_to_leave(session),
             Some(Protocol::Consumer) => self.consumer.may_be_known(),
             None => false,
         };
-        session.stage = if must_say_so { Stage::Leaving { until: now + LEAVE_PATIENCE } } else { Stage::Gone };
+        session.lifecycle =
+            if must_tell_coordinator { Lifecycle::Leaving { until: now + LEAVE_PATIENCE } } else { Lifecycle::Left };
     }
 
     /// Whether the coordinator tells a topic from an earlier one of the same name.
@@ -231,7 +250,7 @@ impl Member {
     }
 
     pub(crate) fn has_left(&self) -> bool {
-        self.session.stage == Stage::Gone
+        self.session.lifecycle == Lifecycle::Left
     }
 
     pub(crate) fn status(&self) -> GroupStatus {
@@ -261,16 +280,17 @@ impl Member {
     fn observe(&mut self, now: Instant, view: &View) {
         let session = &mut self.session;
         session.check_lease(now);
-        if matches!(session.stage, Stage::Leaving { until } if now >= until) {
+        if matches!(session.lifecycle, Lifecycle::Leaving { until } if now >= until) {
             tracing::warn!("could not leave the group, which will wait for this member's session to expire");
-            session.stage = Stage::Gone;
+            session.lifecycle = Lifecycle::Left;
         }
-        if std::mem::replace(&mut self.revision, view.revision) != view.revision {
+        if self.revision != view.revision {
+            self.revision = view.revision;
             let matches = view.topics.iter().filter(|(name, topic)| self.subscription.covers(name, topic.internal));
             let topics = matches.map(|(name, _)| name).chain(&self.subscription.topics).cloned().collect();
             if session.topics != topics {
                 session.topics = topics;
-                session.pacer.hurry();
+                session.timer.heartbeat_now();
             }
         }
         match self.protocol {
@@ -284,25 +304,25 @@ impl Member {
         let session = &self.session;
         // Joining with half a subscription would only cause a second rebalance.
         let is_resolved = self.revision > 0 || self.subscription.pattern.is_none();
-        let may_join = session.stage == Stage::Running && is_resolved && !session.topics.is_empty();
-        let gap = match (session.stage, self.protocol?) {
-            (Stage::Gone, _) => None,
-            (Stage::Leaving { .. }, _) => Some(Duration::ZERO),
-            (_, Protocol::Classic) => self.classic.gap(session, may_join),
-            (_, Protocol::Consumer) => self.consumer.gap(session, may_join),
+        let may_join = session.lifecycle == Lifecycle::Running && is_resolved && !session.topics.is_empty();
+        let interval = match (session.lifecycle, self.protocol?) {
+            (Lifecycle::Left, _) => None,
+            (Lifecycle::Leaving { .. }, _) => Some(Duration::ZERO),
+            (_, Protocol::Classic) => self.classic.request_interval(session, may_join),
+            (_, Protocol::Consumer) => self.consumer.request_interval(session, may_join),
         };
-        session.pacer.due(now, gap?)
+        session.timer.next_request_at(now, interval?)
     }
 
-    fn holds_everything(&self, view: &View) -> bool {
+    fn owns_every_partition(&self, view: &View) -> bool {
         self.session.topics.iter().all(|name| {
             let count = view.topics.get(name).map_or(0, |topic| topic.partitions.len());
-            partitions(name, count).all(|partition| self.session.holding.held().contains(&partition))
+            partitions(name, count).all(|partition| self.session.partitions.owned().contains(&partition))
         })
     }
 
     fn has_unknown_partitions(&self, view: &View) -> bool {
-        self.session.holding.lacks_metadata(view) || self.consumer.lacks_metadata()
+        self.session.partitions.lacks_metadata(view) || self.consumer.lacks_metadata()
     }
 
     fn poll_refresh(&mut self, now: Instant, view: &View) -> Option<GroupEvent> {

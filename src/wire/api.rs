@@ -71,18 +71,18 @@ pub(crate) trait Request: Encode {
     const API: Api;
     type Response: Response;
 
-    /// The newest version that can carry this request: one that names topics, if any lacks an id.
+    /// Returns the newest version that can carry this request. If a topic lacks an id, that is one that has names.
     fn max_version(&self) -> i16 {
         *Self::API.versions().end()
     }
 }
 
 pub(crate) trait Response: Decode {
-    /// How long the broker wants to hear nothing more.
+    /// Returns for how long the broker asks the client to send nothing more.
     fn throttle_ms(&self) -> i32;
 }
 
-/// The versions that one broker speaks. The default knows of none.
+/// The versions that one broker speaks. The default value lists no API.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Versions([Option<(i16, i16)>; Api::ALL.len()]);
 
@@ -96,15 +96,16 @@ impl From<&ApiVersionsResponse> for Versions {
 }
 
 impl Versions {
-    /// The newest version that both sides speak.
+    /// Returns the newest version that both sides speak.
     pub(crate) fn best(&self, api: Api) -> Option<i16> {
-        self.shared(api, *api.versions().end())
+        self.newest_in_common(api, *api.versions().end())
     }
 
-    /// The newest version that both sides speak and that can carry `request`.
+    /// Returns the newest version that both sides speak and that can carry `request`.
     pub(crate) fn pick<R: Request>(&self, request: &R) -> Result<i16, WireError> {
-        let (api, newest) = (R::API, request.max_version());
-        self.shared(api, newest).ok_or_else(|| {
+        let api = R::API;
+        let newest = request.max_version();
+        self.newest_in_common(api, newest).ok_or_else(|| {
             let ours = (*api.versions().start(), newest);
             match self.0[api as usize] {
                 Some(theirs) => WireError::NoSharedVersion { api, ours, theirs },
@@ -113,7 +114,7 @@ impl Versions {
         })
     }
 
-    fn shared(&self, api: Api, newest: i16) -> Option<i16> {
+    fn newest_in_common(&self, api: Api, newest: i16) -> Option<i16> {
         let (min, max) = self.0[api as usize]?;
         Some(max.min(newest)).filter(|version| *version >= min.max(*api.versions().start()))
     }

@@ -30,7 +30,7 @@ pub(crate) enum Remedy {
     Stop,
 }
 
-pub(super) struct Row {
+pub(super) struct CodeInfo {
     pub code: Code,
     pub name: &'static str,
     pub remedy: Remedy,
@@ -59,7 +59,7 @@ macro_rules! codes {
             $(pub(crate) const $name: Self = Self($code);)*
         }
 
-        pub(super) const TABLE: &[Row] = &[$(Row {
+        pub(super) const TABLE: &[CodeInfo] = &[$(CodeInfo {
             code: Code::$name,
             name: stringify!($name),
             remedy: Remedy::$remedy,
@@ -185,7 +185,7 @@ impl Code {
         self != Self::NONE
     }
 
-    fn row(self) -> Option<&'static Row> {
+    fn row(self) -> Option<&'static CodeInfo> {
         TABLE.iter().find(|row| row.code == self)
     }
 }
@@ -203,17 +203,17 @@ impl fmt::Debug for Code {
     }
 }
 
-/// What to do when `api` is answered with the error `code`.
+/// Returns what to do when `api` is answered with the error `code`.
 pub(crate) fn remedy(api: Api, code: Code) -> Remedy {
     match code.row() {
-        Some(Row { except: Some((apis, remedy)), .. }) if apis.contains(&api) => *remedy,
+        Some(CodeInfo { except: Some((apis, remedy)), .. }) if apis.contains(&api) => *remedy,
         Some(row) => row.remedy,
         None if matches!(api, Api::ListOffsets | Api::OffsetForLeaderEpoch) => Remedy::FindLeader,
         None => Remedy::Stop,
     }
 }
 
-/// The error to report when `code` stops something, or has outlasted its retries.
+/// Returns the error to report when `code` stops something, or has outlasted its retries.
 pub(crate) fn refusal(api: Api, code: Code) -> Error {
     let (kind, advice) = code.row().map_or((ErrorKind::Broker, "Read the broker's log."), |row| (row.kind, row.advice));
     let grant = match (code, api) {

@@ -42,7 +42,7 @@ impl Writer<'_> {
         value.encode(self);
     }
 
-    /// The length of an array or of bytes. `None` is null.
+    /// Writes the length of an array or of bytes, where `None` is null.
     pub(super) fn length(&mut self, length: Option<usize>) {
         if self.flexible {
             varint::put_unsigned(self.out, length.map_or(0, |length| length as u64 + 1));
@@ -61,7 +61,7 @@ impl Writer<'_> {
         self.out.extend_from_slice(text.unwrap_or_default().as_bytes());
     }
 
-    /// Ends a struct. A consumer has no tagged field to send.
+    /// Ends a struct. pinlane has no tagged field to send.
     pub(super) fn tags(&mut self) {
         if self.flexible {
             self.out.push(0);
@@ -91,7 +91,7 @@ impl<'a> Reader<'a> {
         self.bytes.len() + self.to_come
     }
 
-    /// What it means that `wanted` bytes are not here.
+    /// Says whether `wanted` bytes, which are not here, are still to come or lie past the end of the message.
     pub(super) fn short_of(&self, wanted: usize) -> Flaw {
         if wanted <= self.remaining() { Flaw::Incomplete } else { Flaw::Truncated }
     }
@@ -117,7 +117,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The length of an array or of bytes. `None` is null. Every element has a byte or more, which bounds it.
+    /// Reads the length of an array or of bytes, where `None` is null. Every element takes at least a byte, so a
+    /// length beyond the rest of the message is an error.
     #[inline]
     pub(super) fn length(&mut self) -> Result<Option<usize>, Flaw> {
         let length = if self.flexible { self.unsigned()?.checked_sub(1) } else { nullable(self.get()?)? };
@@ -137,7 +138,8 @@ impl<'a> Reader<'a> {
     ) -> Result<(), Flaw> {
         if self.flexible {
             for _ in 0..self.unsigned()? {
-                let (tag, size) = (self.unsigned()?, self.unsigned()?);
+                let tag = self.unsigned()?;
+                let size = self.unsigned()?;
                 visit(tag, &mut Reader::new(self.take(size)?, self.version, true))?;
             }
         }
@@ -211,7 +213,9 @@ impl Decode for u16 {
 impl<T: Encode> Encode for Vec<T> {
     fn encode(&self, w: &mut Writer<'_>) {
         w.length(Some(self.len()));
-        self.iter().for_each(|element| element.encode(w));
+        for element in self {
+            element.encode(w);
+        }
     }
 }
 

@@ -1,4 +1,7 @@
 //! Reads the reply to a Fetch piece by piece, so that records can go from the socket straight to where they stay.
+//!
+//! The decoder starts in `Head`. It then alternates between `BetweenPartitions` and `AfterRecords`, once for each
+//! partition, and ends in `Done`.
 
 use super::codec::{Flaw, Reader};
 use super::{Api, Code, FetchResponse, MetadataResponseBroker, WireError};
@@ -27,9 +30,9 @@ pub(crate) enum FetchItem {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct FetchedPartition {
-    /// `NONE` up to version 12.
+    /// The id is `NONE` up to version 12.
     pub topic_id: TopicId,
-    /// `None` from version 13.
+    /// The name is `None` from version 13.
     pub topic_name: Option<TopicName>,
     pub index: i32,
     pub code: Code,
@@ -53,9 +56,9 @@ pub(crate) struct Aborted {
 pub(crate) struct FetchDecoder {
     version: i16,
     correlation: i32,
-    state: State,
-    /// Bytes of the frame after those consumed and the records announced.
-    left: usize,
+    state: DecoderState,
+    /// The bytes of the frame that follow those already decoded and the records already announced.
+    bytes_left: usize,
     topics_left: usize,
     partitions_left: usize,
     topic_id: TopicId,
@@ -63,65 +66,68 @@ pub(crate) struct FetchDecoder {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum DecoderState {
     Head,
-    Between,
+    BetweenPartitions,
     AfterRecords,
     Done,
 }
 
 impl FetchDecoder {
     pub(crate) fn new(version: i16, correlation: i32) -> Self {
-        let (topic_id, topic_name) = (TopicId::NONE, None);
         Self {
             version,
             correlation,
-            state: State::Head,
-            left: 0,
+            state: DecoderState::Head,
+            bytes_left: 0,
             topics_left: 0,
             partitions_left: 0,
-            topic_id,
-            topic_name,
+            topic_id: TopicId::NONE,
+            topic_name: None,
         }
     }
 
-    /// The next item and how many bytes of `input` it took, which may be none: call even with an empty `input`.
+    /// Returns the next item and how many bytes of `input` it took. That may be none, so call it even with no input.
     ///
     /// `None` takes nothing and asks for more bytes. An item has to lie in `input` whole, and a partition with many
     /// aborted transactions is long, so the caller's buffer must be able to grow, up to `MAX_FETCH_ITEM_BYTES`.
     /// After `End` it is always `None`.
     pub(crate) fn next(&mut self, input: &[u8]) -> Result<Option<(usize, FetchItem)>, WireError> {
-        if self.state == State::Head && !self.open(input)? {
-            return Ok(None);
+        if self.state == DecoderState::Head {
+            let has_prefix = self.read_frame_prefix(input)?;
+            if !has_prefix {
+                return Ok(None);
+            }
         }
-        let here = input.len().min(self.left);
-        let (version, flexible) = (self.version, Api::Fetch.is_flexible(self.version));
-        let mut r = Reader { bytes: &input[..here], to_come: self.left - here, version, flexible };
+        let available = input.len().min(self.bytes_left);
+        let version = self.version;
+        let flexible = Api::Fetch.is_flexible(self.version);
+        let mut r = Reader { bytes: &input[..available], to_come: self.bytes_left - available, version, flexible };
         // Each step changes `self` only once it can no longer run short.
         let item = match self.state {
-            State::Head => self.head(&mut r),
-            State::Between => self.partition_or_end(&mut r),
-            State::AfterRecords => self.partition_end(&mut r),
-            State::Done => return Ok(None),
+            DecoderState::Head => self.head(&mut r),
+            DecoderState::BetweenPartitions => self.partition_or_end(&mut r),
+            DecoderState::AfterRecords => self.partition_end(&mut r),
+            DecoderState::Done => return Ok(None),
         };
         match item {
             Ok(item) => {
                 let records = if let FetchItem::Partition(partition) = &item { partition.records_len } else { 0 };
-                self.left = r.remaining() - records;
-                Ok(Some((here - r.bytes.len(), item)))
+                self.bytes_left = r.remaining() - records;
+                Ok(Some((available - r.bytes.len(), item)))
             }
-            Err(Flaw::Incomplete) if here < MAX_FETCH_ITEM_BYTES => Ok(None),
+            Err(Flaw::Incomplete) if available < MAX_FETCH_ITEM_BYTES => Ok(None),
             Err(Flaw::Incomplete) => Err(WireError::Malformed { api: Api::Fetch, version, flaw: Flaw::Length }),
             Err(flaw) => Err(WireError::Malformed { api: Api::Fetch, version, flaw }),
         }
     }
 
-    /// Checks the size and the correlation id, as soon as each has arrived. True once both have.
-    fn open(&mut self, input: &[u8]) -> Result<bool, WireError> {
+    /// Checks the size and the correlation id, as soon as each has arrived. Returns true once both have.
+    fn read_frame_prefix(&mut self, input: &[u8]) -> Result<bool, WireError> {
         let mut r = Reader::new(input, self.version, false);
         let Ok(size) = r.get::<i32>() else { return Ok(false) };
         match usize::try_from(size) {
-            Ok(size @ 4..=MAX_FETCH_REPLY_BYTES) => self.left = 4 + size,
+            Ok(size @ 4..=MAX_FETCH_REPLY_BYTES) => self.bytes_left = 4 + size,
             _ => return Err(WireError::Size { api: Api::Fetch, size }),
         }
         match r.get::<i32>() {
@@ -137,13 +143,15 @@ impl FetchDecoder {
         r.tags()?;
         let FetchResponse { throttle_time_ms, error_code, session_id } = r.get()?;
         self.topics_left = r.length()?.unwrap_or(0);
-        self.state = State::Between;
+        self.state = DecoderState::BetweenPartitions;
         Ok(FetchItem::Head { throttle_ms: throttle_time_ms, code: error_code, session_id })
     }
 
     fn partition_or_end(&mut self, r: &mut Reader<'_>) -> Result<FetchItem, Flaw> {
-        let (mut topics, mut partitions, mut topic_id, mut new_name) =
-            (self.topics_left, self.partitions_left, self.topic_id, None);
+        let mut topics = self.topics_left;
+        let mut partitions = self.partitions_left;
+        let mut topic_id = self.topic_id;
+        let mut new_name = None;
         while partitions == 0 {
             if topics == 0 {
                 return self.end(r);
@@ -175,8 +183,10 @@ impl FetchDecoder {
             self.topic_name = Some(name.into());
         }
         partition.topic_name.clone_from(&self.topic_name);
-        (self.topics_left, self.partitions_left, self.topic_id) = (topics, partitions - 1, topic_id);
-        self.state = State::AfterRecords;
+        self.topics_left = topics;
+        self.partitions_left = partitions - 1;
+        self.topic_id = topic_id;
+        self.state = DecoderState::AfterRecords;
         Ok(FetchItem::Partition(partition))
     }
 
@@ -192,7 +202,7 @@ impl FetchDecoder {
         if self.partitions_left == 0 {
             r.tags()?;
         }
-        self.state = State::Between;
+        self.state = DecoderState::BetweenPartitions;
         Ok(FetchItem::PartitionEnd { leader: leader.filter(|(id, epoch)| id.0 >= 0 && *epoch >= 0) })
     }
 
@@ -208,7 +218,7 @@ impl FetchDecoder {
         if r.remaining() > 0 {
             return Err(Flaw::Leftover);
         }
-        self.state = State::Done;
+        self.state = DecoderState::Done;
         Ok(FetchItem::End {
             endpoints: nodes.into_iter().map(|node| (node.node_id, node.address, node.rack)).collect(),
         })
@@ -218,7 +228,7 @@ impl FetchDecoder {
 #[inline]
 fn aborted(r: &mut Reader<'_>) -> Result<Vec<Aborted>, Flaw> {
     let count = r.length()?.unwrap_or(0);
-    // Nothing is reserved, or read over and over, until the whole list can be here.
+    // Nothing is reserved, or read over and over, until the whole list can have arrived.
     let least = count.saturating_mul(16 + usize::from(r.flexible));
     if least > r.bytes.len() {
         return Err(r.short_of(least));

@@ -1,4 +1,4 @@
-//! The size and header around a message.
+//! Writes and checks the size and the header around a message.
 
 use super::codec::{Flaw, Reader, Writer};
 use super::{Api, Code, Request};
@@ -20,7 +20,7 @@ pub(crate) enum WireError {
     #[error("the reply to {api} claims an impossible size of {size} bytes")]
     Size { api: Api, size: i32 },
     #[error("a group member's {what} is malformed: {flaw}")]
-    Blob { what: &'static str, flaw: Flaw },
+    MemberPayload { what: &'static str, flaw: Flaw },
 }
 
 impl From<WireError> for Error {

@@ -35,7 +35,7 @@ fn member(id: &str, topics: impl IntoIterator<Item = usize>) -> Candidate {
     }
 }
 
-fn holding(id: &str, generation: i32, indexes: &[i32]) -> Candidate {
+fn owning(id: &str, generation: i32, indexes: &[i32]) -> Candidate {
     let owned = indexes.iter().map(|&index| TopicPartition { topic: "t0".into(), index }).collect();
     Candidate { owned, generation, ..member(id, [0]) }
 }
@@ -45,7 +45,10 @@ fn sized(id: &str, workers: u32, per_topic: Option<u32>) -> Candidate {
 }
 
 fn text(plan: &Plan) -> Vec<String> {
-    plan.shares.iter().map(|share| share.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")).collect()
+    plan.assignments
+        .iter()
+        .map(|assigned| assigned.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "))
+        .collect()
 }
 
 /// Runs cooperative rounds until one is complete, and checks in each that nothing has two owners. Returns the last
@@ -53,13 +56,15 @@ fn text(plan: &Plan) -> Vec<String> {
 fn settle(members: &mut [Candidate], view: &View) -> (Plan, usize) {
     for round in 1..=8 {
         let plan = assign(Assignor::Weighted, members, view);
-        for (at, share) in plan.shares.iter().enumerate() {
+        for (at, assigned) in plan.assignments.iter().enumerate() {
             for (other, member) in members.iter().enumerate().filter(|(other, _)| *other != at) {
-                assert!(share.iter().all(|one| !member.owned.contains(one) && !plan.shares[other].contains(one)));
+                assert!(
+                    assigned.iter().all(|one| !member.owned.contains(one) && !plan.assignments[other].contains(one))
+                );
             }
         }
-        for (member, share) in members.iter_mut().zip(&plan.shares) {
-            member.owned = share.iter().cloned().collect();
+        for (member, assigned) in members.iter_mut().zip(&plan.assignments) {
+            member.owned = assigned.iter().cloned().collect();
         }
         if !plan.is_partial {
             return (plan, round);
@@ -92,35 +97,36 @@ fn round_robin_passes_over_members_that_do_not_read_a_topic() {
 
 #[test]
 fn the_later_of_two_claims_stands_and_a_tie_is_given_to_nobody() {
-    let later = assign(Assignor::CooperativeSticky, &[holding("a", 4, &[0]), holding("b", 5, &[0])], &view(&[2]));
+    let later = assign(Assignor::CooperativeSticky, &[owning("a", 4, &[0]), owning("b", 5, &[0])], &view(&[2]));
     assert_eq!(text(&later), ["t0-1", "t0-0"]);
-    let tie = assign(Assignor::CooperativeSticky, &[holding("a", 5, &[0]), holding("b", 5, &[0])], &view(&[1]));
+    let tie = assign(Assignor::CooperativeSticky, &[owning("a", 5, &[0]), owning("b", 5, &[0])], &view(&[1]));
     assert_eq!(text(&tie), ["", ""]);
     assert!(tie.is_partial);
 }
 
 #[test]
 fn claims_on_partitions_that_do_not_exist_are_ignored() {
-    let plan = assign(Assignor::CooperativeSticky, &[holding("a", 1, &[-1, 1, i32::MAX])], &view(&[2]));
+    let plan = assign(Assignor::CooperativeSticky, &[owning("a", 1, &[-1, 1, i32::MAX])], &view(&[2]));
     assert_eq!(text(&plan), ["t0-0 t0-1"]);
 }
 
 #[test]
-fn eight_workers_get_four_times_the_share_of_two() {
+fn eight_workers_get_four_times_the_partitions_of_two() {
     let (plan, _) = settle(&mut [sized("a", 8, None), sized("b", 2, None)], &view(&[20]));
-    assert_eq!(plan.shares.iter().map(Vec::len).collect::<Vec<_>>(), [16, 4]);
+    assert_eq!(plan.assignments.iter().map(Vec::len).collect::<Vec<_>>(), [16, 4]);
 }
 
 #[test]
 fn partitions_beyond_every_cap_are_reported() {
     let (plan, _) = settle(&mut [sized("a", 8, Some(2)), sized("b", 2, Some(1))], &view(&[5]));
-    assert_eq!(plan.shares.iter().map(Vec::len).collect::<Vec<_>>(), [2, 1]);
+    assert_eq!(plan.assignments.iter().map(Vec::len).collect::<Vec<_>>(), [2, 1]);
     assert_eq!(plan.unassigned.len(), 2);
 }
 
 #[test]
 fn members_that_join_one_by_one_end_up_with_their_own_racks() {
-    let (view, mut members) = (view(&[12]), Vec::new());
+    let view = view(&[12]);
+    let mut members = Vec::new();
     for rack in RACKS {
         members.push(Candidate { rack: Some(rack.into()), ..member(rack, [0]) });
         settle(&mut members, &view);
@@ -132,7 +138,8 @@ fn members_that_join_one_by_one_end_up_with_their_own_racks() {
 
 #[test]
 fn a_newcomer_takes_its_part_of_every_topic() {
-    let (view, mut members) = (view(&[4, 4]), vec![member("a", [0, 1])]);
+    let view = view(&[4, 4]);
+    let mut members = vec![member("a", [0, 1])];
     settle(&mut members, &view);
     members.push(member("b", [0, 1]));
     settle(&mut members, &view);
@@ -156,7 +163,7 @@ fn any_sizes() -> impl Strategy<Value = Vec<usize>> {
     prop::collection::vec(1..14usize, 1..=4)
 }
 
-fn has_room(member: &Candidate, topic: &TopicName) -> bool {
+fn can_take(member: &Candidate, topic: &TopicName) -> bool {
     let held = member.owned.iter().filter(|partition| partition.topic == *topic).count();
     member.topics.contains(topic) && member.capacity.per_topic.is_none_or(|cap| held < cap as usize)
 }
@@ -172,20 +179,21 @@ proptest! {
         let expected: Vec<_> = read.flat_map(|(name, topic)| partitions(name, topic.partitions.len())).collect();
         for assignor in [Assignor::Range, Assignor::RoundRobin, Assignor::CooperativeSticky] {
             let plan = assign(assignor, &members, &view);
-            let mut given = plan.shares.concat();
+            let mut given = plan.assignments.concat();
             given.sort();
             prop_assert_eq!(&given, &expected);
-            for (member, share) in members.iter().zip(&plan.shares) {
-                prop_assert!(share.iter().all(|partition| member.topics.contains(&partition.topic)));
+            for (member, assigned) in members.iter().zip(&plan.assignments) {
+                prop_assert!(assigned.iter().all(|partition| member.topics.contains(&partition.topic)));
             }
             let reversed: Vec<_> = members.iter().rev().cloned().collect();
-            prop_assert!(assign(assignor, &reversed, &view).shares.iter().rev().eq(&plan.shares));
+            prop_assert!(assign(assignor, &reversed, &view).assignments.iter().rev().eq(&plan.assignments));
         }
     }
 
     #[test]
     fn weighted_settles_fairly_and_within_caps_as_members_come_and_go(all in any_members(), sizes in any_sizes()) {
-        let (view, mut members) = (view(&sizes), Vec::new());
+        let view = view(&sizes);
+        let mut members = Vec::new();
         for change in all.into_iter().map(Some).chain([None]) {
             match change {
                 Some(newcomer) => members.push(newcomer),
@@ -194,8 +202,8 @@ proptest! {
             let (plan, _) = settle(&mut members, &view);
             let read = view.topics.iter().filter(|(name, _)| members.iter().any(|one| one.topics.contains(*name)));
             let total: usize = read.map(|(_, topic)| topic.partitions.len()).sum();
-            prop_assert_eq!(plan.shares.concat().len() + plan.unassigned.len(), total);
-            prop_assert!(plan.unassigned.iter().all(|left| members.iter().all(|one| !has_room(one, &left.topic))));
+            prop_assert_eq!(plan.assignments.concat().len() + plan.unassigned.len(), total);
+            prop_assert!(plan.unassigned.iter().all(|left| members.iter().all(|one| !can_take(one, &left.topic))));
             for giver in &members {
                 let mut counts = BTreeMap::new();
                 giver.owned.iter().for_each(|partition| *counts.entry(&partition.topic).or_insert(0) += 1);
@@ -204,7 +212,7 @@ proptest! {
                     let per_worker = |member: &Candidate, extra: f64| {
                         (member.owned.len() as f64 + extra) / f64::from(member.capacity.workers)
                     };
-                    let mut takers = members.iter().filter(|taker| has_room(taker, topic));
+                    let mut takers = members.iter().filter(|taker| can_take(taker, topic));
                     prop_assert!(takers.all(|taker| per_worker(taker, 0.5) >= per_worker(giver, -0.5)));
                 }
             }
@@ -213,7 +221,8 @@ proptest! {
 
     #[test]
     fn only_what_must_move_does(workers in prop::collection::vec(1..9u32, 2..7), sizes in any_sizes()) {
-        let (view, mut members) = (view(&sizes), Vec::<Candidate>::new());
+        let view = view(&sizes);
+        let mut members = Vec::<Candidate>::new();
         for (at, workers) in workers.into_iter().enumerate() {
             let before = members.clone();
             let capacity = Capacity { workers, per_topic: None };

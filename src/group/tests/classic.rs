@@ -46,10 +46,10 @@ impl Rig {
     }
 
     /// Answers the join that is out and the sync after it, as to a follower.
-    fn follow(&mut self, generation: i32, assignor: &str, share: &[i32]) {
+    fn follow(&mut self, generation: i32, assignor: &str, assigned: &[i32]) {
         self.admit(generation, assignor, &[]);
         assert_eq!((self.sync().generation_id, self.generation()), (generation, None));
-        self.synced(Code::NONE, assignment("t", share));
+        self.synced(Code::NONE, assignment("t", assigned));
     }
 
     fn heartbeat(&mut self, error_code: Code) {
@@ -81,7 +81,8 @@ fn follower(assignor: &str, keys: &[(&str, &str)]) -> Rig {
 #[test]
 fn a_new_member_joins_again_at_once_with_the_id_that_it_is_given() {
     let mut rig = Rig::classic(&[]);
-    let (join, began) = (rig.join(), rig.now);
+    let join = rig.join();
+    let began = rig.now;
     assert_eq!(join.protocols.iter().map(|protocol| &protocol.name).collect::<Vec<_>>(), [STICKY, "range"]);
     let error_code = Code::MEMBER_ID_REQUIRED;
     rig.reply(GroupReply::Join(JoinGroupResponse { error_code, member_id: "me".into(), ..Default::default() }));
@@ -92,8 +93,11 @@ fn a_new_member_joins_again_at_once_with_the_id_that_it_is_given() {
 fn a_subscription_has_the_bytes_that_java_reads() {
     let mut rig = follower(STICKY, &[("client.rack", "r")]);
     rig.heartbeat(Code::REBALANCE_IN_PROGRESS);
-    let (topics, user_data) = ([0, 0, 0, 1, 0, 1, b't'], [0, 0, 0, 4, 0, 0, 0, 1]);
-    let (indexes, generation, rack) = ([0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 1], [0, 0, 0, 1], [0, 1, b'r']);
+    let topics = [0, 0, 0, 1, 0, 1, b't'];
+    let user_data = [0, 0, 0, 4, 0, 0, 0, 1];
+    let indexes = [0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 1];
+    let generation = [0, 0, 0, 1];
+    let rack = [0, 1, b'r'];
     let expected = [&[0, 3][..], &topics, &user_data, &topics, &indexes, &generation, &rack].concat();
     assert_eq!(rig.join().protocols[0].metadata, expected);
 }
@@ -227,10 +231,10 @@ fn a_leader_assigns_and_watches_topics_that_only_others_read() {
     assert_eq!(rig.member.wanted_topics(), Wanted::Named(vec!["t".into(), "u".into()]));
     assert!(rig.events() == "RefreshMetadata" && rig.poll().is_none());
     rig.topic("u", 2, 2);
-    let shares: Vec<_> = rig.sync().assignments.into_iter().map(|share| share.assignment).collect();
+    let assignments: Vec<_> = rig.sync().assignments.into_iter().map(|assigned| assigned.assignment).collect();
     let nothing = ConsumerProtocolAssignment::default().to_bytes();
-    assert_eq!(shares, [assignment("t", &[0, 1, 2, 3]), assignment("u", &[0, 1]), nothing]);
-    rig.synced(Code::NONE, shares[0].clone());
+    assert_eq!(assignments, [assignment("t", &[0, 1, 2, 3]), assignment("u", &[0, 1]), nothing]);
+    rig.synced(Code::NONE, assignments[0].clone());
     assert_eq!(rig.events(), "Assign t-0 t-1 t-2 t-3");
     assert!(rig.member.is_settled() && rig.member.status().is_leader());
     rig.topic("u", 2, 2);
@@ -246,8 +250,8 @@ fn weighted_tells_every_member_of_partitions_left_without_a_reader() {
     rig.admit(1, "weighted", &[("me", &mine)]);
     assert_eq!(rig.events(), "RefreshMetadata");
     rig.topic("t", 1, 4);
-    let share = rig.sync().assignments.remove(0).assignment;
-    rig.synced(Code::NONE, share);
+    let assigned = rig.sync().assignments.remove(0).assignment;
+    rig.synced(Code::NONE, assigned);
     assert_eq!(rig.events(), "Assign t-0 t-1 t-2");
     assert_eq!(rig.member.status().unassigned(), [("t".to_owned(), 3)]);
 }
@@ -263,7 +267,7 @@ fn a_new_topic_that_matches_the_pattern_makes_a_follower_rejoin() {
 }
 
 #[test]
-fn a_share_of_other_topics_is_refused_and_one_that_cannot_be_read_is_fatal() {
+fn an_assignment_of_other_topics_is_refused_and_one_that_cannot_be_read_is_fatal() {
     let mut rig = Rig::classic(&[]);
     rig.join();
     rig.admit(1, STICKY, &[]);

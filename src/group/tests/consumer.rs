@@ -206,12 +206,12 @@ fn auto_falls_back_when_the_protocol_is_listed_but_refused() {
 
 #[test]
 fn a_part_is_settled_only_once_it_has_stood_and_nothing_only_after_a_crashed_member_would_have_expired() {
-    for (share, least) in [(&[0, 1][..], 3), (&[], 21)] {
+    for (assigned, least) in [(&[0, 1][..], 3), (&[], 21)] {
         let mut rig = Rig::new(&[("run.until", "end")]);
         let began = rig.now;
         while !rig.member.is_settled() {
             rig.beat();
-            rig.grant(1, &[(1, share)]);
+            rig.grant(1, &[(1, assigned)]);
             rig.events();
         }
         assert_eq!((rig.now - began).as_secs(), least);

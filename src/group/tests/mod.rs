@@ -1,4 +1,4 @@
-//! Both machines against scripted replies and a clock that the test turns.
+//! Runs both protocols against scripted replies and a clock that the test advances.
 
 mod classic;
 mod consumer;

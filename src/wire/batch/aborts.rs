@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::{BatchError, BatchHeader, Codec, Decompressor, Walk};
 use crate::wire::Aborted;
 
-/// Serves one partition of one reply.
+/// Follows the aborted transactions of one partition in one reply.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct AbortFilter {
     /// Transactions that have not begun yet, the earliest last.
@@ -41,7 +41,8 @@ impl AbortFilter {
 
 /// A control batch that compaction has emptied is not a marker.
 fn is_abort_marker(header: &BatchHeader, batch: &[u8]) -> Result<bool, BatchError> {
-    let (mut body, mut decompressor) = (header.body(batch), Decompressor::default());
+    let mut body = header.body(batch);
+    let mut decompressor = Decompressor::default();
     if header.codec() != Codec::None {
         decompressor.inflate(header.codec(), body)?;
         body = decompressor.output();

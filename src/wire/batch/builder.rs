@@ -14,7 +14,7 @@ use crate::varint::put_signed;
 pub(crate) struct ProducerStamp {
     pub id: i64,
     pub epoch: i16,
-    /// Of the batch's first record.
+    /// The sequence number of the batch's first record.
     pub sequence: i32,
 }
 
@@ -42,7 +42,7 @@ pub(crate) struct BatchBuilder {
     /// The next record's offset, less `base_offset`. Raising it leaves a gap, as compaction does.
     pub next_delta: i32,
     codec: Codec,
-    /// Room for the header, and the records.
+    /// Space for the header, followed by the records.
     bytes: Vec<u8>,
     count: i32,
     base_timestamp: i64,
@@ -89,7 +89,9 @@ impl BatchBuilder {
         let out = &mut self.bytes;
         put_signed(out, size as i64);
         out.push(0); // Attributes.
-        deltas.into_iter().for_each(|delta| put_signed(out, delta));
+        for delta in deltas {
+            put_signed(out, delta);
+        }
         put_field(out, key);
         put_field(out, value);
         put_signed(out, header_count);
@@ -127,7 +129,7 @@ impl BatchBuilder {
     }
 }
 
-/// Compresses what follows the room for the header.
+/// Compresses what follows the space for the header.
 fn compress(codec: Codec, batch: Vec<u8>) -> io::Result<Vec<u8>> {
     let (header, records) = batch.split_at(BATCH_HEADER_BYTES);
     Ok(match codec {

@@ -8,7 +8,7 @@ pub(crate) const BATCH_HEADER_BYTES: usize = 61;
 /// Where each field starts.
 pub(super) mod at {
     pub const LENGTH: usize = 8;
-    /// Also the number of bytes that the length does not count.
+    /// This is also the number of bytes that the length does not count.
     pub const LEADER_EPOCH: usize = 12;
     pub const MAGIC: usize = 16;
     pub const CRC: usize = 17;
@@ -26,14 +26,14 @@ pub(super) mod at {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BatchHeader {
     pub base_offset: i64,
-    /// Of the whole batch, header included.
+    /// The size of the whole batch, header included.
     pub size: usize,
     pub leader_epoch: i32,
     pub last_offset_delta: i32,
     pub base_timestamp: i64,
     pub max_timestamp: i64,
     pub producer_id: i64,
-    /// After compaction it may be less than the offsets spanned, or zero.
+    /// After compaction the number of records may be less than the offsets spanned, or zero.
     pub count: u32,
     crc: u32,
     attributes: u16,
@@ -46,7 +46,7 @@ impl BatchHeader {
     pub(crate) const CONTROL: u16 = 0x20;
     const CODEC: u16 = 0x07;
 
-    /// The header of the batch that `bytes` start with. `None` unless all of that batch is there.
+    /// Parses the header of the batch that `bytes` start with. Returns `None` unless all of that batch is there.
     #[inline]
     pub(crate) fn parse(bytes: &[u8]) -> Result<Option<Self>, BatchError> {
         // Every format has its length and its magic byte in the same place.
@@ -117,7 +117,7 @@ impl BatchHeader {
         &batch[BATCH_HEADER_BYTES..self.size]
     }
 
-    /// `batch` is as for [`Self::body`].
+    /// Checks the checksum of `batch`, which starts with the bytes that were parsed.
     #[inline]
     pub(crate) fn check_crc(&self, batch: &[u8]) -> Result<(), BatchError> {
         if crc_fast::crc32_iscsi(&batch[at::ATTRIBUTES..self.size]) == self.crc { Ok(()) } else { Err(BatchError::Crc) }

@@ -8,10 +8,10 @@ use zstd::zstd_safe::{self, DCtx, zstd_sys::ZSTD_ErrorCode};
 use super::{BatchError, Codec};
 use crate::limits::{KEPT_INFLATE_BYTES, KIB, MAX_BATCH_BYTES};
 
-/// One per worker. Nothing is allocated until a codec is first used.
+/// Each worker has one decompressor. It allocates nothing until a codec is first used.
 #[derive(Default)]
 pub(crate) struct Decompressor {
-    output: Output,
+    output: OutputBuffer,
     gzip: Option<Decompress>,
     zstd: Option<DCtx<'static>>,
 }
@@ -48,37 +48,37 @@ impl Decompressor {
     /// Gives back a buffer that an unusually large batch has grown, and the output with it.
     pub(crate) fn trim(&mut self) {
         if self.capacity() > KEPT_INFLATE_BYTES {
-            self.output = Output::default();
+            self.output = OutputBuffer::default();
         }
     }
 
-    /// The size of the buffer.
+    /// Returns the size of the buffer.
     pub(crate) fn capacity(&self) -> usize {
         self.output.buffer.capacity()
     }
 }
 
-enum Fault {
+enum InflateError {
     Damaged,
     TooLarge,
 }
 
-use Fault::{Damaged, TooLarge};
+use InflateError::{Damaged, TooLarge};
 
 /// The buffer stays at its full length, so that it is zeroed only as it grows.
 #[derive(Default)]
-struct Output {
+struct OutputBuffer {
     buffer: Vec<u8>,
     filled: usize,
 }
 
-impl Output {
-    fn room(&mut self) -> &mut [u8] {
+impl OutputBuffer {
+    fn unfilled(&mut self) -> &mut [u8] {
         &mut self.buffer[self.filled..]
     }
 
-    /// Makes the room at least `bytes` long.
-    fn reserve(&mut self, bytes: usize) -> Result<(), Fault> {
+    /// Makes the unfilled part at least `bytes` long.
+    fn reserve(&mut self, bytes: usize) -> Result<(), InflateError> {
         if bytes > MAX_BATCH_BYTES - self.filled {
             return Err(TooLarge);
         }
@@ -86,7 +86,7 @@ impl Output {
         if needed > self.buffer.len() {
             let size = needed.next_power_of_two().clamp(64 * KIB, MAX_BATCH_BYTES);
             if self.filled == 0 {
-                // Nothing to keep: free the old buffer first, and let the kernel zero only the pages that get used.
+                // Nothing needs copying, so the old buffer is freed first, and the kernel zeroes only the used pages.
                 self.buffer = Vec::new();
                 self.buffer = vec![0; size];
             } else {
@@ -98,37 +98,37 @@ impl Output {
     }
 
     /// Doubles the buffer, for a decoder that cannot say how much it needs.
-    fn grow(&mut self) -> Result<(), Fault> {
+    fn grow(&mut self) -> Result<(), InflateError> {
         self.reserve(self.buffer.len() - self.filled + 1)
     }
 
-    fn append(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+    fn append(&mut self, bytes: &[u8]) -> Result<(), InflateError> {
         self.reserve(bytes.len())?;
-        self.room()[..bytes.len()].copy_from_slice(bytes);
+        self.unfilled()[..bytes.len()].copy_from_slice(bytes);
         self.filled += bytes.len();
         Ok(())
     }
 }
 
-fn take<'a>(input: &mut &'a [u8], count: usize) -> Result<&'a [u8], Fault> {
+fn take<'a>(input: &mut &'a [u8], count: usize) -> Result<&'a [u8], InflateError> {
     input.split_off(..count).ok_or(Damaged)
 }
 
-fn array<const N: usize>(input: &mut &[u8]) -> Result<[u8; N], Fault> {
+fn array<const N: usize>(input: &mut &[u8]) -> Result<[u8; N], InflateError> {
     take(input, N)?.try_into().map_err(|_| Damaged)
 }
 
-fn require(condition: bool) -> Result<(), Fault> {
+fn require(condition: bool) -> Result<(), InflateError> {
     if condition { Ok(()) } else { Err(Damaged) }
 }
 
 /// Decodes in one call, which needs no window besides the output. Java states no size, so a batch larger than all
 /// before it is decoded again into a larger buffer.
-fn zstd(context: &mut DCtx<'_>, input: &[u8], out: &mut Output) -> Result<(), Fault> {
+fn zstd(context: &mut DCtx<'_>, input: &[u8], out: &mut OutputBuffer) -> Result<(), InflateError> {
     let stated = zstd_safe::get_frame_content_size(input).map_err(|_| Damaged)?;
     out.reserve(stated.map_or(Ok(input.len()), usize::try_from).map_err(|_| TooLarge)?)?;
     loop {
-        match context.decompress(out.room(), input) {
+        match context.decompress(out.unfilled(), input) {
             Ok(size) => {
                 out.filled = size;
                 return Ok(());
@@ -140,7 +140,7 @@ fn zstd(context: &mut DCtx<'_>, input: &[u8], out: &mut Output) -> Result<(), Fa
 }
 
 /// Java writes a header and then chunks with their lengths; other clients write one raw block.
-fn snappy(mut input: &[u8], out: &mut Output) -> Result<(), Fault> {
+fn snappy(mut input: &[u8], out: &mut OutputBuffer) -> Result<(), InflateError> {
     const MAGIC: &[u8] = b"\x82SNAPPY\0";
     if !input.starts_with(MAGIC) {
         return snappy_block(input, out);
@@ -157,17 +157,17 @@ fn snappy(mut input: &[u8], out: &mut Output) -> Result<(), Fault> {
     Ok(())
 }
 
-fn snappy_block(block: &[u8], out: &mut Output) -> Result<(), Fault> {
+fn snappy_block(block: &[u8], out: &mut OutputBuffer) -> Result<(), InflateError> {
     let size = snap::raw::decompress_len(block).map_err(|_| Damaged)?;
     // Three bytes of snappy yield 64 at most, so a larger claim is false and gets no memory.
     require(size / 22 <= block.len())?;
     out.reserve(size)?;
-    out.filled += snap::raw::Decoder::new().decompress(block, out.room()).map_err(|_| Damaged)?;
+    out.filled += snap::raw::Decoder::new().decompress(block, out.unfilled()).map_err(|_| Damaged)?;
     Ok(())
 }
 
 /// As in Java, whatever follows the last frame is ignored.
-fn lz4(mut input: &[u8], out: &mut Output) -> Result<(), Fault> {
+fn lz4(mut input: &[u8], out: &mut OutputBuffer) -> Result<(), InflateError> {
     const MAGIC: &[u8] = &[0x04, 0x22, 0x4d, 0x18];
     require(input.starts_with(MAGIC))?;
     while let Some(frame) = input.strip_prefix(MAGIC) {
@@ -177,7 +177,7 @@ fn lz4(mut input: &[u8], out: &mut Output) -> Result<(), Fault> {
     Ok(())
 }
 
-fn lz4_frame(input: &mut &[u8], out: &mut Output) -> Result<(), Fault> {
+fn lz4_frame(input: &mut &[u8], out: &mut OutputBuffer) -> Result<(), InflateError> {
     const VERSION_1: u8 = 0x40;
     const INDEPENDENT: u8 = 0x20;
     const BLOCK_CHECKSUMS: u8 = 0x10;
@@ -214,7 +214,7 @@ fn lz4_frame(input: &mut &[u8], out: &mut Output) -> Result<(), Fault> {
             lz4_block(block, block_max, if flags & INDEPENDENT != 0 { out.filled } else { start }, out)?;
         }
     }
-    // Skipped, as in Java: it would take a second pass over bytes whose source the batch's CRC already covers.
+    // The content checksum is skipped, as in Java. It would take a second pass, and the batch's CRC covers the input.
     if flags & CONTENT_CHECKSUM != 0 {
         take(input, 4)?;
     }
@@ -222,13 +222,13 @@ fn lz4_frame(input: &mut &[u8], out: &mut Output) -> Result<(), Fault> {
 }
 
 /// The block may refer back to the output from `history` on.
-fn lz4_block(block: &[u8], block_max: usize, history: usize, out: &mut Output) -> Result<(), Fault> {
+fn lz4_block(block: &[u8], block_max: usize, history: usize, out: &mut OutputBuffer) -> Result<(), InflateError> {
     loop {
-        let (before, room) = out.buffer.split_at_mut(out.filled);
-        let limit = room.len().min(block_max);
+        let (before, unfilled) = out.buffer.split_at_mut(out.filled);
+        let limit = unfilled.len().min(block_max);
         let result = match &before[history..] {
-            [] => block::decompress_into(block, &mut room[..limit]),
-            earlier => block::decompress_into_with_dict(block, &mut room[..limit], earlier),
+            [] => block::decompress_into(block, &mut unfilled[..limit]),
+            earlier => block::decompress_into_with_dict(block, &mut unfilled[..limit], earlier),
         };
         match result {
             Ok(size) => {
@@ -243,7 +243,7 @@ fn lz4_block(block: &[u8], block_max: usize, history: usize, out: &mut Output) -
 
 /// The members are unwrapped here because flate2 can reuse only a raw decoder. As in Java, whatever follows the last
 /// is ignored.
-fn gzip(decoder: &mut Decompress, mut input: &[u8], out: &mut Output) -> Result<(), Fault> {
+fn gzip(decoder: &mut Decompress, mut input: &[u8], out: &mut OutputBuffer) -> Result<(), InflateError> {
     const MAGIC: &[u8] = &[0x1f, 0x8b, 8];
     require(input.starts_with(MAGIC))?;
     while let Some(member) = input.strip_prefix(MAGIC) {
@@ -258,7 +258,7 @@ fn gzip(decoder: &mut Decompress, mut input: &[u8], out: &mut Output) -> Result<
     Ok(())
 }
 
-fn skip_gzip_header(input: &mut &[u8]) -> Result<(), Fault> {
+fn skip_gzip_header(input: &mut &[u8]) -> Result<(), InflateError> {
     const CHECKSUM: u8 = 0x02;
     const EXTRA: u8 = 0x04;
     const NAME: u8 = 0x08;
@@ -278,12 +278,14 @@ fn skip_gzip_header(input: &mut &[u8]) -> Result<(), Fault> {
     take(input, if flags & CHECKSUM != 0 { 2 } else { 0 }).map(drop)
 }
 
-fn deflate(decoder: &mut Decompress, input: &mut &[u8], out: &mut Output) -> Result<(), Fault> {
+fn deflate(decoder: &mut Decompress, input: &mut &[u8], out: &mut OutputBuffer) -> Result<(), InflateError> {
     decoder.reset(false);
     loop {
-        let before = (decoder.total_in(), decoder.total_out());
-        let status = decoder.decompress(input, out.room(), FlushDecompress::None).map_err(|_| Damaged)?;
-        let (read, written) = (decoder.total_in() - before.0, decoder.total_out() - before.1);
+        let read_before = decoder.total_in();
+        let written_before = decoder.total_out();
+        let status = decoder.decompress(input, out.unfilled(), FlushDecompress::None).map_err(|_| Damaged)?;
+        let read = decoder.total_in() - read_before;
+        let written = decoder.total_out() - written_before;
         take(input, read as usize)?;
         out.filled += written as usize;
         if status == Status::StreamEnd {
@@ -291,7 +293,7 @@ fn deflate(decoder: &mut Decompress, input: &mut &[u8], out: &mut Output) -> Res
         }
         // Only a call that gets nowhere shows what is missing: an output that is exactly full may still end.
         if read == 0 && written == 0 {
-            require(out.room().is_empty())?;
+            require(out.unfilled().is_empty())?;
             out.grow()?;
         }
     }

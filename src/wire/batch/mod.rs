@@ -33,7 +33,7 @@ pub(crate) enum Codec {
 impl Codec {
     pub(crate) const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
-    /// As in `compression.type`.
+    /// Returns the name that `compression.type` uses.
     pub(crate) fn name(self) -> &'static str {
         ["none", "gzip", "snappy", "lz4", "zstd"][self as usize]
     }
@@ -45,7 +45,7 @@ impl fmt::Display for Codec {
     }
 }
 
-/// Why a batch cannot be read. Two bytes, because it is returned for every record.
+/// Why a batch cannot be read. The error fits in two bytes, because it is returned for every record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum BatchError {
     #[error(

@@ -43,7 +43,7 @@ impl Walk {
         }
     }
 
-    /// The next record. `body` is the batch's records section, decompressed, and the same in every call.
+    /// Returns the next record. `body` is the batch's records section, decompressed, and the same in every call.
     /// An error leaves the walk where it was.
     #[inline(always)]
     pub(crate) fn next<'a>(&mut self, body: &'a [u8]) -> Result<Option<Fields<'a>>, BatchError> {
@@ -57,7 +57,7 @@ impl Walk {
         let Some(Some([_, record @ ..])) = take_bytes(&mut rest) else { return Err(Record) };
         let mut record = record;
         let timestamp_delta = take_signed(&mut record).ok_or(Record)?;
-        // Undoes the zigzag, except that a negative delta comes out huge and so fails the range check below.
+        // The rotation undoes the zigzag, except that a negative delta comes out huge and fails the range check below.
         let delta = take_unsigned(&mut record).ok_or(Record)?.rotate_right(1);
         let key = take_bytes(&mut record).ok_or(Record)?;
         let value = take_bytes(&mut record).ok_or(Record)?;

@@ -1,4 +1,4 @@
-//! What opens a connection: versions and SASL.
+//! The messages that open a connection: ApiVersions and SASL.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! Group membership, classic and KIP-848.
+//! The messages of group membership, under the classic protocol and KIP-848.
 
 use super::*;
 
@@ -95,7 +95,7 @@ messages! {
         rack_id: Option<String>,
         rebalance_timeout_ms: i32 = -1,
         subscribed_topic_names: Option<Vec<TopicName>>,
-        /// Version 0 cannot carry it.
+        /// Version 0 cannot carry a pattern.
         subscribed_topic_regex: Option<String> [1..],
         server_assignor: Option<String>,
         topic_partitions: Option<Vec<TopicPartitions>>,

@@ -1,4 +1,4 @@
-//! Reading a log: its records, its ends and its epochs.
+//! The messages that read a log: its records, its ends and its epochs.
 
 use super::*;
 
@@ -9,15 +9,15 @@ messages! {
         max_wait_ms: i32,
         min_bytes: i32,
         max_bytes: i32 = i32::MAX,
-        /// `IsolationLevel`, whose values are 0 and 1.
+        /// This is Kafka's `IsolationLevel`, whose values are 0 and 1.
         read_committed: bool,
         session_id: i32,
         session_epoch: i32 = -1,
         topics: Vec<FetchTopic>,
         forgotten_topics_data: Vec<ForgottenTopic>,
         rack_id: String,
-        /// Never sent. Keeps a session that was opened with names on a version that has them, even when this
-        /// request lists no topic that lacks an id.
+        /// This field is never sent. It keeps a fetch session that was opened with topic names on a version that has
+        /// names, even when every topic in this request has an id.
         by_name: bool [-1],
     }
     FetchTopic: Encode {
@@ -41,10 +41,10 @@ messages! {
 
     ListOffsetsRequest: Encode {
         _: BrokerId = NO_BROKER,
-        /// `IsolationLevel`, whose values are 0 and 1.
+        /// This is Kafka's `IsolationLevel`, whose values are 0 and 1.
         read_committed: bool,
         topics: Vec<ListOffsetsTopic>,
-        /// For tiered storage. Zero leaves it to the broker.
+        /// This limits a look-up in tiered storage. Zero leaves the limit to the broker.
         timeout_ms: i32 [10..],
     }
     ListOffsetsTopic: Encode {
@@ -69,7 +69,7 @@ messages! {
         partition_index: i32,
         error_code: Code,
         timestamp: i64 = -1,
-        /// -1 where no record is as late as the timestamp.
+        /// The offset is -1 where no record is as late as the timestamp.
         offset: i64 = -1,
         leader_epoch: i32 = NO_EPOCH,
     }

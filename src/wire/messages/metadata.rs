@@ -1,4 +1,4 @@
-//! Finding leaders and coordinators.
+//! The messages that find leaders and coordinators.
 
 use super::*;
 
@@ -6,7 +6,7 @@ use super::*;
 pub(crate) struct MetadataRequest {
     /// `None` asks for every topic.
     pub topics: Option<Vec<TopicName>>,
-    /// False by default, unlike the schema.
+    /// This is false by default, unlike in Kafka's schema.
     pub allow_auto_topic_creation: bool,
 }
 
@@ -21,11 +21,11 @@ impl Encode for MetadataRequest {
             w.tags();
         }
         w.put(&self.allow_auto_topic_creation);
-        // Neither the cluster's authorized operations nor the topics'.
-        for versions in [8..=10, 8..=i16::MAX] {
-            if versions.contains(&w.version) {
-                w.put(&false);
-            }
+        if (8..=10).contains(&w.version) {
+            w.put(&false); // This declines the cluster's authorized operations.
+        }
+        if w.version >= 8 {
+            w.put(&false); // This declines the topics' authorized operations.
         }
         w.tags();
     }
@@ -57,7 +57,7 @@ messages! {
     MetadataResponsePartition: Decode {
         error_code: Code,
         partition_index: i32,
-        /// Negative while there is no leader.
+        /// The id is negative while there is no leader.
         leader_id: BrokerId,
         leader_epoch: i32 = NO_EPOCH,
         replica_nodes: Vec<BrokerId>,
@@ -115,7 +115,7 @@ impl Decode for FindCoordinatorResponse {
         let Coordinator { node_id, address, error_code, error_message } = if r.version < 4 {
             Coordinator { error_code: r.get()?, error_message: r.get()?, node_id: r.get()?, address: r.get()? }
         } else {
-            only(r)?
+            only_group(r)?
         };
         r.tags()?;
         Ok(Self { throttle_time_ms, error_code, error_message, node_id, address })

@@ -2,16 +2,16 @@
 //!
 //! A topic in a request carries both its name and its id. In a response, whichever the version lacks is empty.
 
-mod blobs;
 mod connection;
+mod consumer_protocol;
 mod group;
 mod log;
 mod metadata;
 mod offsets;
 mod produce;
 
-pub(crate) use blobs::*;
 pub(crate) use connection::*;
+pub(crate) use consumer_protocol::*;
 pub(crate) use group::*;
 pub(crate) use log::*;
 pub(crate) use metadata::*;
@@ -43,13 +43,13 @@ macro_rules! exchange {
 
 use exchange;
 
-/// The newest version of `api` if every topic has an id, and otherwise the last that has names.
+/// Returns the newest version of `api` if every topic has an id, and otherwise the last version that has names.
 fn newest_for(api: Api, last_by_name: i16, mut ids: impl Iterator<Item = TopicId>) -> i16 {
     if ids.any(|id| id == TopicId::NONE) { last_by_name } else { *api.versions().end() }
 }
 
 /// Reads an array that answers a request for one group.
-fn only<T: Decode>(r: &mut Reader<'_>) -> Result<T, Flaw> {
+fn only_group<T: Decode>(r: &mut Reader<'_>) -> Result<T, Flaw> {
     if r.length()? == Some(1) { r.get() } else { Err(Flaw::Groups) }
 }
 

@@ -1,4 +1,4 @@
-//! Committed offsets.
+//! The messages that commit offsets and read them back.
 
 use super::*;
 
@@ -53,7 +53,7 @@ messages! {
     }
     OffsetFetchResponsePartition: Decode {
         partition_index: i32,
-        /// Negative where nothing is committed.
+        /// The offset is negative where nothing is committed.
         committed_offset: i64,
         committed_leader_epoch: i32 = NO_EPOCH,
         _: String, // Metadata.
@@ -114,8 +114,11 @@ pub(crate) struct OffsetFetchResponse {
 impl Decode for OffsetFetchResponse {
     fn decode(r: &mut Reader<'_>) -> Result<Self, Flaw> {
         let throttle_time_ms = r.get()?;
-        let OffsetFetchResponseGroup { topics, error_code } =
-            if r.version < 8 { OffsetFetchResponseGroup { topics: r.get()?, error_code: r.get()? } } else { only(r)? };
+        let OffsetFetchResponseGroup { topics, error_code } = if r.version < 8 {
+            OffsetFetchResponseGroup { topics: r.get()?, error_code: r.get()? }
+        } else {
+            only_group(r)?
+        };
         r.tags()?;
         Ok(Self { throttle_time_ms, topics, error_code })
     }

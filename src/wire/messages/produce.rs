@@ -1,4 +1,4 @@
-//! Writing records, outside any transaction.
+//! The messages that write records, outside any transaction.
 
 use super::*;
 
@@ -18,7 +18,7 @@ messages! {
 
     ProduceRequest: Encode {
         _: Option<String>, // The transactional id.
-        /// All in-sync replicas by default, unlike the schema.
+        /// The default waits for all in-sync replicas, unlike in Kafka's schema.
         acks: i16 = -1,
         timeout_ms: i32,
         topic_data: Vec<TopicProduceData>,

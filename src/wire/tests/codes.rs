@@ -71,7 +71,10 @@ fn the_manual_lists_the_table() {
                 words(remedy)
             )
         });
-        let (code, name, remedy, kind) = (row.code.0, row.name, words(row.remedy), row.kind);
+        let code = row.code.0;
+        let name = row.name;
+        let remedy = words(row.remedy);
+        let kind = row.kind;
         let advice = row.advice.replace("__", "\\_\\_");
         writeln!(rows, "| {code} | `{name}` | {remedy}{except} | `{kind:?}` | {advice} |").unwrap();
     }

@@ -12,7 +12,8 @@ fn reply(v: i16) -> (Vec<u8>, Items) {
     for (number, (name, count)) in [("none", 0), ("a", 3), ("none", 0), ("b", 1), ("none", 0)].into_iter().enumerate() {
         let topic_id = since(v, 13, TopicId([number as u8; 16]));
         let partitions = (0..count).map(|index| {
-            let (records, moved) = (vec![0xf0; [200, 0, 1][index as usize]], index == 1 && v >= 12);
+            let records = vec![0xf0; [200, 0, 1][index as usize]];
+            let moved = index == 1 && v >= 12;
             let aborted = vec![Aborted { producer_id: 8, first_offset: 30 }; 2 * usize::from(index == 0)];
             let transaction = their::AbortedTransaction::default().with_producer_id(8.into()).with_first_offset(30);
             let leader = their::LeaderIdAndEpoch::default();
@@ -64,7 +65,9 @@ fn sized(frame: &[u8]) -> Vec<u8> {
 /// Decodes as a fetcher does, from a stream that has arrived up to each of `cuts` in turn and then whole. Returns the
 /// items and the bytes that they took.
 fn decode(version: i16, stream: &[u8], cuts: impl IntoIterator<Item = usize>) -> Result<(Items, usize), WireError> {
-    let (mut decoder, mut items, mut at) = (FetchDecoder::new(version, CORRELATION), Items::new(), 0);
+    let mut decoder = FetchDecoder::new(version, CORRELATION);
+    let mut items = Items::new();
+    let mut at = 0;
     for cut in cuts.into_iter().chain([stream.len()]) {
         while let Some(input) = stream.get(at..cut)
             && let Some((used, item)) = decoder.next(input)?
@@ -85,7 +88,8 @@ fn decode(version: i16, stream: &[u8], cuts: impl IntoIterator<Item = usize>) ->
 fn a_reply_decodes_alike_wherever_it_is_cut_and_leaves_what_follows() {
     for version in Api::Fetch.versions() {
         let (frame, items) = reply(version);
-        let (stream, expected) = ([&frame[..], b"the next reply"].concat(), Ok((items, frame.len())));
+        let stream = [&frame[..], b"the next reply"].concat();
+        let expected = Ok((items, frame.len()));
         for cut in 0..=frame.len() {
             assert_eq!(decode(version, &stream, [cut]), expected, "version {version} cut at {cut}");
         }

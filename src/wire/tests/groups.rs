@@ -185,8 +185,8 @@ fn a_consumer_heartbeat_goes_both_ways_and_keeps_null_apart_from_empty() {
     }
 }
 
-/// A blob that claims `version`. One past the newest has a field more.
-fn blob(message: &impl Encodable, version: i16) -> Vec<u8> {
+/// A payload that claims `version`. One past the newest has a field more.
+fn payload(message: &impl Encodable, version: i16) -> Vec<u8> {
     let mut bytes = version.to_be_bytes().to_vec();
     message.encode(&mut bytes, version.min(3)).unwrap();
     bytes.extend(since(version, 4, vec![1, 2, 3]));
@@ -194,7 +194,7 @@ fn blob(message: &impl Encodable, version: i16) -> Vec<u8> {
 }
 
 #[test]
-fn blobs_of_every_version_go_both_ways() {
+fn member_payloads_of_every_version_go_both_ways() {
     use theirs::{consumer_protocol_assignment as assigned, consumer_protocol_subscription as owned};
     let topics = vec![ConsumerProtocolTopic { topic: "t".into(), partitions: vec![3, 4] }];
     for v in 0..=4 {
@@ -213,14 +213,14 @@ fn blobs_of_every_version_go_both_ways() {
             generation_id,
             rack_id: since(v, 3, some("r")),
         };
-        assert_eq!(subscription.to_bytes(), blob(&their_subscription, 3));
-        assert_eq!(ConsumerProtocolSubscription::from_bytes(&blob(&their_subscription, v)), Ok(subscription));
+        assert_eq!(subscription.to_bytes(), payload(&their_subscription, 3));
+        assert_eq!(ConsumerProtocolSubscription::from_bytes(&payload(&their_subscription, v)), Ok(subscription));
 
         let topic = assigned::TopicPartition::default().with_topic(text("t")).with_partitions(vec![3, 4]);
         let their_assignment = theirs::ConsumerProtocolAssignment::default().with_assigned_partitions(vec![topic]);
         let assignment = ConsumerProtocolAssignment { assigned_partitions: topics.clone(), user_data: None };
-        assert_eq!(assignment.to_bytes(), blob(&their_assignment, 3));
-        assert_eq!(ConsumerProtocolAssignment::from_bytes(&blob(&their_assignment, v)), Ok(assignment));
+        assert_eq!(assignment.to_bytes(), payload(&their_assignment, 3));
+        assert_eq!(ConsumerProtocolAssignment::from_bytes(&payload(&their_assignment, v)), Ok(assignment));
     }
     assert_eq!(ConsumerProtocolAssignment::from_bytes(&[]), Ok(ConsumerProtocolAssignment::default()));
     for bad in ["00", "ffff00000000ffffffff", "00007fffffff"] {

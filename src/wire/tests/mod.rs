@@ -74,7 +74,8 @@ fn reads_as<R: Request, T: Decodable + HeaderVersion + PartialEq + Debug>(
 
 /// Their frame for a response, without its size. A flexible header gets a tag that no one knows.
 fn frame<T: Encodable + HeaderVersion>(response: &T, version: i16) -> Vec<u8> {
-    let (mut frame, header) = (Vec::new(), ResponseHeader::default().with_correlation_id(CORRELATION));
+    let mut frame = Vec::new();
+    let header = ResponseHeader::default().with_correlation_id(CORRELATION);
     header
         .with_unknown_tagged_field(9, Bytes::from_static(b"new"))
         .encode(&mut frame, T::header_version(version))

@@ -22,7 +22,8 @@ fn connection_responses_decode() {
         (response, SaslHandshakeResponse { error_code: CODE, mechanisms: vec!["A".into()] })
     });
     decodes::<SaslAuthenticateRequest, _>(Api::SaslAuthenticate.versions(), |v| {
-        let (auth_bytes, session_lifetime_ms) = (AuthBytes(b"x".into()), since(v, 1, 8));
+        let auth_bytes = AuthBytes(b"x".into());
+        let session_lifetime_ms = since(v, 1, 8);
         let response = theirs::SaslAuthenticateResponse::default().with_error_code(6).with_auth_bytes("x".into());
         let response = response.with_error_message(Some(text("no"))).with_session_lifetime_ms(session_lifetime_ms);
         let error_message = Some("no".into());
@@ -43,7 +44,8 @@ fn a_refusal_of_api_versions_decodes_in_either_layout() {
 fn a_reply_to_another_request_or_with_a_false_count_is_refused() {
     let decode =
         |frame: &[u8], correlation| decode_response::<SaslHandshakeRequest>(frame, 1, correlation).unwrap_err();
-    let (api, frame) = (Api::SaslHandshake, unhex("0000000100007fffffff"));
+    let api = Api::SaslHandshake;
+    let frame = unhex("0000000100007fffffff");
     assert_eq!(decode(&frame, 2), WireError::Correlation { api, expected: 2, found: 1 });
     assert_eq!(decode(&frame, 1), WireError::Malformed { api, version: 1, flaw: Flaw::Truncated });
     assert_eq!(decode(&unhex("000000010000fffffffe"), 1), WireError::Malformed { api, version: 1, flaw: Flaw::Length });
@@ -83,7 +85,8 @@ fn metadata_decodes() {
             isr_nodes: vec![BrokerId(1)],
             offline_replicas: vec![BrokerId(4)],
         }];
-        let (name, topic_id) = ("t".into(), since(v, 10, ID));
+        let name = "t".into();
+        let topic_id = since(v, 10, ID);
         let expected = MetadataResponse {
             throttle_time_ms: 9,
             brokers: vec![MetadataResponseBroker { node_id: BrokerId(1), address: address(), rack: Some("r".into()) }],
@@ -113,7 +116,9 @@ fn a_coordinator_has_one_shape_at_every_version() {
             let one = one.with_node_id(1.into()).with_host(text("host")).with_port(9092);
             response.with_coordinators(vec![one.with_error_code(6).with_error_message(Some(text("no")))])
         };
-        let (error_message, node_id, address) = (Some("no".into()), BrokerId(1), address());
+        let error_message = Some("no".into());
+        let node_id = BrokerId(1);
+        let address = address();
         (response, FindCoordinatorResponse { throttle_time_ms: 9, error_code: CODE, error_message, node_id, address })
     });
 }

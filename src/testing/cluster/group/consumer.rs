@@ -163,7 +163,7 @@ impl Consumers {
             });
             let plan = assignor::assign(assignor, &candidates.collect::<Vec<_>>(), view);
             is_partial = plan.is_partial;
-            for (member, share) in self.members.values_mut().zip(plan.shares) {
+            for (member, share) in self.members.values_mut().zip(plan.assignments) {
                 member.target = share.into_iter().collect();
             }
         }

@@ -7,7 +7,8 @@ use crate::limits::KIB;
 
 /// Stretches that compress, by references that cross lz4's blocks, around one that does not.
 fn sample() -> Vec<u8> {
-    let (mut random, mut noise) = (fastrand::Rng::with_seed(5), vec![0; 150 * KIB]);
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut noise = vec![0; 150 * KIB];
     random.fill(&mut noise);
     let repeats = noise[..1000].repeat(150);
     [&repeats[..], &noise, &repeats].concat()
@@ -68,7 +69,8 @@ fn lz4_frames_with_every_option_are_read() {
 
 #[test]
 fn a_wrong_checksum_inside_a_stream_is_damage() {
-    let (lz4, gzip) = (lz4(FrameInfo::new().block_checksums(true), b"value"), stream(Codec::Gzip, b"value"));
+    let lz4 = lz4(FrameInfo::new().block_checksums(true), b"value");
+    let gzip = stream(Codec::Gzip, b"value");
     for (codec, body, at) in [(Codec::Lz4, &lz4, 6), (Codec::Lz4, &lz4, 12), (Codec::Gzip, &gzip, gzip.len() - 5)] {
         assert_eq!(inflate(codec, &patched(body.clone(), at, &[!body[at]])), Err(BatchError::Compression(codec)));
     }
@@ -116,7 +118,8 @@ fn output_reaches_the_limit_exactly_and_not_a_byte_more() {
 
 #[test]
 fn a_false_size_gets_no_memory() {
-    let (mut decompressor, snappy_of_4_mib) = (Decompressor::default(), [0x80, 0x80, 0x80, 2, 0, 0]);
+    let mut decompressor = Decompressor::default();
+    let snappy_of_4_mib = [0x80, 0x80, 0x80, 2, 0, 0];
     assert_eq!(decompressor.inflate(Codec::Snappy, &snappy_of_4_mib), Err(BatchError::Compression(Codec::Snappy)));
     let zstd_of_1_gib = [0x28, 0xb5, 0x2f, 0xfd, 0xa0, 0, 0, 0, 0x40, 1, 0, 0];
     assert_eq!(decompressor.inflate(Codec::Zstd, &zstd_of_1_gib), Err(BatchError::Expands(Codec::Zstd)));

@@ -23,7 +23,8 @@ fn header(batch: &[u8]) -> BatchHeader {
 fn read<'a>(batch: &[u8], decompressor: &'a mut Decompressor) -> Result<Vec<Fields<'a>>, BatchError> {
     let Some(header) = BatchHeader::parse(batch)? else { return Ok(Vec::new()) };
     decompressor.inflate(header.codec(), header.body(batch))?;
-    let (mut walk, body) = (Walk::new(&header), decompressor.output());
+    let mut walk = Walk::new(&header);
+    let body = decompressor.output();
     std::iter::from_fn(|| walk.next(body).transpose()).collect()
 }
 
@@ -58,7 +59,8 @@ fn batches_written_by_java_are_read() {
             value: Some(&value),
             headers: &[],
         };
-        let (key, headers) = (Some(&[][..]), &[2, b'h', 1, 2, b'h', 0]);
+        let key = Some(&[][..]);
+        let headers = &[2, b'h', 1, 2, b'h', 0];
         let second = Fields { offset: 101, timestamp: 1_600_000_000_000, key, value: None, headers, ..first };
         assert!(read(batch, &mut decompressor) == Ok(vec![first, second]), "{codec}");
     }
@@ -74,14 +76,17 @@ fn the_builder_writes_what_java_writes() {
 
 #[test]
 fn random_records_come_back_in_every_codec() {
-    let (mut random, mut decompressor) = (fastrand::Rng::with_seed(3), Decompressor::default());
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut decompressor = Decompressor::default();
     let pool: Vec<u8> = (0..20_000).map(|_| random.u8(..4)).collect();
     for codec in Codec::ALL.repeat(10) {
-        let (mut builder, mut expected) = (BatchBuilder::new(codec), Vec::new());
+        let mut builder = BatchBuilder::new(codec);
+        let mut expected = Vec::new();
         for _ in 0..random.usize(..30) {
             let mut field =
                 || random.choice([0, 1, 63, 64, 8191, 8192, usize::MAX]).and_then(|length| pool.get(..length));
-            let (key, value) = (field(), field());
+            let key = field();
+            let value = field();
             let timestamp = random.i64(..) >> random.u32(..64);
             builder.next_delta += random.i32(0..9000);
             expected.push(Fields {
@@ -181,8 +186,8 @@ fn a_bad_record_says_what_is_wrong_and_spares_those_before_it() {
         (&[12, 0, 0, 4, 1, 1, 0], Err(RecordOffset)),
     ];
     for (second, expected) in cases {
-        let (mut walk, body) =
-            (Walk::new(&header(&builder(0, 2).finish())), [&[12, 0, 0, 0, 1, 1, 0], second].concat());
+        let mut walk = Walk::new(&header(&builder(0, 2).finish()));
+        let body = [&[12, 0, 0, 0, 1, 1, 0], second].concat();
         let mut next = || walk.next(&body).map(|record| record.map(|record| record.offset));
         assert_eq!((next(), next()), (Ok(Some(0)), expected), "{second:?}");
     }
@@ -190,7 +195,8 @@ fn a_bad_record_says_what_is_wrong_and_spares_those_before_it() {
 
 #[test]
 fn a_damaged_batch_yields_rising_offsets_or_an_error() {
-    let (mut random, mut decompressor) = (fastrand::Rng::with_seed(4), Decompressor::default());
+    let mut random = fastrand::Rng::with_seed(4);
+    let mut decompressor = Decompressor::default();
     for batch in JAVA {
         for _ in 0..2000 {
             let batch = damaged(batch, &mut random);

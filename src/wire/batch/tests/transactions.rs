@@ -17,7 +17,8 @@ const COMMIT: Option<&[u8]> = Some(&[0, 0, 0, 1]);
 /// The offsets delivered from a log of one-record batches that starts at 10.
 fn delivered(codec: Codec, aborted: &[(i64, i64)], log: &[Entry]) -> Result<Vec<i64>, BatchError> {
     let aborted = aborted.iter().map(|&(producer_id, first_offset)| Aborted { producer_id, first_offset });
-    let (mut filter, mut delivered) = (AbortFilter::new(aborted.collect()), Vec::new());
+    let mut filter = AbortFilter::new(aborted.collect());
+    let mut delivered = Vec::new();
     for (offset, entry) in (10..).zip(log) {
         let mut builder = BatchBuilder::new(codec);
         let (id, flags, key) = match *entry {
@@ -25,7 +26,9 @@ fn delivered(codec: Codec, aborted: &[(i64, i64)], log: &[Entry]) -> Result<Vec<
             Data(id) => (id, BatchHeader::TRANSACTIONAL, ABORT),
             Control(id, key) => (id, BatchHeader::TRANSACTIONAL | BatchHeader::CONTROL, key),
         };
-        (builder.base_offset, builder.producer.id, builder.flags) = (offset, id, flags);
+        builder.base_offset = offset;
+        builder.producer.id = id;
+        builder.flags = flags;
         key.into_iter().for_each(|key| builder.push(0, Some(key), None, []));
         let batch = builder.finish();
         if !filter.skips(&header(&batch), &batch)? {

@@ -1,4 +1,5 @@
-//! What the members of a classic group tell their leader, and what it tells them.
+//! Encodes the payloads of a classic group: the subscription that each member sends to the leader, and the assignment
+//! that it gets back.
 //!
 //! `weighted` adds user data of its own, big-endian, to which later versions may only append:
 //! - to a subscription: version (i16, 0), workers (u32), the most partitions per topic (i32, -1 for any);
@@ -17,16 +18,16 @@ use crate::wire::{
 
 pub(super) const NO_GENERATION: i32 = -1;
 
-/// What a leader knows beyond a member's own share.
+/// What the `weighted` assignor tells every member about the whole group.
 #[derive(Default)]
-pub(crate) struct Outlook {
+pub(crate) struct WeightedSummary {
     pub is_partial: bool,
     pub unassigned: Vec<TopicPartition>,
 }
 
 pub(super) fn encode_subscription(assignor: Assignor, member: &Candidate) -> Vec<u8> {
     let user_data = match assignor {
-        // For leaders that predate the generation's own field.
+        // The user data repeats the generation, for leaders that predate its own field.
         Assignor::CooperativeSticky => Some(member.generation.to_be_bytes().to_vec()),
         Assignor::Weighted => {
             let Capacity { workers, per_topic } = member.capacity;
@@ -51,7 +52,8 @@ pub(crate) fn decode_subscription(assignor: Assignor, member: JoinGroupResponseM
         tracing::warn!("group member {:?} gets no partitions: {error}", member.member_id);
         ConsumerProtocolSubscription::default()
     });
-    let (mut generation, mut capacity) = (subscription.generation_id, Capacity::EQUAL);
+    let mut generation = subscription.generation_id;
+    let mut capacity = Capacity::EQUAL;
     match (assignor, subscription.user_data.as_deref().unwrap_or_default()) {
         (Assignor::CooperativeSticky, &[a, b, c, d]) if generation == NO_GENERATION => {
             generation = i32::from_be_bytes([a, b, c, d]);
@@ -73,29 +75,29 @@ pub(crate) fn decode_subscription(assignor: Assignor, member: JoinGroupResponseM
     }
 }
 
-/// One for each of the plan's shares.
+/// Encodes each member's assignment, in the order of the plan.
 pub(crate) fn encode_assignments(assignor: Assignor, plan: &Plan) -> Vec<Vec<u8>> {
     let encode = |partitions: &[TopicPartition], user_data| {
         ConsumerProtocolAssignment { assigned_partitions: by_topic(partitions), user_data }.to_bytes()
     };
-    let outlook = (assignor == Assignor::Weighted)
+    let summary = (assignor == Assignor::Weighted)
         .then(|| [vec![u8::from(plan.is_partial)], encode(&plan.unassigned, None)].concat());
-    plan.shares.iter().map(|share| encode(share, outlook.clone())).collect()
+    plan.assignments.iter().map(|partitions| encode(partitions, summary.clone())).collect()
 }
 
 pub(crate) fn decode_assignment(
     assignor: Assignor,
     bytes: &[u8],
-) -> Result<(BTreeSet<TopicPartition>, Option<Outlook>), WireError> {
+) -> Result<(BTreeSet<TopicPartition>, Option<WeightedSummary>), WireError> {
     let assignment = ConsumerProtocolAssignment::from_bytes(bytes)?;
-    let outlook = match (assignor, assignment.user_data.as_deref()) {
-        (Assignor::Weighted, Some([is_partial, rest @ ..])) => Some(Outlook {
+    let summary = match (assignor, assignment.user_data.as_deref()) {
+        (Assignor::Weighted, Some([is_partial, rest @ ..])) => Some(WeightedSummary {
             is_partial: *is_partial != 0,
             unassigned: flatten(ConsumerProtocolAssignment::from_bytes(rest)?.assigned_partitions).collect(),
         }),
         _ => None,
     };
-    Ok((flatten(assignment.assigned_partitions).collect(), outlook))
+    Ok((flatten(assignment.assigned_partitions).collect(), summary))
 }
 
 fn by_topic<'a>(sorted: impl IntoIterator<Item = &'a TopicPartition>) -> Vec<ConsumerProtocolTopic> {

@@ -30,7 +30,7 @@ impl ConsumerProtocolSubscription {
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self, WireError> {
-        from_bytes(bytes).map_err(|flaw| WireError::Blob { what: "subscription", flaw })
+        from_bytes(bytes).map_err(|flaw| WireError::MemberPayload { what: "subscription", flaw })
     }
 }
 
@@ -44,13 +44,13 @@ impl ConsumerProtocolAssignment {
         if bytes.is_empty() {
             return Ok(Self::default());
         }
-        from_bytes(bytes).map_err(|flaw| WireError::Blob { what: "assignment", flaw })
+        from_bytes(bytes).map_err(|flaw| WireError::MemberPayload { what: "assignment", flaw })
     }
 }
 
-fn to_bytes(blob: &impl Encode) -> Vec<u8> {
+fn to_bytes(payload: &impl Encode) -> Vec<u8> {
     let mut out = VERSION.to_be_bytes().to_vec();
-    blob.encode(&mut Writer { out: &mut out, version: VERSION, flexible: false });
+    payload.encode(&mut Writer { out: &mut out, version: VERSION, flexible: false });
     out
 }
 
