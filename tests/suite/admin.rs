@@ -121,7 +121,7 @@ fn an_unreachable_cluster_is_live_but_not_ready_until_it_answers() {
 #[test]
 fn a_stuck_worker_fails_the_liveness_probe() {
     let (cluster, topic) = cluster_with(1, 10_000);
-    // Nobody reads its output.
+    // Nobody reads the sink's output, so the worker blocks.
     let settings = ["sink.type=stdout", "max.poll.interval.ms=1000", "run.drain.ms=600000"];
     let served = Served::start(&cluster, &topic, &settings);
     wait_until("the probe fails", || served.get("/livez").0 == 503);

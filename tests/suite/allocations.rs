@@ -48,7 +48,7 @@ unsafe impl GlobalAlloc for Counting {
 
 const BATCH: i64 = 1000;
 const BATCHES: i64 = 100;
-/// One partition for each of Kafka's codecs, by its number.
+/// The topic has one partition for each of Kafka's codecs, with the codec's number.
 const CODECS: i16 = 5;
 
 fn compress(codec: i16, records: &[u8]) -> Vec<u8> {
@@ -100,7 +100,8 @@ fn drain(bootstrap: &str, topic: &str) {
     });
     outcome.unwrap();
 
-    let (records, total) = (RECORDS.load(Relaxed), BY_ALL_THREADS.load(Relaxed) - AT_FIRST_RECORD.load(Relaxed));
+    let records = RECORDS.load(Relaxed);
+    let total = BY_ALL_THREADS.load(Relaxed) - AT_FIRST_RECORD.load(Relaxed);
     eprintln!("{total} allocations for {records} records");
     assert_eq!(records as i64, i64::from(CODECS) * BATCHES * BATCH);
     // Requests and chunks allocate, some 300 times in all, and a worker may take a chunk between any two records.

@@ -13,7 +13,7 @@ use crate::support::{Brokers, kcat, label, wait_until};
 
 pub const UNTIL_END: &str = "run.until=end";
 
-/// `pinlane run` on all of a topic, committing to a group of the same name, with further `KEY=VALUE` settings.
+/// Starts `pinlane run` on all of a topic, committing to a group of the same name, with further `KEY=VALUE` settings.
 pub fn consumer(kafka: &dyn Brokers, topic: &str, settings: &[&str]) -> Command {
     let mut command = pinlane(["run", "--set=run.workers=2", "--set=run.pin=off", "--set=run.flush.ms=50"]);
     command.arg(format!("--set=bootstrap.servers={}", kafka.bootstrap()));
@@ -220,7 +220,8 @@ fn bench_reports_every_stage_as_json_and_svg() {
 #[ignore = "needs Java and Maven"]
 fn bench_leaves_the_configured_group_and_topics_alone() {
     let kafka = shared();
-    let (theirs, scratch) = (kafka.topic(1), kafka.topic(3));
+    let theirs = kafka.topic(1);
+    let scratch = kafka.topic(3);
     kafka.fill(&scratch, 10);
     let settings = [format!("bootstrap.servers={}", kafka.bootstrap()), format!("group.id={theirs}")];
     let mut command = pinlane(["bench", "--rate=300", "--seconds=1", "--json", "--topic", &scratch]);

@@ -7,7 +7,8 @@ use crate::support::shared::shared;
 use crate::support::{Brokers, kcat, labels, unique};
 
 fn kcat_round_trip(kafka: &dyn Brokers) {
-    let (topic, bootstrap) = (kafka.topic(3), kafka.bootstrap());
+    let topic = kafka.topic(3);
+    let bootstrap = kafka.bootstrap();
     for (codec, first) in ["none", "gzip", "snappy", "lz4", "zstd"].into_iter().zip((0..).step_by(500)) {
         kcat::produce(&bootstrap, &topic, 1, codec, labels(1, first..first + 500));
     }

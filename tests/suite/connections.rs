@@ -42,8 +42,9 @@ fn a_partition_that_leaves_a_session_is_forgotten_by_it(kafka: &dyn Brokers) {
     kafka.fill(&topic, 1);
     run.expect_all(kafka, &topic);
 
-    // A session that kept it would be answered at once, with its error, every time.
-    let (start, before) = (Instant::now(), run.status());
+    // A session that kept the partition would be answered at once, with its error, every time.
+    let start = Instant::now();
+    let before = run.status();
     let since = |status: &pinlane::Status, at: usize| status.brokers()[at].fetches() - before.brokers()[at].fetches();
     run.wait_until("the old leader has answered ten times", |status| since(status, 0) >= 10);
     assert!(start.elapsed() > Duration::from_millis(400), "its polls do not wait");
@@ -58,7 +59,8 @@ fn a_broker_that_refuses_sessions_and_closes_idle_connections_is_read_in_full() 
         .set("max.incremental.fetch.session.cache.slots", 0)
         .set("connections.max.idle.ms", 1000)
         .start();
-    let (topic, ledger) = (unique("topic"), Ledger::new());
+    let topic = unique("topic");
+    let ledger = Ledger::new();
     kafka.admin().create_topic(&topic, WIDE, 1, &[]);
     kafka.producer(&[]).fill(&topic, 0..WIDE, 300, 1000);
     ledger.block(|_| true);

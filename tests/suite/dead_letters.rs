@@ -20,7 +20,8 @@ fn refusing(config: Config, dead: &str, is_bad: fn(i64) -> bool) -> Run {
 #[ignore = "needs Java, Maven and kcat"]
 fn a_dead_letter_is_the_record_with_headers_for_its_origin_and_its_error() {
     let kafka = shared();
-    let (topic, dead) = (kafka.topic(2), kafka.topic(1));
+    let topic = kafka.topic(2);
+    let dead = kafka.topic(1);
     let write = ["-P", "-t", &topic, "-p", "1", "-K:", "-Z", "-H", "h=x", "-H", "null", "-H", "h=y"];
     kcat::kcat(&kafka.bootstrap(), &write, "good:1\nbad:2\ntombstone:\ngood:4\n");
     let config = owning(&kafka, &topic).set("run.retry.max", 2).set("run.retry.backoff.ms", 1);
@@ -35,11 +36,13 @@ fn a_dead_letter_is_the_record_with_headers_for_its_origin_and_its_error() {
         let lines = kcat::kcat(&kafka.bootstrap(), &["-C", "-e", "-q", "-J", "-t", topic], "");
         lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     };
-    let (originals, letters) = (read(&topic), read(&dead));
+    let originals = read(&topic);
+    let letters = read(&dead);
     assert_eq!((letters.len(), &letters[1]["payload"]), (2, &Value::Null));
     for (letter, original) in letters.iter().zip(&originals[1..]) {
         assert_eq!((&letter["key"], &letter["payload"]), (&original["key"], &original["payload"]));
-        let (offset, time) = (original["offset"].to_string(), original["ts"].to_string());
+        let offset = original["offset"].to_string();
+        let time = original["ts"].to_string();
         let headers: Vec<_> = letter["headers"].as_array().unwrap().chunks(2).collect();
         let expected = json!([
             ["h", "x"],
@@ -73,7 +76,8 @@ fn the_commit_waits_for_the_dead_letter() {
 on_both!(only_too_many_dead_letters_in_a_row_stop_it, a_missing_dead_letter_topic_stops_it_before_the_record);
 
 fn only_too_many_dead_letters_in_a_row_stop_it(kafka: &dyn Brokers) {
-    let (topic, dead) = (kafka.topic(1), kafka.topic(1));
+    let topic = kafka.topic(1);
+    let dead = kafka.topic(1);
     kafka.fill(&topic, 50);
     let config = owning(kafka, &topic).set("run.dead.letter.max", 3);
     let error = refusing(config, &dead, |offset| offset % 4 != 0 || offset > 8).join().unwrap_err();
@@ -93,7 +97,8 @@ fn a_missing_dead_letter_topic_stops_it_before_the_record(kafka: &dyn Brokers) {
 #[ignore = "needs Java and Maven"]
 fn a_dead_letter_that_is_too_large_stops_it_before_the_record() {
     let kafka = shared();
-    let (topic, dead) = (kafka.topic(1), kafka.topic_with(1, 3, &[("max.message.bytes", "1000")]));
+    let topic = kafka.topic(1);
+    let dead = kafka.topic_with(1, 3, &[("max.message.bytes", "1000")]);
     kafka.producer(&[]).fill(&topic, 0..1, 10, 2000);
     let error = refusing(owning(&kafka, &topic), &dead, |offset| offset == 4).join().unwrap_err();
     assert!(error.kind() == ErrorKind::Handler && error.to_string().contains("MESSAGE_TOO_LARGE"), "{error:?}");

@@ -51,7 +51,9 @@ fn null_empty_and_repeated_fields_and_wild_timestamps_are_kept() {
         mixes.zip([5, 1, 9, 0, 3, 3, 8, 2, 4].map(|months| 1_600_000_000_000 + months * MONTH)).collect();
     let headers = [("twice", kinds[0]), ("other", kinds[1]), ("twice", kinds[2]), ("", kinds[1])];
     let mut producer = kafka.producer(&[("linger.ms", "60000")]);
-    written.iter().for_each(|&((key, value), time)| producer.send_with(&topic, 0, Some(time), key, value, &headers));
+    for &((key, value), time) in written.iter() {
+        producer.send_with(&topic, 0, Some(time), key, value, &headers);
+    }
     producer.flush();
 
     drain(owning(&kafka, &topic)).read(&topic, 0, |records| {
@@ -238,7 +240,8 @@ fn an_unreadable_batch_halts_only_its_partition() {
 fn zstd_may_expand_to_just_under_the_cap_and_no_further() {
     const CAP: usize = 128 << 20;
     let kafka = shared();
-    let (fits, too_large) = (kafka.topic_with(1, 1, &[]), kafka.topic_with(4, 1, &[]));
+    let fits = kafka.topic_with(1, 1, &[]);
+    let too_large = kafka.topic_with(4, 1, &[]);
     let huge = [("compression.type", "zstd"), ("max.request.size", "200000000"), ("buffer.memory", "200000000")];
     let mut producer = kafka.producer(&huge);
     producer.fill(&fits, 0..1, 1, CAP - 100);

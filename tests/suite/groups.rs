@@ -45,7 +45,7 @@ use crate::support::{Brokers, eventually, unique, wait_until};
 
 const PROTOCOLS: [&str; 2] = ["classic", "consumer"];
 
-/// Those that a real cluster has.
+/// Lists the group protocols that a real cluster supports.
 fn protocols(kafka: &Kafka) -> &'static [&'static str] {
     if has_kip_848(kafka) { &PROTOCOLS } else { &PROTOCOLS[..1] }
 }
@@ -66,7 +66,7 @@ impl<'a> Group<'a> {
         Self { kafka, id: unique("group"), protocol }
     }
 
-    /// A member that has yet to be told what to read. Its session is as long as the brokers' under KIP-848.
+    /// Configures a member, but not what it reads. Its session is as long as the brokers' under KIP-848.
     fn member(&self) -> Config {
         run::config(&self.kafka.bootstrap())
             .set("group.id", &self.id)
@@ -89,8 +89,8 @@ impl<'a> Group<'a> {
     }
 }
 
-/// The partitions that have started and are not being given up, as topic, number and worker.
-fn share(status: &Status) -> Vec<(String, i32, usize)> {
+/// Lists the partitions that have started and are not being given up, as topic, number and worker.
+fn running_partitions(status: &Status) -> Vec<(String, i32, usize)> {
     let running =
         status.partitions().iter().filter(|it| it.start().is_some() && it.waiting() != Some(Waiting::Revoking));
     running.map(|it| (it.topic().to_owned(), it.index(), it.worker())).collect()
@@ -98,16 +98,19 @@ fn share(status: &Status) -> Vec<(String, i32, usize)> {
 
 /// Waits until the members hold this many partitions each.
 #[track_caller]
-fn await_shares(members: &[&Run], sizes: &[usize]) {
+fn await_assignments(members: &[&Run], sizes: &[usize]) {
     let statuses = || members.iter().map(|member| member.status());
-    let is_so = || statuses().zip(sizes).all(|(it, &size)| it.partitions().len() == size && share(&it).len() == size);
+    let is_so = || {
+        statuses().zip(sizes).all(|(it, &size)| it.partitions().len() == size && running_partitions(&it).len() == size)
+    };
     let mut came_true = false;
     eventually(|| {
         came_true = is_so();
         came_true || members.iter().any(|member| member.has_ended())
     });
-    let describe = |it: Status| format!("{} {:?} {:?} {:?}\n", it.state(), share(&it), it.group(), it.problems());
-    assert!(came_true, "the shares never became {sizes:?}:\n{}", statuses().map(describe).collect::<String>());
+    let describe =
+        |it: Status| format!("{} {:?} {:?} {:?}\n", it.state(), running_partitions(&it), it.group(), it.problems());
+    assert!(came_true, "the assignments never became {sizes:?}:\n{}", statuses().map(describe).collect::<String>());
 }
 
 /// Runs cases that mostly wait side by side, each on a thread with its name.

@@ -9,13 +9,13 @@ use crate::support::ledger::Ledger;
 use crate::support::run::{Run, config, owning, partition};
 use crate::support::shared::shared;
 
-/// Longer than any test waits, so a partition that is left behind a parked Fetch fails its test.
+/// This is longer than any test waits, so a partition that is left behind a parked Fetch fails its test.
 const ENDLESS_POLL: u32 = 600_000;
 
 fn a_blocked_handler_does_not_hold_up_another_partition_of_its_broker(kafka: &dyn Brokers) {
     let topic = kafka.topic(2);
     kafka.move_leader(&topic, 1, 1);
-    // More than the blocked worker's share of memory.
+    // These records are more than the blocked worker's budget holds.
     kafka.fill(&topic, 60_000);
     let ledger = Ledger::new();
     ledger.block(|record| record.partition().index() == 0);
@@ -61,7 +61,8 @@ fn a_moved_partition_and_its_commits_are_not_left_behind_a_long_poll(kafka: &dyn
 
 /// A member learns of the other only through a heartbeat.
 fn a_rebalance_is_not_left_behind_a_long_poll(kafka: &dyn Brokers) {
-    let (topic, ledger) = (kafka.topic(6), Ledger::new());
+    let topic = kafka.topic(6);
+    let ledger = Ledger::new();
     kafka.fill(&topic, 1);
     let member = || {
         let config = config(&kafka.bootstrap()).set("run.topics", &topic).set("group.id", &topic);
@@ -120,8 +121,8 @@ fn a_partition_that_is_held_back_is_not_fetched_in_a_loop() {
     });
 
     // The idle partition's polls are the clock.
-    let (polls, fetches) =
-        (run.status().brokers().iter().map(|it| it.fetches()).sum::<u64>(), run.status().brokers()[0].fetches());
+    let polls = run.status().brokers().iter().map(|it| it.fetches()).sum::<u64>();
+    let fetches = run.status().brokers()[0].fetches();
     run.wait_until("time has passed", |status| status.brokers().get(1).is_some_and(|idle| idle.fetches() > polls + 30));
     assert!(run.status().brokers()[0].fetches() <= fetches + 5);
 }
@@ -156,7 +157,7 @@ mod memory {
     const LIMIT: u64 = 32 << 20;
     const PARTITIONS: i32 = 90;
     const RECORD_BYTES: usize = 4096;
-    /// For each partition of each topic, so that the uncompressed topic alone holds ten times the limit.
+    /// Each partition of each topic has this many, so that the uncompressed topic alone holds ten times the limit.
     const RECORDS: u64 = 1 + 10 * LIMIT / RECORD_BYTES as u64 / PARTITIONS as u64;
 
     /// Memory is counted by process, so this test writes the backlog and then runs itself again to read it.
@@ -178,7 +179,8 @@ mod memory {
     }
 
     fn drain(bootstrap: &str, topics: &str) {
-        let (is_released, handled) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU64::new(0)));
+        let is_released = Arc::new(AtomicBool::new(false));
+        let handled = Arc::new(AtomicU64::new(0));
         let shared = (Arc::clone(&is_released), Arc::clone(&handled));
         let config = config(bootstrap).set("run.partitions", topics).set("run.workers", 3).set("run.memory", LIMIT);
         let mut run = Run::with(config, move |worker| {

@@ -10,7 +10,7 @@ use crate::support::run::{Run, config, owning, partition};
 use crate::support::shared::exclusive;
 use crate::support::{Brokers, labels, wait_until};
 
-/// Longer than any test waits, so only a runtime that does not wait for the old socket passes.
+/// This is longer than any test waits, so only a runtime that does not wait for the old socket passes.
 const ENDLESS: u32 = 600_000;
 
 fn broker_of(status: &Status, topic: &str, index: i32) -> Option<i32> {
@@ -106,7 +106,8 @@ fn a_topic_that_metadata_briefly_omits_keeps_its_position() {
     run.expect_all(&cluster, &topic);
 
     for fault in [Fault::error(Api::Metadata, 3), Fault::error(Api::Metadata, 5), Fault::empty(Api::Metadata)] {
-        let (fault, asked) = (cluster.inject(fault.times(2)), cluster.requests(Api::Metadata));
+        let fault = cluster.inject(fault.times(2));
+        let asked = cluster.requests(Api::Metadata);
         run.wait_until("metadata is whole again", |_| fault.hits() == 2 && cluster.requests(Api::Metadata) > asked + 4);
         cluster.fill(&topic, 10);
         run.expect_all(&cluster, &topic);
@@ -193,7 +194,8 @@ fn a_follower_that_lacks_the_offset_sends_the_partition_back_to_its_leader_and_r
 #[ignore = "needs Java and Maven"]
 fn records_and_commits_go_on_when_brokers_die_swap_ports_and_all_move() {
     let kafka = exclusive();
-    let (topic, spare) = (kafka.topic(3), free_port());
+    let topic = kafka.topic(3);
+    let spare = free_port();
     let config = owning(&kafka, &topic).set("bootstrap.servers", format!("{},127.0.0.1:{spare}", kafka.bootstrap()));
     let mut run = Run::start(config, &Ledger::new());
     let mut expect_more = || {
@@ -206,7 +208,9 @@ fn records_and_commits_go_on_when_brokers_die_swap_ports_and_all_move() {
     // The coordinator dies while there is nothing to commit.
     let coordinator = kafka.admin().coordinator(&topic);
     let pair = [coordinator, 1 + coordinator % 3];
-    pair.iter().for_each(|&broker| kafka.kill(broker));
+    for &broker in pair.iter() {
+        kafka.kill(broker);
+    }
     expect_more();
 
     let ports = pair.map(|broker| kafka.port(broker, "PLAINTEXT"));

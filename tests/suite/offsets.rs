@@ -23,7 +23,7 @@ fn a_failed_record_is_where_the_commit_stops_and_the_next_run_starts(kafka: &dyn
     assert_eq!((error.kind(), error.partition(), error.offset()), (ErrorKind::Handler, Some((&*topic, 0)), Some(50)));
     assert_eq!(kafka.commits(&topic, &topic), [Some(50)]);
 
-    // That is the middle of a batch.
+    // The committed offset is in the middle of a batch.
     assert_eq!(drain(owning(kafka, &topic), &topic), labels(0, 50..100));
 }
 
@@ -92,7 +92,8 @@ fn records_deleted_ahead_of_a_slow_handler_are_reported_after_those_that_were_fe
 
     let ledger = strict.ledger.clone();
     ledger.release();
-    let (error, fetched) = (strict.join().unwrap_err(), ledger.count() as i64);
+    let error = strict.join().unwrap_err();
+    let fetched = ledger.count() as i64;
     assert_eq!((error.kind(), error.offset()), (ErrorKind::Offset, Some(fetched)), "{error}");
     assert!(error.to_string().contains("19000"), "{error}");
     assert_eq!(kafka.commits(&topic, &topic), [Some(fetched)]);
@@ -105,7 +106,8 @@ fn records_deleted_ahead_of_a_slow_handler_are_reported_after_those_that_were_fe
 }
 
 fn a_recreated_topic_is_read_from_its_first_record(kafka: &dyn Brokers) {
-    let (topic, other) = (kafka.topic(1), kafka.topic(1));
+    let topic = kafka.topic(1);
+    let other = kafka.topic(1);
     kafka.fill(&topic, 100);
     let ledger = Ledger::new();
     let config =

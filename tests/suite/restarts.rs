@@ -8,7 +8,7 @@ use crate::support::shared::shared;
 use crate::support::{Brokers, kcat, label, unique, wait_until};
 
 const PARTITIONS: i32 = 3;
-/// Far more than a pipe holds, so that a binary whose output is not read stands in the middle of its backlog.
+/// This is far more than a pipe holds, so a binary whose output is not read stands in the middle of its backlog.
 const RECORDS: i64 = 5000;
 
 fn start(kafka: &dyn Brokers, topics: &str, group: &str, until: &str) -> Process {
@@ -28,12 +28,13 @@ fn finish(process: Process) -> Vec<String> {
     finished.lines
 }
 
-/// Each partition's offsets, in the order printed.
+/// Returns each partition's offsets, in the order printed.
 fn offsets(lines: &[String]) -> Vec<Vec<i64>> {
     let mut offsets = vec![Vec::new(); PARTITIONS as usize];
     for line in lines {
         let record: serde_json::Value = serde_json::from_str(line).unwrap();
-        let (partition, offset) = (record["partition"].as_i64().unwrap(), record["offset"].as_i64().unwrap());
+        let partition = record["partition"].as_i64().unwrap();
+        let offset = record["offset"].as_i64().unwrap();
         assert_eq!(record["value"], label(partition as i32, offset));
         offsets[partition as usize].push(offset);
     }
@@ -97,7 +98,8 @@ fn kafkas_own_tool_shows_no_lag_on_plain_compacted_and_transactional_topics() {
     // Segments roll by their records' times. The later rounds overwrite the middle and the tail of the first batch.
     for (round, step) in [1, 2, 3, 99].into_iter().enumerate() {
         for key in (0..100).rev().step_by(step).rev() {
-            let (key, value) = (key.to_string(), format!("{key} in round {round}"));
+            let key = key.to_string();
+            let value = format!("{key} in round {round}");
             let time = Some(1_600_000_000_000 + 60_000 * round as i64);
             producer.send_with(&compacted, 0, time, Some(key.as_bytes()), Some(value.as_bytes()), &[]);
         }
@@ -114,7 +116,8 @@ fn kafkas_own_tool_shows_no_lag_on_plain_compacted_and_transactional_topics() {
     let by_kcat = |topic: &str| kcat::consume(&kafka.bootstrap(), topic, 0, "beginning");
     wait_until("the cleaner has run", || by_kcat(&compacted).len() == 102);
 
-    let (topics, group) = ([plain, compacted, transactional], unique("group"));
+    let topics = [plain, compacted, transactional];
+    let group = unique("group");
     let lines = finish(start(&kafka, &topics.join(","), &group, "end"));
     let records: Vec<serde_json::Value> = lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect();
     let table = kafka.tool("consumer.group.ConsumerGroupCommand", &["--describe", "--group", &group]);

@@ -29,7 +29,7 @@ fn all_partitions_flow(kafka: &Kafka, topic: &str, runs: &mut [(&str, Run)]) {
 fn a_thousand_partitions_arrive_once_and_in_order_through_leader_moves_and_a_killed_broker() {
     let kafka = exclusive();
     let topic = kafka.topic(1024);
-    // Batches of 20 KB on every lane, which are oversized for the last runtime.
+    // Every lane gets batches of 20 KB, which are oversized for the last runtime.
     kafka.producer(&[]).fill(&topic, 0..1024, 1, 0);
     let mut producer = kafka.producer(&[("linger.ms", "500")]);
     for partition in (0..1024).step_by(16) {
@@ -46,7 +46,8 @@ fn a_thousand_partitions_arrive_once_and_in_order_through_leader_moves_and_a_kil
     let client = unique("client");
     kafka.admin().set_fetch_quota(&client, 30_000);
     let base = || config(&unlimited).set("run.partitions", &topic).set("run.flush.ms", 1000);
-    let (large, mut bulk_producer) = (kafka.topic(6), kafka.producer(&[]));
+    let large = kafka.topic(6);
+    let mut bulk_producer = kafka.producer(&[]);
     let cramped = base().set("fetch.max.bytes", "16KiB").set("run.memory", "1MiB");
     let mut runs = [
         ("defaults", base().set("group.id", &topic)),
@@ -57,7 +58,7 @@ fn a_thousand_partitions_arrive_once_and_in_order_through_leader_moves_and_a_kil
     ]
     .map(|(name, config)| (name, Run::start(config, &Ledger::new())));
     producer.flow(&topic, 300, 0);
-    // Each of these is more than a worker's share of the last runtime's memory.
+    // Each of these records is larger than a worker's budget in the last runtime.
     bulk_producer.flow(&large, 1, 600_000);
     all_partitions_flow(&kafka, &topic, &mut runs);
     runs[0].1.wait_until("a broker has many lanes", |status| most_lanes(status) > CONNECTION_LIMIT);
@@ -65,13 +66,17 @@ fn a_thousand_partitions_arrive_once_and_in_order_through_leader_moves_and_a_kil
     assert_eq!(most_lanes(&runs[3].1.status()), 1);
 
     // Chunks from the old leaders wait in the rings while the new leaders' arrive.
-    runs.iter().for_each(|(_, run)| run.ledger.block(|_| true));
+    for (_, run) in runs.iter() {
+        run.ledger.block(|_| true);
+    }
     runs[0].1.wait_until("chunks are queued", |status| status.memory_used() > 0);
     assert!(kafka.admin().rotate_leaders(&topic) > 512);
     kafka.admin().rotate_leaders(&large);
     runs[0].1.wait_until("it has followed the leaders", |status| status.counters().leader_moves() > 512);
     assert!(kafka.admin().rotate_leaders(&topic) > 512);
-    runs.iter().for_each(|(_, run)| run.ledger.release());
+    for (_, run) in runs.iter() {
+        run.ledger.release();
+    }
 
     let coordinator = kafka.admin().coordinator(&topic);
     kafka.kill(coordinator);

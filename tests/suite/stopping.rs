@@ -8,7 +8,7 @@ use crate::support::ledger::Ledger;
 use crate::support::run::{Run, owning};
 use crate::support::shared::exclusive;
 
-/// Longer than any test waits.
+/// This is longer than any test waits.
 const ENDLESS: u32 = 600_000;
 
 fn expect_a_stop_to_name_what_was_not_committed(kafka: &dyn Brokers, cut_off: impl Fn(i32)) {
@@ -58,7 +58,7 @@ fn a_stop_ends_after_the_topic_is_deleted(kafka: &dyn Brokers) {
     let mut run = Run::start(config, &Ledger::new());
     run.expect_all(kafka, &topic);
     kafka.delete_topic(&topic);
-    // It may or may not learn of the deletion before its last commit.
+    // The runtime may or may not learn of the deletion before its last commit.
     assert!(run.stop().err().is_none_or(|error| error.kind() == ErrorKind::Uncommitted));
 }
 

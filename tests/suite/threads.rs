@@ -26,7 +26,8 @@ fn reading(cluster: &Cluster) -> Config {
 
 #[test]
 fn a_handler_runs_on_its_core_and_the_threads_of_its_factory_on_any() {
-    let (cluster, core) = (Cluster::start(1).unwrap(), *mask().last().unwrap());
+    let cluster = Cluster::start(1).unwrap();
+    let core = *mask().last().unwrap();
     let config = reading(&cluster).set("run.workers", 1).set("run.pin", core).set("run.until", "end");
     let (report, masks) = mpsc::channel();
     let run = Run::with(config, move |_| {
@@ -40,7 +41,8 @@ fn a_handler_runs_on_its_core_and_the_threads_of_its_factory_on_any() {
 
 #[test]
 fn under_a_narrow_mask_workers_are_counted_and_pinned_within_it() {
-    let (cluster, cores) = (Cluster::start(1).unwrap(), mask());
+    let cluster = Cluster::start(1).unwrap();
+    let cores = mask();
     let narrowed = thread::spawn(move || {
         for &core in [cores.first(), cores.last()].into_iter().flatten() {
             assert!(core_affinity::set_for_current(CoreId { id: core }));
@@ -56,8 +58,8 @@ fn under_a_narrow_mask_workers_are_counted_and_pinned_within_it() {
     narrowed.join().unwrap();
 }
 
-/// A spin, or a sleep that looks for room now and then, never leaves a thread's clock still.
-fn a_fetcher_rests_while_its_queue_is_full_and_wakes_when_there_is_room(kafka: &dyn Brokers) {
+/// A thread that spins, or that wakes now and then to look for space, never leaves its CPU clock still.
+fn a_fetcher_rests_while_its_queue_is_full_and_wakes_when_there_is_space(kafka: &dyn Brokers) {
     const RECORDS: usize = 30_000;
     let topic = kafka.topic(1);
     kafka.fill(&topic, RECORDS as i64);
@@ -74,7 +76,7 @@ fn a_fetcher_rests_while_its_queue_is_full_and_wakes_when_there_is_room(kafka: &
     });
     process.lines(RECORDS - 1);
 }
-on_both!(a_fetcher_rests_while_its_queue_is_full_and_wakes_when_there_is_room);
+on_both!(a_fetcher_rests_while_its_queue_is_full_and_wakes_when_there_is_space);
 
 fn a_fetcher_starts_when_its_broker_joins_and_ends_when_it_serves_nothing(kafka: &dyn Brokers) {
     let topic = kafka.topic(1);

@@ -59,9 +59,14 @@ fn a_decompression_bomb_is_refused_within_the_cap() {
 
 /// Spoils the first reply of a kind. The process must say why it refuses it, connect again and read on.
 fn expect_refusal(api: ApiKey, complaint: &str, spoil: impl Fn(&mut Vec<u8>) + Send + Sync + 'static) {
-    let (cluster, is_spoiled) = (cluster_with_one_record(), AtomicBool::new(false));
+    let cluster = cluster_with_one_record();
+    let is_spoiled = AtomicBool::new(false);
     let proxy = Proxy::start(&cluster.bootstrap(), move |key, reply| {
-        if key == api as i16 && !is_spoiled.swap(true, Relaxed) {
+        if key != api as i16 {
+            return;
+        }
+        let was_spoiled = is_spoiled.swap(true, Relaxed);
+        if !was_spoiled {
             spoil(reply);
         }
     });
@@ -83,7 +88,8 @@ fn an_absurd_frame_size_is_refused_within_the_cap() {
 #[test]
 fn a_fetch_reply_whose_framing_never_ends_is_refused_within_the_cap() {
     expect_refusal(ApiKey::Fetch, "malformed", |reply| {
-        let (size, correlation) = (1_i32 << 30, &reply[4..8]);
+        let size = 1_i32 << 30;
+        let correlation = &reply[4..8];
         let tagged_field_of_512_mib = [1, 0, 0x80, 0x80, 0x80, 0x80, 0x02];
         let head = [&size.to_be_bytes(), correlation, &tagged_field_of_512_mib].concat();
         *reply = vec![0; 300 * MIB];

@@ -22,7 +22,7 @@ pub struct Group {
     bootstrap: String,
     folder: PathBuf,
     unread: (BufReader<File>, String),
-    /// By a number that no other process of the group has had.
+    /// Each member has a number that no other process of the group has had.
     members: BTreeMap<usize, Process>,
     started: usize,
 }
@@ -46,7 +46,9 @@ impl Group {
         let journal = Journal(folder.join("journal"));
         File::create(&journal.0).unwrap();
         let unread = (BufReader::new(File::open(&journal.0).unwrap()), String::new());
-        let (id, topic, bootstrap) = (unique("chaos"), topic.to_owned(), bootstrap.to_owned());
+        let id = unique("chaos");
+        let topic = topic.to_owned();
+        let bootstrap = bootstrap.to_owned();
         let (ledger, members) = Default::default();
         Self { id, protocol, journal, ledger, topic, bootstrap, folder, unread, members, started: 0 }
     }
@@ -75,7 +77,7 @@ impl Group {
         self.members.insert(member, process);
     }
 
-    /// The first is the oldest.
+    /// Lists the members, from the oldest to the newest.
     pub fn members(&self) -> Vec<usize> {
         self.members.keys().copied().collect()
     }
@@ -99,7 +101,7 @@ impl Group {
         self.bury(member);
     }
 
-    /// It may fail only for want of a last commit.
+    /// Stops a member cleanly. The member may fail only because its last commit did.
     pub fn stop(&mut self, member: usize) {
         self.signal(member, libc::SIGTERM);
         let ended = self.bury(member);
@@ -131,7 +133,7 @@ impl Group {
         &self.ledger
     }
 
-    /// For a group whose members have all ended.
+    /// Returns every broken promise. All of the group's members must have ended.
     pub fn breaches(&mut self) -> Vec<String> {
         self.audit();
         self.ledger.breaches(|member, partition, offsets: &Range<i64>| {
@@ -147,6 +149,8 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        self.members.iter().for_each(|(&member, process)| drop(fs::write(self.log_path(member), process.log())));
+        for (&member, process) in &self.members {
+            drop(fs::write(self.log_path(member), process.log()));
+        }
     }
 }

@@ -28,10 +28,10 @@ struct Name {
 #[derive(Default)]
 struct Tenure {
     member: usize,
-    /// The commit at its start.
+    /// The committed offset when the ownership began.
     floor: i64,
     next: Option<i64>,
-    /// It was lost, or its process was killed before another took over.
+    /// Whether the partition was lost, or its process was killed before another took over.
     is_broken: bool,
 }
 
@@ -56,7 +56,7 @@ struct Repeat {
 #[derive(Default)]
 pub struct Ledger {
     tenures: Vec<Tenure>,
-    /// By member, worker and partition.
+    /// The tenures that have not ended, by member, worker and partition.
     open: BTreeMap<(usize, usize, i32), usize>,
     partitions: BTreeMap<i32, Progress>,
     repeats: Vec<Repeat>,
@@ -87,7 +87,8 @@ impl Ledger {
                 for Name { partition } in partitions {
                     let floor = self.partitions.entry(partition).or_default().committed;
                     self.tenures.push(Tenure { member, floor, ..Tenure::default() });
-                    if self.open.insert((member, worker, partition), self.tenures.len() - 1).is_some() {
+                    let earlier = self.open.insert((member, worker, partition), self.tenures.len() - 1);
+                    if earlier.is_some() {
                         return Err(format!("ownership: partition {partition} was assigned twice to member {member}"));
                     }
                 }
@@ -127,7 +128,9 @@ impl Ledger {
             Entry::Commits { offsets } => {
                 for (partition, offset) in (0..).zip(offsets).filter_map(|(at, offset)| Some((at, offset?))) {
                     let Progress { flushed, committed, .. } = self.partitions.entry(partition).or_default();
-                    if offset > std::mem::replace(committed, offset.max(*committed)) && offset > *flushed {
+                    let has_risen = offset > *committed;
+                    *committed = offset.max(*committed);
+                    if has_risen && offset > *flushed {
                         return Err(format!("loss: partition {partition} is committed at {offset}, past {flushed}"));
                     }
                 }
@@ -141,17 +144,20 @@ impl Ledger {
         progress.delivered = progress.delivered.max(offset + 1);
         progress.timestamp = progress.timestamp.max(written);
         let tenure = &mut self.tenures[id];
-        let (member, floor) = (tenure.member, tenure.floor);
+        let member = tenure.member;
+        let floor = tenure.floor;
         let place = || format!("member {member}, partition {partition}, offset {offset}");
         match tenure.next.replace(offset + 1) {
             Some(due) if offset != due => Err(format!("order: {} came where {due} was due", place())),
             Some(_) if progress.reader == Some(id) => Ok(()),
             Some(_) => {
-                // A frozen worker cannot know it, and may finish the turn that it was in.
+                // A worker cannot know that it was frozen, and may finish the turn that it was in.
                 let freeze = self.freezes.get_mut(&member).filter(|(frozen, _)| written <= *frozen);
-                if freeze.is_some_and(|(_, turns)| *turns.entry(worker).or_insert(id) == id) {
+                let straggling_tenure = freeze.map(|(_, turns)| *turns.entry(worker).or_insert(id));
+                if straggling_tenure == Some(id) {
                     self.stragglers += 1;
-                } else if self.trespassers.insert(id) {
+                } else if !self.trespassers.contains(&id) {
+                    self.trespassers.insert(id);
                     return Err(format!("ownership: {} came after another owner had begun", place()));
                 }
                 Ok(())
@@ -195,7 +201,7 @@ impl Ledger {
         self.tenures.len()
     }
 
-    /// Every broken promise. `was_reported` says whether a member logged that it could not commit these offsets.
+    /// Lists every broken promise. `was_reported` says whether a member logged that it could not commit these offsets.
     pub fn breaches(&self, was_reported: impl Fn(usize, i32, &Range<i64>) -> bool) -> Vec<String> {
         let unexcused = self.repeats.iter().filter_map(|Repeat { after, partition, offsets }| {
             let Tenure { member, is_broken, .. } = self.tenures[*after];

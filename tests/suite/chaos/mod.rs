@@ -32,7 +32,7 @@ use crate::support::wait_until;
 const MEMBERS: usize = 3;
 const RECORDS_A_SECOND: u32 = 100;
 const RECORD_BYTES: usize = 100;
-/// From a fault until every partition flows again. It covers Kafka's own failover and a session, on a busy machine.
+/// Every partition must flow this soon after a fault. It covers Kafka's own failover and a session, on a busy machine.
 const RECOVERY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,9 +47,9 @@ enum ClusterFault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum MemberFault {
     Kill,
-    /// Until the others have taken its partitions over.
+    /// The member is frozen until the others have taken its partitions over.
     Freeze,
-    /// For about a session or less, so that it may or may not be evicted.
+    /// The member is frozen for about a session or less, so that it may or may not be evicted.
     Stall,
     Restart,
     None,
@@ -63,17 +63,17 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a whole number")))
 }
 
-/// Cuts this share of replies short, each at a random byte.
-struct Knife {
-    share: f64,
-    dice: fastrand::Rng,
+/// Cuts a fraction of the replies short, each at a random byte.
+struct ReplyCutter {
+    fraction: f64,
+    random: fastrand::Rng,
     cuts: u64,
 }
 
-impl Knife {
+impl ReplyCutter {
     fn apply(&mut self, reply: &mut Vec<u8>) {
-        if self.dice.f64() < self.share {
-            reply.truncate(self.dice.usize(1..reply.len()));
+        if self.random.f64() < self.fraction {
+            reply.truncate(self.random.usize(1..reply.len()));
             self.cuts += 1;
         }
     }
@@ -84,27 +84,29 @@ struct Chaos<'a> {
     topic: &'a str,
     partitions: i32,
     producer: Producer,
-    knife: Arc<Mutex<Knife>>,
-    /// Each with the usage of its first member, which is never ended.
+    cutter: Arc<Mutex<ReplyCutter>>,
+    /// Each group comes with the usage of its first member, which is never ended.
     groups: [(Group, Usage); 2],
-    dice: fastrand::Rng,
+    random: fastrand::Rng,
     recoveries: BTreeMap<String, Vec<Duration>>,
 }
 
 impl Chaos<'_> {
     fn round(&mut self, cluster: ClusterFault, member: MemberFault) {
-        let (began, broker) = (Instant::now(), self.dice.i32(1..=3));
+        let began = Instant::now();
+        let broker = self.random.i32(1..=3);
         let may_be_first = matches!(member, MemberFault::Freeze | MemberFault::Stall);
-        let victim = self.dice.usize(usize::from(!may_be_first)..MEMBERS);
+        let victim = self.random.usize(usize::from(!may_be_first)..MEMBERS);
         let victims = self.groups.each_ref().map(|(group, _)| group.members()[victim]);
-        let (lag, stall) = (self.dice.u64(..1000), self.dice.u64(..7000));
+        let lag = self.random.u64(..1000);
+        let stall = self.random.u64(..7000);
 
         match cluster {
             ClusterFault::KillBroker => self.kafka.kill(broker),
             ClusterFault::FreezeBroker => self.kafka.freeze(broker),
             ClusterFault::MoveLeaders => self.move_leaders(),
             ClusterFault::AddPartition => self.add_partition(),
-            ClusterFault::CutReplies => self.knife.lock().unwrap().share = 0.05,
+            ClusterFault::CutReplies => self.cutter.lock().unwrap().fraction = 0.05,
         }
         thread::sleep(Duration::from_millis(lag));
         let mut each = |act: fn(&mut Group, usize)| {
@@ -141,7 +143,7 @@ impl Chaos<'_> {
             ClusterFault::AddPartition => {}
             ClusterFault::CutReplies => {
                 wait_until("many replies are cut", || self.cuts() >= cuts + 50);
-                self.knife.lock().unwrap().share = 0.0;
+                self.cutter.lock().unwrap().fraction = 0.0;
             }
         }
         self.settle();
@@ -149,7 +151,7 @@ impl Chaos<'_> {
     }
 
     fn cuts(&self) -> u64 {
-        self.knife.lock().unwrap().cuts
+        self.cutter.lock().unwrap().cuts
     }
 
     fn move_leaders(&self) {
@@ -173,32 +175,37 @@ impl Chaos<'_> {
     }
 
     fn await_flow(&mut self) {
-        let (partitions, now) = (self.partitions, now_ms());
+        let partitions = self.partitions;
+        let now = now_ms();
         self.await_groups("every partition flows", |group| group.ledger.has_passed(partitions, now));
     }
 
     fn settle(&mut self) {
-        self.await_groups("every member has a share", |group| {
+        self.await_groups("every member has a partition", |group| {
             group.members().into_iter().all(|member| group.ledger.is_owner(member))
         });
         self.await_flow();
-        self.groups.iter_mut().for_each(|(group, usage)| usage.sample(group.pid(0)));
+        for (group, usage) in &mut self.groups {
+            usage.sample(group.pid(0));
+        }
     }
 
     fn run(&mut self, length: Duration) {
         use {ClusterFault::*, MemberFault::*};
 
         self.producer.flow(self.topic, RECORDS_A_SECOND, RECORD_BYTES);
-        self.groups.iter_mut().for_each(|(group, _)| (0..MEMBERS).for_each(|_| group.start()));
+        for (group, _) in &mut self.groups {
+            (0..MEMBERS).for_each(|_| group.start());
+        }
         self.settle();
         let began = Instant::now();
-        for deal in 0.. {
+        for cycle in 0.. {
             let mut cluster = [KillBroker, FreezeBroker, MoveLeaders, AddPartition, CutReplies];
             let mut members = [Kill, Freeze, Stall, Restart, None];
-            self.dice.shuffle(&mut cluster);
-            self.dice.shuffle(&mut members);
+            self.random.shuffle(&mut cluster);
+            self.random.shuffle(&mut members);
             for (cluster, member) in cluster.into_iter().zip(members) {
-                if deal > 0 && began.elapsed() >= length {
+                if cycle > 0 && began.elapsed() >= length {
                     return;
                 }
                 self.round(cluster, member);
@@ -216,13 +223,19 @@ impl Chaos<'_> {
         let mut breaches = Vec::new();
         for (fault, times) in &mut self.recoveries {
             times.sort();
-            let (count, median, worst) = (times.len(), times[times.len() / 2], times[times.len() - 1]);
+            let count = times.len();
+            let median = times[times.len() / 2];
+            let worst = times[times.len() - 1];
             println!("{fault}: {count} times, flowing again after {median:.1?} (median) and {worst:.1?} (worst)");
             breaches.extend((worst > RECOVERY).then(|| format!("recovery: {fault} took {worst:?}")));
         }
         for (group, usage) in &mut self.groups {
-            group.members().into_iter().for_each(|member| group.stop(member));
-            let (found, ledger, protocol) = (group.breaches(), &group.ledger, group.protocol);
+            for member in group.members() {
+                group.stop(member);
+            }
+            let found = group.breaches();
+            let ledger = &group.ledger;
+            let protocol = group.protocol;
             println!(
                 "{protocol}: {} deliveries, {} repeats, {} stragglers, {} ownerships, {} calls of revoked(Lost)",
                 ledger.records,
@@ -240,21 +253,24 @@ impl Chaos<'_> {
 #[test]
 #[ignore = "needs Java, Maven and Python"]
 fn promises_hold_while_brokers_members_and_connections_fail() {
-    let (length, seed) = (Duration::from_secs(setting("PINLANE_CHAOS_SECONDS", 0)), setting("PINLANE_CHAOS_SEED", 1));
+    let length = Duration::from_secs(setting("PINLANE_CHAOS_SECONDS", 0));
+    let seed = setting("PINLANE_CHAOS_SEED", 1);
     let kafka = exclusive();
     let partitions = 6;
     let topic = &kafka.topic_with(partitions, 3, &[("min.insync.replicas", "2")]);
     let folder = tempfile::Builder::new().prefix("pinlane-chaos-").tempdir().unwrap().keep();
     println!("seed {seed}; journals and logs are in {}", folder.display());
 
-    let knife = Arc::new(Mutex::new(Knife { share: 0.0, dice: fastrand::Rng::with_seed(seed), cuts: 0 }));
-    let blade = Arc::clone(&knife);
-    let proxy = Proxy::start(&kafka.bootstrap(), move |_, reply| blade.lock().unwrap().apply(reply));
+    let cutter = Arc::new(Mutex::new(ReplyCutter { fraction: 0.0, random: fastrand::Rng::with_seed(seed), cuts: 0 }));
+    let proxy_cutter = Arc::clone(&cutter);
+    let proxy = Proxy::start(&kafka.bootstrap(), move |_, reply| proxy_cutter.lock().unwrap().apply(reply));
     // `auto` is KIP-848 wherever the brokers have it.
     let groups = ["classic", "auto"].map(|protocol| Group::new(protocol, topic, &proxy.bootstrap(), &folder));
     let breaches = thread::scope(|scope| {
         let _watching = groups.each_ref().map(|group| {
-            let (id, journal, mut admin) = (group.id.clone(), group.journal.clone(), kafka.admin());
+            let id = group.id.clone();
+            let journal = group.journal.clone();
+            let mut admin = kafka.admin();
             let (watching, ended) = mpsc::channel::<()>();
             scope.spawn(move || {
                 while ended.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Timeout) {
@@ -263,9 +279,11 @@ fn promises_hold_while_brokers_members_and_connections_fail() {
             });
             watching
         });
-        let (producer, dice) = (kafka.producer(&[("request.timeout.ms", "3000")]), fastrand::Rng::with_seed(seed));
-        let (groups, recoveries) = (groups.map(|group| (group, Usage::default())), BTreeMap::new());
-        let mut chaos = Chaos { kafka: &kafka, topic, partitions, producer, knife, groups, dice, recoveries };
+        let producer = kafka.producer(&[("request.timeout.ms", "3000")]);
+        let random = fastrand::Rng::with_seed(seed);
+        let groups = groups.map(|group| (group, Usage::default()));
+        let recoveries = BTreeMap::new();
+        let mut chaos = Chaos { kafka: &kafka, topic, partitions, producer, cutter, groups, random, recoveries };
         chaos.run(length);
         chaos.finish()
     });

@@ -49,7 +49,9 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.0.is_closed.store(true, Relaxed);
-        self.0.ports.iter().for_each(|&(_, port)| drop(TcpStream::connect((HOST, port))));
+        for &(_, port) in &self.0.ports {
+            drop(TcpStream::connect((HOST, port)));
+        }
     }
 }
 

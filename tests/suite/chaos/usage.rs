@@ -2,7 +2,7 @@
 
 use std::fs;
 
-/// Each measure, and by how much its median may rise: caches fill once, and a share may lie on one broker or on three.
+/// A measure's median may rise by this much, because caches fill once and a member may read from one broker or three.
 const MEASURES: [(&str, u64); 3] = [("KiB of private memory", 2048), ("threads", 2), ("descriptors", 16)];
 
 #[derive(Default)]

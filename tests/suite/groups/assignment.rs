@@ -2,7 +2,7 @@
 
 use pinlane::{ErrorKind, Revoke};
 
-use super::{Group, await_shares, has_kip_848, share};
+use super::{Group, await_assignments, has_kip_848, running_partitions};
 use crate::support::ledger::Ledger;
 use crate::support::run::Run;
 use crate::support::shared::shared;
@@ -24,7 +24,8 @@ on_both!(
 );
 
 fn a_spare_member_idles_and_takes_over_while_another_group_gets_every_record(group: &Group) {
-    let (topic, ledger) = (group.kafka.topic(1), Ledger::new());
+    let topic = group.kafka.topic(1);
+    let ledger = Ledger::new();
     group.kafka.fill(&topic, 20);
     let mut owner = group.join(&topic, &ledger);
     owner.expect_all(group.kafka, &topic);
@@ -39,7 +40,9 @@ fn a_spare_member_idles_and_takes_over_while_another_group_gets_every_record(gro
 }
 
 fn a_recreated_topic_is_read_from_its_first_record(group: &Group) {
-    let (kafka, topic, ledger) = (group.kafka, group.kafka.topic(1), Ledger::new());
+    let kafka = group.kafka;
+    let topic = group.kafka.topic(1);
+    let ledger = Ledger::new();
     kafka.fill(&topic, 20);
     let mut run = group.join(&topic, &ledger);
     run.wait_until("all is committed", |_| kafka.has_committed_all(&group.id, &topic));
@@ -57,20 +60,21 @@ fn a_pattern_takes_in_a_topic_that_is_created_later(group: &Group) {
     group.kafka.create_topic(&early, 2);
     group.kafka.create_topic(&unmatched, 1);
     let mut run = Run::start(group.member().set("run.pattern", format!(r"{stem}\.\w")), &Ledger::new());
-    await_shares(&[&run], &[2]);
+    await_assignments(&[&run], &[2]);
     group.kafka.create_topic(&late, 3);
     group.kafka.fill(&late, 10);
     run.expect_all(group.kafka, &late);
-    await_shares(&[&run], &[5]);
+    await_assignments(&[&run], &[5]);
     assert_eq!(run.ledger.revocations(), []);
 }
 
 fn added_partitions_are_read_from_their_first_record_whoever_leads(group: &Group) {
-    let (other, topic) = (group.kafka.topic(1), group.kafka.topic(2));
+    let other = group.kafka.topic(1);
+    let topic = group.kafka.topic(2);
     let leader = group.join(&other, &Ledger::new());
-    await_shares(&[&leader], &[1]);
+    await_assignments(&[&leader], &[1]);
     let mut reader = Run::start(group.reading(&topic).set("auto.offset.reset", "latest"), &Ledger::new());
-    await_shares(&[&leader, &reader], &[1, 2]);
+    await_assignments(&[&leader, &reader], &[1, 2]);
     assert_eq!(leader.status().group().unwrap().is_leader(), group.protocol == "classic");
     group.kafka.add_partitions(&topic, 4);
     group.kafka.fill(&topic, 10);
@@ -79,15 +83,17 @@ fn added_partitions_are_read_from_their_first_record_whoever_leads(group: &Group
 }
 
 fn copartitioned_topics_share_a_member_and_a_worker(group: &Group) {
-    let (left, right, uneven) = (group.kafka.topic(6), group.kafka.topic(6), group.kafka.topic(5));
+    let left = group.kafka.topic(6);
+    let right = group.kafka.topic(6);
+    let uneven = group.kafka.topic(5);
     let join = |group: &Group, other: &str| {
         Run::start(group.reading(&format!("{left},{other}")).set("run.copartition", true), &Ledger::new())
     };
     let members = [join(group, &right), join(group, &right)];
-    await_shares(&members.each_ref(), &[6, 6]);
+    await_assignments(&members.each_ref(), &[6, 6]);
     for member in &members {
         let places = |topic: &str| {
-            let of_topic = share(&member.status()).into_iter().filter(|(name, ..)| name == topic);
+            let of_topic = running_partitions(&member.status()).into_iter().filter(|(name, ..)| name == topic);
             of_topic.map(|(_, index, worker)| (index, worker)).collect::<Vec<_>>()
         };
         assert_eq!(places(&left), places(&right));
@@ -98,27 +104,31 @@ fn copartitioned_topics_share_a_member_and_a_worker(group: &Group) {
 }
 
 fn weighted_shares_by_worker_count(kafka: &dyn Brokers) {
-    let (group, topic, ledger) = (Group::new(kafka, "classic"), kafka.topic(10), Ledger::new());
+    let group = Group::new(kafka, "classic");
+    let topic = kafka.topic(10);
+    let ledger = Ledger::new();
     let config = group.reading(&topic).set("partition.assignment.strategy", "weighted");
     kafka.fill(&topic, 20);
     let mut small = Run::start(config.clone().set("run.workers", 2), &ledger);
-    await_shares(&[&small], &[10]);
+    await_assignments(&[&small], &[10]);
     let large = Run::start(config.set("run.workers", 8), &ledger);
-    await_shares(&[&small, &large], &[2, 8]);
+    await_assignments(&[&small, &large], &[2, 8]);
     kafka.fill(&topic, 20);
     small.expect_all(kafka, &topic);
     assert_eq!(ledger.revocations().len(), 8);
 }
 
 fn partitions_beyond_the_members_caps_are_reported_until_one_joins_for_them(kafka: &dyn Brokers) {
-    let (group, topic) = (Group::new(kafka, "classic"), kafka.topic(5));
+    let group = Group::new(kafka, "classic");
+    let topic = kafka.topic(5);
     let join = || Run::start(group.reading(&topic).set("run.partitions.max", 2), &Ledger::new());
     let unassigned = |run: &Run| run.status().group().map(|group| group.unassigned().len());
-    let (first, second) = (join(), join());
-    await_shares(&[&first, &second], &[2, 2]);
+    let first = join();
+    let second = join();
+    await_assignments(&[&first, &second], &[2, 2]);
     wait_until("both report one partition", || [&first, &second].map(unassigned) == [Some(1); 2]);
     let third = join();
-    await_shares(&[&first, &second, &third], &[2, 2, 1]);
+    await_assignments(&[&first, &second, &third], &[2, 2, 1]);
     wait_until("none is left over", || [&first, &second, &third].map(unassigned) == [Some(0); 3]);
 }
 
@@ -126,7 +136,7 @@ fn of_two_members_with_one_instance_id_one_ends_with_an_error(group: &Group) {
     let topic = group.kafka.topic(2);
     let config = group.reading(&topic).set("group.instance.id", "twin");
     let first = Run::start(config.clone(), &Ledger::new());
-    await_shares(&[&first], &[2]);
+    await_assignments(&[&first], &[2]);
     let second = Run::start(config.set("session.timeout.ms", 3000), &Ledger::new());
     let (loser, mut winner) = if group.protocol == "classic" { (first, second) } else { (second, first) };
     let error = loser.join().unwrap_err();
@@ -136,12 +146,14 @@ fn of_two_members_with_one_instance_id_one_ends_with_an_error(group: &Group) {
 }
 
 fn a_switch_to_an_eager_assignor_loses_what_was_held_and_skips_nothing(kafka: &dyn Brokers) {
-    let (group, topic, ledger) = (Group::new(kafka, "classic"), kafka.topic(2), Ledger::new());
+    let group = Group::new(kafka, "classic");
+    let topic = kafka.topic(2);
+    let ledger = Ledger::new();
     kafka.fill(&topic, 10);
     let mut first = group.join(&topic, &ledger);
     group.await_commits(&topic);
     let second = Run::start(group.reading(&topic).set("partition.assignment.strategy", "range"), &ledger);
-    await_shares(&[&first, &second], &[1, 1]);
+    await_assignments(&[&first, &second], &[1, 1]);
     kafka.fill(&topic, 10);
     first.expect_all(kafka, &topic);
     assert_eq!(ledger.revocations().iter().map(|revoked| revoked.2).collect::<Vec<_>>(), [Revoke::Lost; 2]);
@@ -151,7 +163,8 @@ fn a_switch_to_an_eager_assignor_loses_what_was_held_and_skips_nothing(kafka: &d
 #[ignore = "needs Java and Maven"]
 fn the_coordinator_uses_the_assignor_that_is_named_and_refuses_one_that_it_lacks() {
     let kafka = shared();
-    let (group, topic) = (Group::new(&kafka, "consumer"), kafka.topic(1));
+    let group = Group::new(&kafka, "consumer");
+    let topic = kafka.topic(1);
     let topics = format!("{topic},{}", kafka.topic(1));
     let join = |assignor| Run::start(group.reading(&topics).set("group.remote.assignor", assignor), &Ledger::new());
     let error = join("fairest").join().unwrap_err().to_string();
@@ -159,8 +172,10 @@ fn the_coordinator_uses_the_assignor_that_is_named_and_refuses_one_that_it_lacks
     if has_kip_848(&kafka) {
         // `uniform` would give them a topic each.
         let mut members = [join("range"), join("range")];
-        members.iter_mut().for_each(|member| member.wait_until("it is ready", |status| status.is_ready()));
-        wait_until("one has both", || members.iter().any(|member| share(&member.status()).len() == 2));
+        for member in members.iter_mut() {
+            member.wait_until("it is ready", |status| status.is_ready());
+        }
+        wait_until("one has both", || members.iter().any(|member| running_partitions(&member.status()).len() == 2));
     }
 }
 
@@ -168,12 +183,15 @@ fn the_coordinator_uses_the_assignor_that_is_named_and_refuses_one_that_it_lacks
 #[ignore = "needs Java and Maven"]
 fn weighted_gives_each_member_the_partitions_in_its_rack() {
     let kafka = shared();
-    let (group, topic) = (Group::new(&kafka, "classic"), kafka.topic_with(6, 1, &[]));
+    let group = Group::new(&kafka, "classic");
+    let topic = kafka.topic_with(6, 1, &[]);
     let config = group.reading(&topic).set("partition.assignment.strategy", "weighted");
     let members =
         [1, 2, 3].map(|rack| Run::start(config.clone().set("client.rack", format!("r{rack}")), &Ledger::new()));
     wait_until("each has its own broker's partitions", || {
-        let indexes = |member: &Run| share(&member.status()).into_iter().map(|(_, index, _)| index).collect::<Vec<_>>();
+        let indexes = |member: &Run| {
+            running_partitions(&member.status()).into_iter().map(|(_, index, _)| index).collect::<Vec<_>>()
+        };
         members.each_ref().map(indexes) == [[0, 3], [1, 4], [2, 5]]
     });
 }

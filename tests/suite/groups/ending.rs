@@ -2,7 +2,7 @@
 
 use pinlane::{Context, Failure, Handler, Record};
 
-use super::{Group, await_shares};
+use super::{Group, await_assignments};
 use crate::support::ledger::Ledger;
 use crate::support::run::Run;
 
@@ -23,7 +23,8 @@ fn assert_all_is_done(group: &Group, topic: &str, ledger: &Ledger) {
 }
 
 fn a_member_alone_reads_to_the_end_and_the_next_run_goes_on_from_there(group: &Group) {
-    let (topic, ledger) = (group.kafka.topic(6), Ledger::new());
+    let topic = group.kafka.topic(6);
+    let ledger = Ledger::new();
     for count in [100, 0, 100] {
         group.kafka.fill(&topic, count);
         to_the_end(group, &topic, &ledger).join().unwrap();
@@ -32,7 +33,8 @@ fn a_member_alone_reads_to_the_end_and_the_next_run_goes_on_from_there(group: &G
 }
 
 fn members_that_start_together_read_to_the_end_between_them(group: &Group) {
-    let (topic, ledger) = (group.kafka.topic(6), Ledger::new());
+    let topic = group.kafka.topic(6);
+    let ledger = Ledger::new();
     group.kafka.fill(&topic, 500);
     [(); 3].map(|()| to_the_end(group, &topic, &ledger)).into_iter().for_each(|run| run.join().unwrap());
     assert_all_is_done(group, &topic, &ledger);
@@ -52,10 +54,11 @@ impl Handler for Idler {
 }
 
 fn a_member_that_joins_a_running_one_waits_for_its_share_before_it_ends(group: &Group) {
-    let (topic, ledger) = (group.kafka.topic(4), Ledger::new());
+    let topic = group.kafka.topic(4);
+    let ledger = Ledger::new();
     group.kafka.fill(&topic, 10);
     let idler = Run::with(group.reading(&topic), |_| Ok(Idler));
-    await_shares(&[&idler], &[4]);
+    await_assignments(&[&idler], &[4]);
     to_the_end(group, &topic, &ledger).join().unwrap();
     assert_eq!(ledger.count(), 20);
 }

@@ -3,7 +3,7 @@
 use pinlane::testing::{Api, Cluster, Fault};
 use pinlane::{ErrorKind, Revoke, Status};
 
-use super::{Group, PROTOCOLS, at_once, await_shares, protocols, share};
+use super::{Group, PROTOCOLS, at_once, await_assignments, protocols, running_partitions};
 use crate::support::ledger::Ledger;
 use crate::support::run::Run;
 use crate::support::shared::exclusive;
@@ -12,9 +12,10 @@ use crate::support::{Brokers, wait_until};
 under_both_protocols!(a_stuck_handler_ends_the_membership_and_its_record_goes_to_another);
 
 fn a_stuck_handler_ends_the_membership_and_its_record_goes_to_another(group: &Group) {
-    let (topic, ledger) = (group.kafka.topic(1), Ledger::new());
+    let topic = group.kafka.topic(1);
+    let ledger = Ledger::new();
     let stuck = Run::start(group.reading(&topic).set("max.poll.interval.ms", 1000).set("run.drain.ms", 1000), &ledger);
-    await_shares(&[&stuck], &[1]);
+    await_assignments(&[&stuck], &[1]);
     group.kafka.fill(&topic, 10);
     group.await_commits(&topic);
     ledger.block(|record| record.offset() == 10);
@@ -34,7 +35,8 @@ fn heartbeat(protocol: &str) -> Api {
 fn a_member_whose_heartbeats_go_unanswered_stops_commits_nothing_and_rejoins() {
     at_once(&PROTOCOLS, |protocol| {
         let cluster = Cluster::start(3).unwrap();
-        let (group, topic) = (Group::new(&cluster, protocol), cluster.topic(2));
+        let group = Group::new(&cluster, protocol);
+        let topic = cluster.topic(2);
         let config = group.reading(&topic).set("session.timeout.ms", 3000).set("run.flush.ms", 600_000);
         let mut run = Run::start(config, &Ledger::new());
         cluster.fill(&topic, 10);
@@ -56,12 +58,15 @@ fn a_member_whose_heartbeats_go_unanswered_stops_commits_nothing_and_rejoins() {
 fn lost_replies_and_refused_commits_during_a_handover_repeat_nothing() {
     at_once(&PROTOCOLS, |protocol| {
         let cluster = Cluster::start(3).unwrap();
-        let (group, topic, ledger) = (Group::new(&cluster, protocol), cluster.topic(4), Ledger::new());
+        let group = Group::new(&cluster, protocol);
+        let topic = cluster.topic(4);
+        let ledger = Ledger::new();
         let mut first = Run::start(group.reading(&topic).set("run.flush.ms", 600_000), &ledger);
         cluster.fill(&topic, 10);
         first.expect_all(&cluster, &topic);
 
-        let (rebalance_in_progress, stale_member_epoch) = (27, 113);
+        let rebalance_in_progress = 27;
+        let stale_member_epoch = 113;
         let faults = match protocol {
             "classic" => vec![
                 Fault::cut(Api::JoinGroup).times(3),
@@ -75,7 +80,7 @@ fn lost_replies_and_refused_commits_during_a_handover_repeat_nothing() {
         };
         let faults: Vec<_> = faults.into_iter().map(|fault| cluster.inject(fault)).collect();
         let second = group.join(&topic, &ledger);
-        await_shares(&[&first, &second], &[2, 2]);
+        await_assignments(&[&first, &second], &[2, 2]);
         cluster.fill(&topic, 10);
         first.expect_all(&cluster, &topic);
         assert!(faults.iter().all(|fault| fault.hits() >= 2));
@@ -86,17 +91,19 @@ fn lost_replies_and_refused_commits_during_a_handover_repeat_nothing() {
 #[test]
 fn an_assignment_that_outruns_the_metadata_is_taken_up_when_that_arrives() {
     let cluster = Cluster::start(3).unwrap();
-    let (group, topic) = (Group::new(&cluster, "consumer"), cluster.topic(2));
+    let group = Group::new(&cluster, "consumer");
+    let topic = cluster.topic(2);
     let mut run = group.join(&format!("{topic},late"), &Ledger::new());
-    await_shares(&[&run], &[2]);
+    await_assignments(&[&run], &[2]);
     let epoch = |status: &Status| status.group().unwrap().generation();
-    let (before, stale) = (epoch(&run.status()), cluster.inject(Fault::stale_metadata()));
+    let before = epoch(&run.status());
+    let stale = cluster.inject(Fault::stale_metadata());
     cluster.create_topic("late", 1);
     cluster.fill("late", 10);
     run.wait_until("it is assigned the topic", |status| epoch(status) > before && stale.hits() > 1);
     cluster.fill(&topic, 10);
     run.expect_all(&cluster, &topic);
-    assert_eq!(share(&run.status()).len(), 2);
+    assert_eq!(running_partitions(&run.status()).len(), 2);
     stale.lift();
     run.expect_all(&cluster, "late");
 }
@@ -104,15 +111,17 @@ fn an_assignment_that_outruns_the_metadata_is_taken_up_when_that_arrives() {
 #[test]
 fn an_added_partition_that_outruns_the_metadata_is_still_read_from_its_first_record() {
     let cluster = Cluster::start(3).unwrap();
-    let (group, topic) = (Group::new(&cluster, "consumer"), cluster.topic(1));
+    let group = Group::new(&cluster, "consumer");
+    let topic = cluster.topic(1);
     let mut run = Run::start(group.reading(&topic).set("auto.offset.reset", "latest"), &Ledger::new());
-    await_shares(&[&run], &[1]);
+    await_assignments(&[&run], &[1]);
     let epoch = |status: &Status| status.group().unwrap().generation();
-    let (before, stale) = (epoch(&run.status()), cluster.inject(Fault::stale_metadata()));
+    let before = epoch(&run.status());
+    let stale = cluster.inject(Fault::stale_metadata());
     cluster.add_partitions(&topic, 2);
     cluster.fill(&topic, 10);
     run.wait_until("it is assigned the partition", |status| epoch(status) > before && stale.hits() > 1);
-    assert_eq!(share(&run.status()).len(), 1);
+    assert_eq!(running_partitions(&run.status()).len(), 1);
     stale.lift();
     run.expect_all(&cluster, &topic);
 }
@@ -122,7 +131,7 @@ fn auto_takes_the_newer_protocol_unless_the_coordinator_refuses_it() {
     let cluster = Cluster::start(1).unwrap();
     let chosen = || {
         let run = Group::new(&cluster, "auto").join(&cluster.topic(1), &Ledger::new());
-        await_shares(&[&run], &[1]);
+        await_assignments(&[&run], &[1]);
         run.status().group().unwrap().protocol()
     };
     assert_eq!(chosen(), Some("consumer"));
@@ -135,7 +144,8 @@ fn auto_takes_the_newer_protocol_unless_the_coordinator_refuses_it() {
 #[ignore = "needs Java and Maven"]
 fn busy_and_idle_groups_outlive_their_coordinator() {
     let kafka = exclusive();
-    let (busy, idle) = (kafka.topic(3), kafka.topic(3));
+    let busy = kafka.topic(3);
+    let idle = kafka.topic(3);
     kafka.fill(&idle, 10);
     let victim = kafka.admin().coordinator("any");
     let members = protocols(&kafka).iter().flat_map(|&protocol| [(protocol, &busy), (protocol, &idle)]);
@@ -171,7 +181,7 @@ fn busy_and_idle_groups_outlive_their_coordinator() {
     // The next coordinator runs a rebalance as well.
     for (group, topic, run) in members {
         let newcomer = group.join(topic, &Ledger::new());
-        await_shares(&[&run, &newcomer], &[2, 1]);
+        await_assignments(&[&run, &newcomer], &[2, 1]);
     }
 }
 
@@ -180,7 +190,8 @@ fn busy_and_idle_groups_outlive_their_coordinator() {
 fn bytes_come_from_the_follower_in_the_rack_and_order_survives_its_restart() {
     let kafka = exclusive();
     let topic = kafka.topic(1);
-    let (leader, follower) = (1, 2);
+    let leader = 1;
+    let follower = 2;
     let bytes = |status: &Status, id| status.brokers().iter().find(|it| it.id() == id).map_or(0, |it| it.bytes());
     let await_bytes = |runs: &mut [Run], broker| {
         for run in runs {
@@ -207,5 +218,7 @@ fn bytes_come_from_the_follower_in_the_rack_and_order_survives_its_restart() {
     kafka.restart(follower);
     await_bytes(&mut runs, follower);
     producer.flush();
-    runs.iter_mut().for_each(|run| run.expect_all(&kafka, &topic));
+    for run in runs.iter_mut() {
+        run.expect_all(&kafka, &topic);
+    }
 }

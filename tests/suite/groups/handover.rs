@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use pinlane::{Ack, Config, Context, Failure, Handler, Partition, Record, Revoke};
 
-use super::{Group, await_shares, share};
+use super::{Group, await_assignments, running_partitions};
 use crate::support::ledger::Ledger;
 use crate::support::run::{Clerk, Run};
 use crate::support::{Brokers, wait_until};
@@ -24,7 +24,8 @@ under_both_protocols!(
 );
 
 fn partitions_that_stay_keep_their_worker_and_their_ownership(group: &Group) {
-    let (topic, ledger) = (group.kafka.topic(6), Ledger::new());
+    let topic = group.kafka.topic(6);
+    let ledger = Ledger::new();
     group.kafka.fill(&topic, 50);
     let mut first = group.join(&topic, &ledger);
     first.expect_all(group.kafka, &topic);
@@ -33,9 +34,9 @@ fn partitions_that_stay_keep_their_worker_and_their_ownership(group: &Group) {
     assert_eq!(before.group().unwrap().protocol(), Some(group.protocol));
 
     let second = group.join(&topic, &ledger);
-    await_shares(&[&first, &second], &[3, 3]);
-    assert!(share(&first.status()).iter().all(|kept| share(&before).contains(kept)));
-    let moved: BTreeSet<_> = share(&second.status()).into_iter().map(|(_, index, _)| index).collect();
+    await_assignments(&[&first, &second], &[3, 3]);
+    assert!(running_partitions(&first.status()).iter().all(|kept| running_partitions(&before).contains(kept)));
+    let moved: BTreeSet<_> = running_partitions(&second.status()).into_iter().map(|(_, index, _)| index).collect();
     assert_eq!(ledger.revocations().len(), 3);
     assert!(ledger.revocations().iter().all(|(_, index, how)| moved.contains(index) && *how == Revoke::Clean));
     group.kafka.fill(&topic, 50);
@@ -75,25 +76,30 @@ impl Handler for Sentry {
 
 /// Members come and go while queues are full and commits follow each other closely.
 fn churn(group: &Group, tune: impl Fn(Config) -> Config) -> Ledger {
-    let (topic, ledger) = (group.kafka.topic(6), Ledger::new());
+    let topic = group.kafka.topic(6);
+    let ledger = Ledger::new();
     group.kafka.fill(&topic, 3000);
-    let (owned, is_slow) = (Arc::default(), Arc::new(AtomicBool::new(true)));
+    let owned = Arc::default();
+    let is_slow = Arc::new(AtomicBool::new(true));
     let join = || {
-        let (ledger, owned, is_slow) = (ledger.clone(), Arc::clone(&owned), Arc::clone(&is_slow));
+        let ledger = ledger.clone();
+        let owned = Arc::clone(&owned);
+        let is_slow = Arc::clone(&is_slow);
         Run::with(tune(group.reading(&topic).set("run.flush.ms", 5)), move |worker| {
             Ok(Sentry { clerk: Clerk::new(&ledger, worker), owned: Arc::clone(&owned), is_slow: Arc::clone(&is_slow) })
         })
     };
     let mut stayer = join();
-    await_shares(&[&stayer], &[6]);
+    await_assignments(&[&stayer], &[6]);
     for _ in 0..2 {
-        let (second, third) = (join(), join());
-        await_shares(&[&stayer, &second, &third], &[2, 2, 2]);
+        let second = join();
+        let third = join();
+        await_assignments(&[&stayer, &second, &third], &[2, 2, 2]);
         second.handle.stop();
         third.stop().unwrap();
         second.join().unwrap();
     }
-    await_shares(&[&stayer], &[6]);
+    await_assignments(&[&stayer], &[6]);
     is_slow.store(false, Ordering::Relaxed);
     stayer.ledger = ledger.clone();
     stayer.expect_all(group.kafka, &topic);
@@ -116,22 +122,23 @@ fn an_eager_assignor_revokes_everything_and_still_repeats_nothing(kafka: &dyn Br
 }
 
 fn a_partition_is_not_handed_over_while_a_record_of_it_is_being_handled(group: &Group) {
-    let (topic, ledger) = (group.kafka.topic(2), Ledger::new());
+    let topic = group.kafka.topic(2);
+    let ledger = Ledger::new();
     group.kafka.fill(&topic, 100);
     ledger.block(|record| record.offset() == 50);
     let mut first = group.join(&topic, &ledger);
     first.wait_until("both workers are blocked", |_| ledger.blocked() == 2);
     let second = group.join(&topic, &ledger);
-    first.wait_until("one partition is being revoked", |status| share(status).len() == 1);
+    first.wait_until("one partition is being revoked", |status| running_partitions(status).len() == 1);
 
-    // For longer than a session, which only heartbeats that go on meanwhile can outlast.
+    // The wait is longer than a session, so the member stays in the group only if its heartbeats go on.
     let since = Instant::now();
     first.wait_until("a session has passed", |_| {
         assert!(second.status().partitions().is_empty());
         since.elapsed() > super::SESSION + Duration::from_secs(1)
     });
     ledger.release();
-    await_shares(&[&first, &second], &[1, 1]);
+    await_assignments(&[&first, &second], &[1, 1]);
     first.expect_all(group.kafka, &topic);
     assert_eq!(ledger.revocations().iter().map(|revoked| revoked.2).collect::<Vec<_>>(), [Revoke::Clean]);
 }
@@ -153,25 +160,28 @@ impl Handler for Hoarder {
 }
 
 fn an_ack_from_an_earlier_ownership_moves_no_commit(group: &Group) {
-    let (topic, acks) = (group.kafka.topic(2), Arc::<Mutex<Vec<_>>>::default());
+    let topic = group.kafka.topic(2);
+    let acks = Arc::<Mutex<Vec<_>>>::default();
     group.kafka.fill(&topic, 10);
     let hoard = Arc::clone(&acks);
     let mut first = Run::with(group.reading(&topic).set("run.drain.ms", 500), move |_| Ok(Hoarder(Arc::clone(&hoard))));
     first.wait_until("both acks are open", |status| status.counters().records() == 20);
 
     let second = group.join(&topic, &Ledger::new());
-    await_shares(&[&first, &second], &[1, 1]);
-    let moved = share(&second.status())[0].1;
+    await_assignments(&[&first, &second], &[1, 1]);
+    let moved = running_partitions(&second.status())[0].1;
     group.kafka.fill(&topic, 90);
     wait_until("the second has read its partition", || second.ledger.count() == 100);
     assert_eq!(second.ledger.offsets(&topic, moved)[0], 0, "the open ack's record is delivered again");
     second.stop().unwrap();
-    await_shares(&[&first], &[2]);
+    await_assignments(&[&first], &[2]);
 
-    // The stale one goes first, so the commit that the other allows would have carried its effect.
+    // The stale Ack is finished first, so that any effect of it would show in the commit that the other allows.
     let mut acks = std::mem::take(&mut *acks.lock().unwrap());
     acks.sort_by_key(|(index, _)| *index != moved);
-    acks.into_iter().for_each(|(_, ack)| ack.done());
+    for (_, ack) in acks {
+        ack.done();
+    }
     wait_until("both are committed", || {
         let commits = group.kafka.commits(&group.id, &topic);
         assert_eq!(commits[moved as usize], Some(100));
@@ -200,14 +210,15 @@ impl Handler for Pauser {
 }
 
 fn a_pause_ends_with_the_ownership(group: &Group) {
-    let (topic, ledger) = (group.kafka.topic(2), Ledger::new());
+    let topic = group.kafka.topic(2);
+    let ledger = Ledger::new();
     group.kafka.fill(&topic, 10);
     let book = ledger.clone();
     let mut first = Run::with(group.reading(&topic), move |worker| Ok(Pauser(Clerk::new(&book, worker))));
     first.wait_until("both partitions are paused", |_| ledger.count() == 10);
     let second = group.join(&topic, &ledger);
-    await_shares(&[&first, &second], &[1, 1]);
-    let moved = share(&second.status())[0].1;
+    await_assignments(&[&first, &second], &[1, 1]);
+    let moved = running_partitions(&second.status())[0].1;
     first.wait_until("the second has read the rest", |_| ledger.count() == 15);
     second.stop().unwrap();
     group.kafka.fill(&topic, 10);
@@ -217,26 +228,31 @@ fn a_pause_ends_with_the_ownership(group: &Group) {
 }
 
 fn a_static_member_returns_to_its_partitions_and_disturbs_nobody(group: &Group) {
-    let (topic, ledger) = (group.kafka.topic(4), Ledger::new());
+    let topic = group.kafka.topic(4);
+    let ledger = Ledger::new();
     let join = |name: &str| Run::start(group.reading(&topic).set("group.instance.id", name), &ledger);
-    let indexes = |run: &Run| share(&run.status()).into_iter().map(|(_, index, _)| index).collect::<Vec<_>>();
-    let (mut stayer, mut other) = (join("stayer"), join("other"));
-    await_shares(&[&stayer, &other], &[2, 2]);
+    let indexes =
+        |run: &Run| running_partitions(&run.status()).into_iter().map(|(_, index, _)| index).collect::<Vec<_>>();
+    let mut stayer = join("stayer");
+    let mut other = join("other");
+    await_assignments(&[&stayer, &other], &[2, 2]);
     other.wait_until("it is ready", |status| status.is_ready());
     group.kafka.fill(&topic, 20);
     stayer.expect_all(group.kafka, &topic);
-    let (held, rebalances) = (indexes(&other), stayer.status().counters().rebalances());
+    let held = indexes(&other);
+    let rebalances = stayer.status().counters().rebalances();
 
     other.stop().unwrap();
     group.kafka.fill(&topic, 20);
     let other = join("other");
-    await_shares(&[&stayer, &other], &[2, 2]);
+    await_assignments(&[&stayer, &other], &[2, 2]);
     stayer.expect_all(group.kafka, &topic);
     assert_eq!((indexes(&other), stayer.status().counters().rebalances()), (held, rebalances));
 }
 
 fn what_is_written_between_two_runs_from_latest_is_not_skipped(group: &Group) {
-    let (topic, ledger) = (group.kafka.topic(1), Ledger::new());
+    let topic = group.kafka.topic(1);
+    let ledger = Ledger::new();
     let config = group.reading(&topic).set("auto.offset.reset", "latest");
     group.kafka.fill(&topic, 5);
     let mut first = Run::start(config.clone(), &ledger);

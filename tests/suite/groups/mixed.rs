@@ -4,7 +4,7 @@ use pinlane::Config;
 use pinlane::testing::Cluster;
 
 use super::peer::{Handled, Java, Peer, await_even_sharing, await_every_record};
-use super::{Group, at_once, await_shares, has_kip_848};
+use super::{Group, at_once, await_assignments, has_kip_848};
 use crate::support::ledger::Ledger;
 use crate::support::run::Run;
 use crate::support::shared::{Lease, shared};
@@ -18,7 +18,9 @@ fn handled(ledger: &Ledger, topic: &str) -> Handled {
 
 /// Lets `first` read alone, so that it leads; has the other two join; and takes pinlane out again.
 fn mix(kafka: &Lease, java: &Java, first: &str, tune: impl Fn(Config) -> Config, for_java: &[&str], for_kcat: &str) {
-    let (group, topic, ledger) = (Group::new(kafka, "classic"), kafka.topic(PARTITIONS), Ledger::new());
+    let group = Group::new(kafka, "classic");
+    let topic = kafka.topic(PARTITIONS);
+    let ledger = Ledger::new();
     let mut producer = kafka.producer(&[]);
     producer.flow(&topic, 60, 0);
     let start_ours = || Run::start(tune(group.reading(&topic)), &ledger);
@@ -31,11 +33,12 @@ fn mix(kafka: &Lease, java: &Java, first: &str, tune: impl Fn(Config) -> Config,
         let mut outputs = theirs.iter().chain(kcat.iter().map(|kcat| &kcat.output));
         ledger.count() > 0 || outputs.any(|output| !output.handled().is_empty())
     });
-    let (ours, theirs, kcat) =
-        (ours.unwrap_or_else(start_ours), theirs.unwrap_or_else(start_java), kcat.unwrap_or_else(start_kcat));
+    let ours = ours.unwrap_or_else(start_ours);
+    let theirs = theirs.unwrap_or_else(start_java);
+    let kcat = kcat.unwrap_or_else(start_kcat);
     let members: [&dyn Fn() -> Handled; 3] =
         [&|| handled(&ledger, &topic), &|| theirs.handled(), &|| kcat.output.handled()];
-    let shares = await_even_sharing(PARTITIONS as usize, &members);
+    let partitions_read = await_even_sharing(PARTITIONS as usize, &members);
     if !for_java.contains(&"group.protocol=consumer") {
         assert_eq!(ours.status().group().unwrap().is_leader(), first == "pinlane");
     }
@@ -44,7 +47,7 @@ fn mix(kafka: &Lease, java: &Java, first: &str, tune: impl Fn(Config) -> Config,
     await_even_sharing(PARTITIONS as usize, &members[1..]);
     producer.flush();
     await_every_record(&kafka.end_offsets(&topic), || members.map(|handled| handled()).into());
-    for index in &shares[0] {
+    for index in &partitions_read[0] {
         let last = ledger.offsets(&topic, *index).pop().unwrap();
         let repeats = |handled: &&dyn Fn() -> Handled| handled().get(index).is_some_and(|all| all.contains(&last));
         assert!(!members[1..].iter().any(repeats), "pinlane's last record of partition {index} was handled again");
@@ -86,13 +89,15 @@ fn three_clients_share_a_group_that_the_coordinator_assigns_whichever_is_first()
 #[ignore = "needs Java and Maven"]
 fn a_running_classic_group_moves_to_the_newest_protocol_on_offer_one_member_at_a_time() {
     let kafka = shared();
-    let (group, topic, ledger) = (Group::new(&kafka, "classic"), kafka.topic(PARTITIONS), Ledger::new());
+    let group = Group::new(&kafka, "classic");
+    let topic = kafka.topic(PARTITIONS);
+    let ledger = Ledger::new();
     let mut producer = kafka.producer(&[]);
     producer.flow(&topic, 120, 0);
     let old = group.join(&topic, &ledger);
-    await_shares(&[&old], &[6]);
+    await_assignments(&[&old], &[6]);
     let mut new = Run::start(group.reading(&topic).set("group.protocol", "auto"), &ledger);
-    await_shares(&[&old, &new], &[3, 3]);
+    await_assignments(&[&old, &new], &[3, 3]);
     assert_eq!(
         new.status().group().unwrap().protocol(),
         Some(if has_kip_848(&kafka) { "consumer" } else { "classic" })
@@ -106,7 +111,9 @@ fn a_running_classic_group_moves_to_the_newest_protocol_on_offer_one_member_at_a
 #[ignore = "needs kcat"]
 fn kcat_and_pinlane_share_a_group_on_the_embedded_cluster() {
     let cluster = Cluster::start(3).unwrap();
-    let (group, topic, ledger) = (Group::new(&cluster, "auto"), cluster.topic(PARTITIONS), Ledger::new());
+    let group = Group::new(&cluster, "auto");
+    let topic = cluster.topic(PARTITIONS);
+    let ledger = Ledger::new();
     let kcat = Peer::kcat(&group, &topic, "cooperative-sticky");
     let produce_and_look = || {
         cluster.fill(&topic, 1);
@@ -117,5 +124,5 @@ fn kcat_and_pinlane_share_a_group_on_the_embedded_cluster() {
     await_even_sharing(PARTITIONS as usize, &[&produce_and_look, &|| handled(&ledger, &topic)]);
     assert_eq!(ours.status().group().unwrap().protocol(), Some("classic"));
     kcat.stop();
-    await_shares(&[&ours], &[6]);
+    await_assignments(&[&ours], &[6]);
 }

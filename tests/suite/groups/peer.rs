@@ -40,7 +40,8 @@ pub struct Peer {
 
 impl Peer {
     fn spawn(command: &Command) -> Self {
-        let (output, mut shell) = (Output::new(), Command::new("sh"));
+        let output = Output::new();
+        let mut shell = Command::new("sh");
         shell.args(["-c", r#"exec "$@" >"$0""#]).arg(output.0.path());
         Self { process: Process::spawn(shell.arg(command.get_program()).args(command.get_args())), output }
     }
@@ -109,33 +110,36 @@ impl Drop for Java {
 }
 
 /// Waits for a stretch of a flowing topic in which each partition is read by one member, and each member reads an
-/// equal number. Returns their shares.
+/// equal number. Returns each member's partitions.
 #[track_caller]
 pub fn await_even_sharing(partitions: usize, members: &[&dyn Fn() -> Handled]) -> Vec<BTreeSet<i32>> {
     let look = || members.iter().map(|handled| handled()).collect::<Vec<_>>();
-    let (mut mark, mut shares) = (look(), Vec::new());
+    let mut mark = look();
+    let mut partitions_read = Vec::new();
     let is_shared = eventually(|| {
         let now = look();
         let news = |(now, mark): (&Handled, &Handled)| {
             let grown = now.iter().filter(|(index, offsets)| offsets.len() > mark.get(index).map_or(0, Vec::len) + 1);
             grown.map(|(index, _)| *index).collect::<BTreeSet<_>>()
         };
-        shares = now.iter().zip(&mark).map(news).collect();
-        if shares.iter().flatten().collect::<BTreeSet<_>>().len() < partitions {
+        partitions_read = now.iter().zip(&mark).map(news).collect();
+        if partitions_read.iter().flatten().collect::<BTreeSet<_>>().len() < partitions {
             return false;
         }
         mark = now;
-        shares.iter().all(|share| share.len() == partitions / members.len())
+        partitions_read.iter().all(|read| read.len() == partitions / members.len())
     });
-    assert!(is_shared, "the members never shared the partitions evenly, and last read {shares:?}");
-    shares
+    assert!(is_shared, "the members never shared the partitions evenly, and last read {partitions_read:?}");
+    partitions_read
 }
 
-/// How often each offset was handled, by partition. Checks that none lies beyond `ends`.
+/// Counts how often each offset was handled, by partition, and checks that none lies beyond `ends`.
 pub fn tally(members: &[Handled], ends: &[i64]) -> Vec<Vec<usize>> {
     let mut counts: Vec<_> = ends.iter().map(|&end| vec![0; end as usize]).collect();
     for (&partition, offsets) in members.iter().flatten() {
-        offsets.iter().for_each(|&offset| counts[partition as usize][offset as usize] += 1);
+        for &offset in offsets.iter() {
+            counts[partition as usize][offset as usize] += 1;
+        }
     }
     counts
 }

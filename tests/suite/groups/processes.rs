@@ -21,11 +21,13 @@ fn await_sharing(peers: &[&Peer]) {
 fn a_rolling_restart_under_load_loses_and_repeats_nothing() {
     let kafka = shared();
     at_once(protocols(&kafka), |protocol| {
-        let (group, topic) = (Group::new(&kafka, protocol), kafka.topic(PARTITIONS as i32));
+        let group = Group::new(&kafka, protocol);
+        let topic = kafka.topic(PARTITIONS as i32);
         let mut producer = kafka.producer(&[]);
         producer.flow(&topic, 600, 0);
         let start = || Peer::pinlane(&group, &topic, &[]);
-        let (mut peers, mut handled) = (vec![start(), start(), start()], Vec::new());
+        let mut peers = vec![start(), start(), start()];
+        let mut handled = Vec::new();
         for _ in 0..3 {
             await_sharing(&Vec::from_iter(&peers));
             handled.push(peers.remove(0).stop());
@@ -49,7 +51,8 @@ fn a_rolling_restart_under_load_loses_and_repeats_nothing() {
 fn a_killed_and_a_frozen_member_lose_nothing_and_the_thawed_one_moves_no_commit() {
     let kafka = shared();
     at_once(protocols(&kafka), |protocol| {
-        let (group, topic) = (Group::new(&kafka, protocol), kafka.topic(PARTITIONS as i32));
+        let group = Group::new(&kafka, protocol);
+        let topic = kafka.topic(PARTITIONS as i32);
         let mut producer = kafka.producer(&[]);
         producer.flow(&topic, 600, 0);
         let [mut killed, mut frozen, survivor] = [(); 3].map(|()| Peer::pinlane(&group, &topic, &[]));
@@ -71,7 +74,7 @@ fn a_killed_and_a_frozen_member_lose_nothing_and_the_thawed_one_moves_no_commit(
         frozen.process.signal(libc::SIGCONT);
         frozen.process.wait_for_log("giving up all partitions");
         assert_eq!(commits(), ends);
-        // Had it moved a commit back meanwhile, it would now start there and repeat records up to these ends.
+        // Had the member moved a commit back meanwhile, it would now start there and repeat records up to these ends.
         producer.flow(&topic, 600, 0);
         await_sharing(&[&frozen, &survivor]);
         producer.flush();
@@ -94,7 +97,8 @@ fn a_killed_and_a_frozen_member_lose_nothing_and_the_thawed_one_moves_no_commit(
 fn a_static_member_that_is_killed_and_started_at_once_gets_its_partitions_back() {
     let kafka = shared();
     at_once(protocols(&kafka), |protocol| {
-        let (group, topic) = (Group::new(&kafka, protocol), kafka.topic(PARTITIONS as i32));
+        let group = Group::new(&kafka, protocol);
+        let topic = kafka.topic(PARTITIONS as i32);
         let mut producer = kafka.producer(&[]);
         producer.flow(&topic, 120, 0);
         let start = || Peer::pinlane(&group, &topic, &["group.instance.id=phoenix"]);

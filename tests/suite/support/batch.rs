@@ -59,7 +59,7 @@ impl Batch {
         self.gap(1)
     }
 
-    /// Offsets whose records compaction has removed.
+    /// Skips offsets, as if compaction had removed their records.
     pub fn gap(mut self, offsets: i32) -> Self {
         self.offsets += offsets;
         self
@@ -71,7 +71,7 @@ impl Batch {
         self
     }
 
-    /// Comes after the last record.
+    /// Compresses the records. Call this after adding the last one.
     pub fn compressed(mut self, codec: i16, compress: impl FnOnce(&[u8]) -> Vec<u8>) -> Self {
         self.attributes |= codec;
         self.records = compress(&self.records);

@@ -50,7 +50,7 @@ pub fn rerun_input() -> Option<String> {
     env::var(RERUN).ok()
 }
 
-/// Killed when dropped. Its standard output is read only on demand, so a test that stops reading blocks it.
+/// A child that is killed when dropped. Its output is read only on demand, so a test that stops reading blocks it.
 pub struct Process {
     child: Child,
     lines: Receiver<String>,
@@ -71,7 +71,8 @@ impl Process {
         die_with_this_thread(command);
         let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
-        let (stdout, stderr) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
+        let stdout = child.stdout.take().unwrap();
+        let stderr = child.stderr.take().unwrap();
 
         let (sender, lines) = mpsc::sync_channel(64);
         thread::spawn(move || whole_lines(stdout).try_for_each(|line| sender.send(line)));
@@ -105,7 +106,7 @@ impl Process {
         super::kafka::send_signal(&self.child, signal);
     }
 
-    /// The next line of standard output. `None` at its end.
+    /// Reads the next line of standard output, or `None` at its end.
     #[track_caller]
     pub fn next_line(&self) -> Option<String> {
         match self.lines.recv_timeout(*PATIENCE) {
@@ -115,7 +116,7 @@ impl Process {
         }
     }
 
-    /// Exactly `count` more lines of standard output.
+    /// Reads exactly `count` more lines of standard output.
     #[track_caller]
     pub fn lines(&self, count: usize) -> Vec<String> {
         let lines: Vec<_> = std::iter::from_fn(|| self.next_line()).take(count).collect();
@@ -123,7 +124,7 @@ impl Process {
         lines
     }
 
-    /// Standard error so far.
+    /// Returns what has come on standard error so far.
     pub fn log(&self) -> String {
         self.log.lock().unwrap().clone()
     }
@@ -154,7 +155,7 @@ impl Drop for Process {
     }
 }
 
-/// Leaves out a last line that a kill has cut short.
+/// Reads lines, and leaves out a last one that a kill has cut short.
 fn whole_lines(source: impl Read) -> impl Iterator<Item = String> {
     let mut source = BufReader::new(source);
     std::iter::from_fn(move || {

@@ -49,7 +49,8 @@ impl Ledger {
 
     /// Waits at the gate, and then counts the record as handled. Panics unless `worker` owns its partition.
     pub fn note(&self, worker: usize, record: &Record<'_>) {
-        let (partition, copy) = (record.partition(), record.detach());
+        let partition = record.partition();
+        let copy = record.detach();
         let mut book = self.book();
         assert_eq!(book.owners.get(partition), Some(&worker), "{partition:?} reached a worker that does not own it");
         book.blocked += 1;

@@ -8,7 +8,7 @@ use pinlane::{Config, Context, Error, Failure, Handle, Handler, Partition, Recor
 use super::ledger::Ledger;
 use super::{Brokers, eventually};
 
-/// Two unpinned workers that flush often and retry soon. The test adds what to read.
+/// Configures two unpinned workers that flush often and retry soon. The test adds what to read.
 pub fn config(bootstrap: &str) -> Config {
     Config::new()
         .set("bootstrap.servers", bootstrap)
@@ -57,10 +57,10 @@ impl Handler for Clerk {
     }
 }
 
-/// Dropping it stops the runtime.
+/// A runtime that is running. Dropping this stops it.
 pub struct Run {
     pub handle: Handle,
-    /// Stays empty under [`Run::with`].
+    /// The ledger stays empty under [`Run::with`].
     pub ledger: Ledger,
     thread: Option<JoinHandle<Result<(), Error>>>,
 }
@@ -91,7 +91,7 @@ impl Run {
         self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
-    /// Fails, showing the status, if the runtime ends or the wait runs out first.
+    /// Waits for a status. It fails and shows the status if the runtime ends or the wait runs out first.
     #[track_caller]
     pub fn wait_until(&mut self, what: &str, mut is_so: impl FnMut(&Status) -> bool) {
         let mut came_true = false;
@@ -109,7 +109,8 @@ impl Run {
     /// Waits for all that `topic` holds now, and checks that each record came once and in order.
     #[track_caller]
     pub fn expect_all(&mut self, kafka: &dyn Brokers, topic: &str) {
-        let (ends, ledger) = (kafka.end_offsets(topic), self.ledger.clone());
+        let ends = kafka.end_offsets(topic);
+        let ledger = self.ledger.clone();
         self.wait_until("every record is handled", |_| ledger.has_reached(topic, &ends));
         ledger.assert_each_once_in_order(topic, &ends);
     }
@@ -143,7 +144,7 @@ pub fn partition<'a>(status: &'a Status, topic: &str, index: i32) -> Option<&'a 
     status.partitions().iter().find(|partition| partition.topic() == topic && partition.index() == index)
 }
 
-/// Leaves out the histograms, and all but the partitions that are most likely to matter.
+/// Describes a status without its histograms, and with only the partitions that are most likely to matter.
 fn describe(status: &Status) -> String {
     let mut partitions: Vec<_> = status.partitions().iter().collect();
     partitions.sort_by_key(|partition| (partition.waiting().is_none(), partition.lag() == Some(0)));

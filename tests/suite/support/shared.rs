@@ -24,17 +24,17 @@ enum Turn {
     Exclusive { _guard: RwLockWriteGuard<'static, ()> },
 }
 
-/// For a test that leaves the brokers as they are.
+/// Leases the cluster to a test that leaves the brokers as they are.
 pub fn shared() -> Lease {
     Lease::new(Turn::Shared { _guard: TURNS.read().unwrap_or_else(PoisonError::into_inner) })
 }
 
-/// For a test that hurts or reconfigures brokers, or needs the whole machine. The cluster is healed afterwards.
+/// Leases the cluster to a test that hurts or reconfigures brokers, or needs the whole machine, and heals it after.
 pub fn exclusive() -> Lease {
     Lease::new(Turn::Exclusive { _guard: alone() })
 }
 
-/// For a test that starts a real cluster of its own: keeps the other real-Kafka tests waiting meanwhile.
+/// Keeps the other real-Kafka tests waiting while a test runs a real cluster of its own.
 pub fn alone() -> RwLockWriteGuard<'static, ()> {
     TURNS.write().unwrap_or_else(PoisonError::into_inner)
 }
@@ -67,11 +67,14 @@ impl Deref for Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (kafka, topics) = (self.kafka, std::mem::take(self.topics.get_mut().unwrap()));
+        let kafka = self.kafka;
+        let topics = std::mem::take(self.topics.get_mut().unwrap());
         let is_exclusive = matches!(self.turn, Turn::Exclusive { .. });
-        // On a thread of its own, because a second panic on a failing test's thread would abort all the others.
+        // This runs on its own thread, because a second panic on a failing test's thread would abort all other tests.
         let tidied = thread::spawn(move || {
-            topics.iter().for_each(|topic| kafka.admin().discard_topic(topic));
+            for topic in topics.iter() {
+                kafka.admin().discard_topic(topic);
+            }
             if is_exclusive {
                 kafka.heal();
             }

@@ -8,7 +8,7 @@ use std::net::TcpStream;
 use std::ops::Range;
 use std::time::Duration;
 
-/// Longer than the helper tries for, so that its own error arrives first.
+/// This is longer than the helper tries for, so that its own error arrives first.
 const ANSWER_TIME: Duration = Duration::from_secs(300);
 
 struct Line(BufReader<TcpStream>);
@@ -81,7 +81,7 @@ impl Admin {
         self.0.numbers(&[&"leaders", &topic]).map(|leader| Some(leader? as i32)).collect()
     }
 
-    /// `broker` must hold a replica. Waits for it to be in sync first.
+    /// Moves the leadership to `broker`, which must hold a replica, once that replica is in sync.
     pub fn move_leader(&mut self, topic: &str, partition: i32, broker: i32) {
         self.0.call(&[&"move", &topic, &partition, &broker]);
     }

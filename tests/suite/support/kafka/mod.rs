@@ -27,11 +27,11 @@ pub use tether::send_signal;
 
 const CLUSTER_ID: &str = "cGlubGFuZS10ZXN0LWtpdA";
 const CONTROLLER: i32 = 100;
-/// Stands for the Java helper among the nodes.
+/// This number stands for the Java helper among the nodes.
 const HELPER: i32 = 0;
 const START_TIME: Duration = Duration::from_secs(240);
 
-/// These trade peak speed for a start in half the time.
+/// These JVM options trade peak speed for a start in half the time.
 const QUICK_START: [&str; 2] = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"];
 
 pub struct Builder {
@@ -78,7 +78,7 @@ impl Builder {
     }
 }
 
-/// Dropping it, or the end of this process, kills the nodes and removes their files.
+/// A running cluster. Dropping it, or the end of this process, kills the nodes and removes their files.
 pub struct Kafka {
     plan: Builder,
     nodes: Mutex<BTreeMap<i32, Node>>,
@@ -174,9 +174,15 @@ impl Kafka {
             node.process.take_if(|process| process.try_wait().unwrap().is_some());
         }
         let (down, up): (Vec<_>, Vec<_>) = self.brokers().partition(|id| self.nodes()[id].process.is_none());
-        up.iter().for_each(|&id| self.thaw(id));
-        down.iter().for_each(|&id| self.launch(id));
-        down.iter().for_each(|&id| self.await_port(id));
+        for &id in up.iter() {
+            self.thaw(id);
+        }
+        for &id in down.iter() {
+            self.launch(id);
+        }
+        for &id in down.iter() {
+            self.await_port(id);
+        }
         self.admin().reset_brokers();
         self.admin().await_health();
     }
@@ -239,7 +245,8 @@ impl Kafka {
     }
 
     fn configure(&self, id: i32) -> PathBuf {
-        let (controller, path) = (self.port(CONTROLLER, "CONTROLLER"), self.path(id, "properties"));
+        let controller = self.port(CONTROLLER, "CONTROLLER");
+        let path = self.path(id, "properties");
         let text = properties::properties(&self.plan, id, &self.nodes()[&id].ports, controller, &self.path(id, "data"));
         fs::write(&path, text).unwrap();
         path

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::{Builder, CONTROLLER, zookeeper};
 
-/// Quick rebalances, failure detection and compaction, and small files.
+/// These settings make rebalances, failure detection and compaction quick, and keep files small.
 const FOR_TESTS: &str = "\
 auto.create.topics.enable=false
 auto.leader.rebalance.enable=false
@@ -52,7 +52,7 @@ pub fn address(listener: &str, port: u16) -> SocketAddr {
     SocketAddr::new(host, port)
 }
 
-/// From below the range that outgoing connections draw on, so that none takes a port while its broker is down.
+/// Picks a port below the range that outgoing connections use, so that none takes it while its broker is down.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(fastrand::u32(..12_000)));
     let mut ports = (0..12_000).map(|_| 20_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 12_000) as u16);

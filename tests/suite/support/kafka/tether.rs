@@ -5,18 +5,18 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-/// Its input closes when this process ends, even by `kill -9`. A dying broker may still write a file, hence the retry.
+/// This script's input closes when the tests end, even by `kill -9`. It retries because a dying broker may still write.
 const JANITOR: &str = r#"read -r _; kill -s KILL -- "-$1"; shift; rm -rf -- "$@" || { sleep 1; rm -rf -- "$@"; }"#;
 
-/// Logs go to memory where there is this much room, because a disk makes tests slow and benchmarks uneven.
-const ROOM: u128 = 4 << 30;
+/// Logs go to memory if this much of it is free, because a disk makes tests slow and benchmarks uneven.
+const MIN_FREE_BYTES: u128 = 4 << 30;
 
 pub struct Tether {
-    /// For the brokers' logs.
+    /// The folder for the brokers' logs.
     pub data: PathBuf,
-    /// For the native libraries that Java unpacks, which a `noexec` `/dev/shm` would refuse to load.
+    /// The folder for the native libraries that Java unpacks, which it could not load from a `noexec` `/dev/shm`.
     pub scratch: PathBuf,
-    /// Leads the process group that the janitor kills.
+    /// This process leads the process group that the janitor kills.
     anchor: Child,
     janitor: Child,
 }
@@ -26,9 +26,9 @@ impl Tether {
         let folder =
             |parent: &Path| tempfile::Builder::new().prefix("pinlane-kafka-").tempdir_in(parent).unwrap().keep();
         let temp = std::env::temp_dir();
-        let data = folder(if free_bytes("/dev/shm") >= ROOM { Path::new("/dev/shm") } else { &temp });
+        let data = folder(if free_bytes("/dev/shm") >= MIN_FREE_BYTES { Path::new("/dev/shm") } else { &temp });
         let scratch = folder(&temp);
-        // Each has a process group of its own, out of the reach of Ctrl-C.
+        // The anchor and the janitor each have a process group of their own, out of the reach of Ctrl-C.
         let spawn = |command: &mut Command| {
             command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
         };
@@ -45,7 +45,7 @@ impl Tether {
 
 impl Drop for Tether {
     fn drop(&mut self) {
-        // Waiting closes its input.
+        // Waiting for the janitor closes its input.
         let _ = self.janitor.wait();
         let _ = self.anchor.wait();
     }

@@ -13,12 +13,13 @@ pub const CLASS: &str = "org.apache.zookeeper.server.ZooKeeperServerMain";
 pub const AUTHORIZER: &str = "kafka.security.authorizer.AclAuthorizer";
 
 pub fn properties(port: u16, data: &Path) -> String {
-    let (host, data) = (address("CONTROLLER", port).ip(), data.display());
+    let host = address("CONTROLLER", port).ip();
+    let data = data.display();
     let fixed = "4lw.commands.whitelist=dump\nadmin.enableServer=false\ntickTime=500";
     format!("{fixed}\nclientPortAddress={host}\nclientPort={port}\ndataDir={data}\n")
 }
 
-/// A broker does not start while the session of its former self lives on.
+/// Waits until a broker's former session has ended, because the broker does not start before then.
 pub fn await_vacancy(port: u16, broker: i32) {
     let ephemeral_nodes = || {
         let mut socket = TcpStream::connect(address("CONTROLLER", port))?;
