@@ -6,6 +6,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
 use super::{bench, sandbox, top};
+use crate::sink::SINK_KEYS;
 use crate::{Config, Error};
 
 const EXIT_CODES: &str = "Exits 0 after a clean stop, 1 after a failure at run time, \
@@ -81,7 +82,7 @@ pub(super) struct Sources {
 
 impl Sources {
     pub(super) fn load(&self) -> Result<Config, Error> {
-        let config = self.files.iter().try_fold(Config::new(), Config::load)?;
+        let config = self.files.iter().try_fold(Config::extended(&SINK_KEYS), Config::load)?;
         self.settings.iter().zip(1..).try_fold(config, |config, (setting, number)| match setting.split_once('=') {
             Some((key, value)) => Ok(config.set(key, value)),
             // Not quoted, and so not left to clap: it may be a password that lost its key.

@@ -8,24 +8,27 @@ use super::args::Sources;
 use super::exit::{self, Exit, Outcome};
 use super::logs;
 use super::progress::Progress;
-use crate::config::{Settings, SinkSettings};
-use crate::sink::{self, Sink};
-use crate::{ErrorKind, Failure, Handler, Runtime, Worker, admin};
+use crate::config::Settings;
+use crate::sink::{self, Sink, SinkSettings};
+use crate::{Config, ErrorKind, Failure, Handler, Runtime, Worker, admin};
 
 pub(super) fn with_handler<H: Handler>(
     sources: &Sources,
     make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
 ) -> Outcome {
-    let (runtime, settings) = prepare(sources)?;
+    let (runtime, settings) = prepare(sources.load()?)?;
     let _progress = surround(&runtime, &settings, true)?;
     Ok(runtime.run(make)?)
 }
 
 pub(super) fn with_sink(sources: &Sources) -> Outcome {
-    let (runtime, settings) = prepare(sources)?;
-    let sink = Arc::new(Sink::open(&settings).map_err(|error| Exit::Failed(error.to_string()))?);
+    let config = sources.load()?;
+    let (runtime, settings) = prepare(config.clone())?;
+    let sink_settings = config.read(SinkSettings::read)?;
+    let answers_records = settings.run.retry_max > 0 || settings.run.dead_letter_topic.is_some();
+    let sink = Arc::new(Sink::open(&sink_settings, answers_records).map_err(|error| Exit::Failed(error.to_string()))?);
     // Records on the terminal would tear the bar apart.
-    let has_room = !(matches!(settings.sink, SinkSettings::Stdout { .. }) && io::stdout().is_terminal());
+    let has_room = !(matches!(sink_settings, SinkSettings::Stdout(_)) && io::stdout().is_terminal());
     let (_progress, shared) = (surround(&runtime, &settings, has_room)?, Arc::clone(&sink));
     let outcome = runtime.run(move |worker| shared.handler(worker));
     sink::kill_children();
@@ -36,8 +39,7 @@ pub(super) fn with_sink(sources: &Sources) -> Outcome {
     }
 }
 
-fn prepare(sources: &Sources) -> Outcome<(Runtime, Settings)> {
-    let config = sources.load()?;
+fn prepare(config: Config) -> Outcome<(Runtime, Settings)> {
     let settings = config.settings()?;
     if !settings.run.source_given {
         return Err(Exit::Misused(

@@ -3,15 +3,16 @@
 use std::env::{self, VarError};
 use std::path::{Path, PathBuf};
 
-use super::entry::{Value, quoted, shown_path};
+use super::text::{quoted, shown_path};
+use super::value::Value;
 use super::{file, properties};
 use crate::limits::{MAX_CONFIG_FILE_BYTES, MIB};
 
 pub(super) fn expand(value: &Value) -> Result<Value, String> {
-    let mut room = MAX_CONFIG_FILE_BYTES;
+    let mut bytes_left = MAX_CONFIG_FILE_BYTES;
     match &value.array {
-        Some(items) => items.iter().map(|item| text(item, &mut room)).collect::<Result<_, _>>().map(Value::array),
-        None => text(&value.text, &mut room).map(Value::text),
+        Some(items) => items.iter().map(|item| text(item, &mut bytes_left)).collect::<Result<_, _>>().map(Value::array),
+        None => text(&value.text, &mut bytes_left).map(Value::text),
     }
 }
 
@@ -21,7 +22,7 @@ pub(super) fn whole_file(text: &str) -> Option<PathBuf> {
     path.is_file().then(|| path.into())
 }
 
-fn text(mut rest: &str, room: &mut usize) -> Result<String, String> {
+fn text(mut rest: &str, bytes_left: &mut usize) -> Result<String, String> {
     let mut out = String::new();
     while let Some((before, after)) = rest.split_once("${") {
         let provider = after.strip_prefix("env:").map(|tail| (variable as fn(&str) -> _, tail));
@@ -39,7 +40,7 @@ fn text(mut rest: &str, room: &mut usize) -> Result<String, String> {
                 let (name, tail) = tail.split_once('}').ok_or("a `${` has no closing `}`")?;
                 let found = read(name.trim())?;
                 let too_large = || format!("expands to more than {} MiB", MAX_CONFIG_FILE_BYTES / MIB);
-                *room = room.checked_sub(found.len()).ok_or_else(too_large)?;
+                *bytes_left = bytes_left.checked_sub(found.len()).ok_or_else(too_large)?;
                 out.extend([before, &found]);
                 tail
             }

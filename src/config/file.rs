@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::entry::{Line, Syntax, shown_path};
+use super::entry::{Line, Syntax};
+use super::text::shown_path;
 use super::{properties, toml_file};
 use crate::limits::{MAX_CONFIG_FILE_BYTES, MIB};
 

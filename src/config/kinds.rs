@@ -1,13 +1,14 @@
 //! The types that values have: how each is read, and how the manual names it.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::entry::{Value, quoted};
-use super::suggest::nearest;
+use super::text::{nearest, quoted};
+use super::value::Value;
 use crate::limits::{MAX_MILLIS, MAX_NAME_BYTES};
 
-pub(super) trait Describe: Sync {
+pub(crate) trait Describe: Sync {
     /// What is accepted, as a phrase that can follow "expected".
     fn describe(&self) -> String;
 
@@ -17,7 +18,7 @@ pub(super) trait Describe: Sync {
     }
 }
 
-pub(super) trait Kind: Describe {
+pub(crate) trait Kind: Describe {
     type Output;
 
     fn parse(&self, value: &Value) -> Result<Self::Output, String>;
@@ -28,7 +29,7 @@ fn expected(kind: &dyn Describe, text: &str) -> String {
 }
 
 /// A name that is sent to brokers.
-pub(super) struct Name;
+pub(crate) struct Name;
 
 impl Describe for Name {
     fn describe(&self) -> String {
@@ -53,7 +54,7 @@ impl Kind for Name {
 }
 
 /// Text that is taken exactly as it is, and never quoted in a message.
-pub(super) struct Verbatim(pub &'static str);
+pub(crate) struct Verbatim(pub &'static str);
 
 impl Describe for Verbatim {
     fn describe(&self) -> String {
@@ -73,7 +74,7 @@ impl Kind for Verbatim {
     }
 }
 
-pub(super) struct FilePath;
+pub(crate) struct FilePath;
 
 impl Describe for FilePath {
     fn describe(&self) -> String {
@@ -102,9 +103,9 @@ impl Kind for FilePath {
     }
 }
 
-pub(super) struct Flag;
+pub(crate) struct Flag;
 
-pub(super) fn flag(text: &str) -> Option<bool> {
+pub(crate) fn flag(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Some(true),
         "false" | "no" | "off" | "0" => Some(false),
@@ -127,8 +128,11 @@ impl Kind for Flag {
     }
 }
 
-/// The least and the most.
-pub(super) struct Count(pub u32, pub u32);
+/// The most that the protocol's sizes and counts can carry.
+pub(crate) const INT32: u32 = i32::MAX as u32;
+
+/// A whole number between these two bounds.
+pub(crate) struct Count(pub u32, pub u32);
 
 impl Describe for Count {
     fn describe(&self) -> String {
@@ -146,8 +150,8 @@ impl Kind for Count {
     }
 }
 
-/// The least; the most is `MAX_MILLIS`.
-pub(super) struct Millis(pub u64);
+/// A duration between this many milliseconds and `MAX_MILLIS`.
+pub(crate) struct Millis(pub u64);
 
 const TIME_UNITS: &[(&[&str], u64)] =
     &[(&["ms"], 1), (&["s", "sec"], 1000), (&["m", "min"], 60_000), (&["h"], 3_600_000)];
@@ -168,8 +172,8 @@ impl Kind for Millis {
     }
 }
 
-/// The least and the most.
-pub(super) struct Size(pub u64, pub u64);
+/// A number of bytes between these two bounds.
+pub(crate) struct Size(pub u64, pub u64);
 
 const SIZE_UNITS: &[(&[&str], u64)] = &[
     (&["TiB", "Ti", "T"], 1 << 40),
@@ -224,10 +228,10 @@ fn quantity(text: &str, units: &[(&[&str], u64)]) -> Option<u64> {
 }
 
 /// Each choice has its name first, then its other spellings.
-pub(super) struct OneOf<T: 'static>(pub &'static [(&'static [&'static str], T)]);
+pub(crate) struct OneOf<T: 'static>(pub &'static [(&'static [&'static str], T)]);
 
 impl<T: Copy + Sync> OneOf<T> {
-    pub(super) fn find(&self, text: &str) -> Result<T, String> {
+    pub(crate) fn find(&self, text: &str) -> Result<T, String> {
         let plain = |text: &str| text.replace(['-', '_'], "").to_ascii_lowercase();
         let wanted = plain(text);
         let found = self.0.iter().find(|(names, _)| names.iter().any(|name| plain(name) == wanted));
@@ -257,7 +261,7 @@ impl<T: Copy + Sync> Kind for OneOf<T> {
 }
 
 /// The inner kind, or one of the words that leave the matter to pinlane or the kernel.
-pub(super) struct Or<K>(pub &'static [&'static str], pub K);
+pub(crate) struct Or<K>(pub &'static [&'static str], pub K);
 
 impl<K: Describe> Describe for Or<K> {
     fn describe(&self) -> String {
@@ -275,7 +279,7 @@ impl<K: Kind> Kind for Or<K> {
 }
 
 /// A syntax of its own: a description and its parser.
-pub(super) struct Parsed<T>(pub &'static str, pub fn(&Value) -> Result<T, String>);
+pub(crate) struct Parsed<T>(pub &'static str, pub fn(&Value) -> Result<T, String>);
 
 impl<T> Describe for Parsed<T> {
     fn describe(&self) -> String {
@@ -289,4 +293,10 @@ impl<T> Kind for Parsed<T> {
     fn parse(&self, value: &Value) -> Result<T, String> {
         (self.1)(value)
     }
+}
+
+/// Parses one number, such as `3`, or a range, such as `0-7`.
+pub(super) fn range(text: &str) -> Option<RangeInclusive<u32>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Some(first.trim().parse().ok()?..=last.trim().parse().ok()?)
 }

@@ -1,187 +1,43 @@
-//! Keys, files, and the checked settings that they become.
+//! Keys, files, and the checked settings that they become. It runs on the caller's thread, before any other starts.
 //!
-//! `Config` only collects text and remembers where it came from. `check` gives it types, through the table in `keys`.
+//! | Files | Job |
+//! | --- | --- |
+//! | `collection` | `Config` collects text, and remembers where it came from |
+//! | `table`, `unknown`, `ignored` | The list of all keys, and what is said about any other |
+//! | `keys/` | One file for each subject, with its keys, its typed settings and the rules between its keys |
+//! | `key`, `kinds`, `reader` | How a key is declared, parsed and refused |
+//! | `file`, `properties`, `toml_file`, `expand` | The syntax of files, and `${...}` |
+//! | `entry`, `value`, `text` | A setting as it was given, and how it is quoted in a message |
+//!
+//! A file imports only from its own row or a row below. To add a key, add a row to its subject's `keys!`, a field to
+//! the settings beside it, and a line to that file's `read`.
 
-mod address;
-mod check;
-mod credentials;
+mod collection;
 mod entry;
 mod expand;
 pub(crate) mod file;
 mod ignored;
-mod jaas;
+pub(crate) mod key;
 mod keys;
 mod kinds;
-mod lists;
-mod partitions;
 mod properties;
 mod reader;
-mod security;
-mod settings;
-mod suggest;
-#[cfg(test)]
+mod table;
+#[cfg(all(test, feature = "cli"))]
 mod tests;
+mod text;
 mod toml_file;
+mod unknown;
+mod value;
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::path::Path;
-use std::sync::Arc;
+pub use collection::Config;
+pub(crate) use keys::*;
 
-pub(crate) use entry::Origin;
-pub(crate) use lists::topic_name;
-pub(crate) use partitions::read_partitions_file;
-pub(crate) use security::*;
-pub(crate) use settings::*;
-
-use crate::error::{BoxError, Error, ErrorKind};
-use entry::{Entry, Value, printable};
-use keys::{Fallback, Show};
-use reader::Reader;
-
-const HIDDEN: &str = "(hidden)";
-
-/// Settings as dotted keys and text values, from files and from code. Later wins.
-///
-/// Kafka's own keys keep their names and meanings, in Java's spelling or librdkafka's. Keys that begin with `app.` are
-/// yours. Nothing is checked until a runtime is built, which reports every mistake at once. `Debug` shows no secret.
-///
-/// ```
-/// let config = pinlane::Config::new()
-///     .set("bootstrap.servers", "localhost:9092")
-///     .set("run.topics", "orders,refunds")
-///     .set("run.workers", 4)
-///     .set("app.table", "invoices");
-/// assert_eq!(config.get("app.table"), Some("invoices"));
-/// ```
-#[derive(Clone, Default)]
-pub struct Config {
-    /// By the key's own name, whichever alias gave it.
-    entries: BTreeMap<String, Entry>,
-    given: usize,
-    token_provider: Option<TokenProvider>,
-}
-
-/// One line of `pinlane check`. The text is safe to print.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Effective {
-    pub key: String,
-    pub value: String,
-    pub origin: Origin,
-}
-
-impl Config {
-    /// A configuration with nothing set.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Adds the settings of a TOML or Java properties file. The extension says which it is, or else the contents do.
-    ///
-    /// # Errors
-    ///
-    /// If the file cannot be read or its syntax is broken. Wrong keys and values are reported when a runtime is built.
-    pub fn load(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path: Arc<Path> = path.as_ref().into();
-        let (syntax, lines) = file::read_settings(&path).map_err(|why| Error::new(ErrorKind::Config, why))?;
-        let mut mistakes = Vec::new();
-        for line in lines {
-            let origin = Origin::File { path: path.clone(), line: line.number, syntax };
-            match line.content {
-                Ok((key, value)) => self.insert(&key, value, origin),
-                Err(why) => mistakes.push(reader::placed(&origin, why)),
-            }
-        }
-        if mistakes.is_empty() { Ok(self) } else { Err(reader::report(mistakes)) }
-    }
-
-    /// Sets one key. A list is comma-separated, or written as a TOML array; an empty value brings the default back.
-    ///
-    /// As in a file, `${env:NAME}` and `${file:PATH}` are replaced. Write `$${` to keep such text as it is.
-    #[must_use]
-    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
-        self.insert(key, Value::text(value.to_string()), Origin::Set);
-        self
-    }
-
-    /// The value that was given for a key or an alias of it, with `${...}` replaced and an array's items joined by
-    /// commas. Defaults are not returned.
-    pub fn get(&self, key: &str) -> Option<&str> {
-        self.entries.get(own_name(key))?.value.as_ref().ok().map(|value| value.text.as_str())
-    }
-
-    /// Supplies tokens for SASL OAUTHBEARER, in place of a token file.
-    ///
-    /// `provider` is called before each authentication, on a thread where it may block. It should keep a token that
-    /// is still good rather than fetch a new one every time.
-    #[must_use]
-    pub fn token_provider(mut self, provider: impl Fn() -> Result<String, BoxError> + Send + Sync + 'static) -> Self {
-        self.token_provider = Some(Arc::new(provider));
-        self
-    }
-
-    /// Checks every key, and reports all mistakes in one error.
-    pub(crate) fn settings(&self) -> Result<Settings, Error> {
-        check::settings(Reader::new(&self.entries), self.token_provider.as_ref())
-    }
-
-    /// Every key that is set or has a default, in the manual's order, and then the user's own.
-    pub(crate) fn effective(&self) -> Vec<Effective> {
-        let reader = Reader::new(&self.entries);
-        let given = |name: &str, entry: &Entry| Effective {
-            key: printable(name),
-            value: shown(name, entry),
-            origin: entry.origin.clone(),
-        };
-        let known = keys::all().filter_map(|key| {
-            let emptiness_counts = key.name == keys::VERIFY_HOSTNAME.name;
-            let entry = if emptiness_counts { reader.mention(key) } else { reader.entry(key) };
-            match (entry, key.fallback) {
-                (Some(entry), _) => Some(given(key.name, entry)),
-                (None, Fallback::Is(value)) => {
-                    Some(Effective { key: key.name.into(), value: value.into(), origin: Origin::Default })
-                }
-                (None, Fallback::Unset) => None,
-            }
-        });
-        let own = self.entries.iter().filter(|(name, _)| name.starts_with(keys::APP_PREFIX));
-        known.chain(own.map(|(name, entry)| given(name, entry))).collect()
-    }
-
-    fn insert(&mut self, key: &str, written: Value, origin: Origin) {
-        let key = key.trim();
-        let (value, file) = (expand::expand(&written), expand::whole_file(&written.text));
-        self.given += 1;
-        let entry = Entry { key: key.into(), written, value, file, origin, order: self.given };
-        self.entries.insert(own_name(key).into(), entry);
-    }
-}
-
-fn own_name(key: &str) -> &str {
-    keys::find(key).map_or(key, |known| known.name)
-}
-
-/// Only pinlane's own keys are known to hold no secret.
-fn shown(name: &str, entry: &Entry) -> String {
-    let value = match keys::find(name).map(|key| key.show) {
-        Some(Show::Value) => entry.value.as_ref().unwrap_or(&entry.written),
-        Some(Show::Written) => &entry.written,
-        Some(Show::Nothing) | None => return HIDDEN.into(),
-    };
-    match &value.array {
-        // A secret given to the wrong key.
-        _ if value.text.contains("-----BEGIN") || (name == keys::BOOTSTRAP.name && value.text.contains('@')) => {
-            HIDDEN.into()
-        }
-        Some(items) => format!("{items:?}"),
-        None => printable(&value.text),
-    }
-}
-
-impl fmt::Debug for Config {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let named = self.entries.iter().filter(|(_, entry)| suggest::looks_like_a_key(entry));
-        f.write_str("Config ")?;
-        f.debug_map().entries(named.map(|(name, entry)| (name, shown(name, entry)))).finish()
-    }
+/// What a sink needs to declare and read its own keys.
+pub(crate) mod declare {
+    pub(crate) use super::key::{AnyKey, Section, keys};
+    pub(crate) use super::kinds::{FilePath, Millis, OneOf, Parsed, Size};
+    pub(crate) use super::reader::Reader;
+    pub(crate) use super::table::Extension;
+    pub(crate) use super::value::Value;
 }

@@ -1,6 +1,7 @@
 //! Java's `.properties` syntax, which also covers librdkafka's `key=value` files.
 
-use super::entry::{Line, Value};
+use super::entry::Line;
+use super::value::Value;
 
 pub(super) fn parse(text: &str) -> Vec<Line> {
     let mut settings = Vec::new();

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::entry::{Entry, Origin, Syntax, Value, printable};
-use super::keys::{self, AnyKey, Fallback, Key, Show};
+use super::entry::{Entry, Origin, Syntax};
+use super::key::{AnyKey, Fallback, Key, Show};
 use super::kinds::Kind;
-use super::{ignored, suggest};
+use super::text::printable;
+use super::value::Value;
 use crate::error::{Error, ErrorKind};
 use crate::limits::MAX_MISTAKES;
 
-pub(super) struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     entries: &'a BTreeMap<String, Entry>,
-    /// Each with the `order` of its entry.
+    /// Each mistake has the `order` of its entry.
     mistakes: Vec<(usize, String)>,
     notes: Vec<String>,
 }
@@ -31,38 +32,38 @@ impl<'a> Reader<'a> {
         self.entries.get(key.name)
     }
 
-    pub(super) fn is_set(&self, key: &AnyKey) -> bool {
+    pub(crate) fn is_set(&self, key: &AnyKey) -> bool {
         self.entry(key).is_some()
     }
 
-    /// `None` if the key is unset, or wrong, which is recorded.
-    pub(super) fn optional<K: Kind + 'static>(&mut self, key: &Key<K>) -> Option<K::Output> {
+    /// Returns `None` if the key is unset or wrong. A wrong value is recorded as a mistake.
+    pub(crate) fn optional<K: Kind + 'static>(&mut self, key: &Key<K>) -> Option<K::Output> {
         let entry = self.entry(key)?;
         let value = entry.value.clone().and_then(|value| without_strays(key, entry, value));
         value.and_then(|value| key.kind.parse(&value)).map_err(|why| self.refuse(key, why)).ok()
     }
 
-    /// For a key with a default, which also stands in for a wrong value so that checking can go on.
-    pub(super) fn value<K: Kind + 'static>(&mut self, key: &Key<K>) -> K::Output {
+    /// Reads a key that has a default. The default also stands in for a wrong value so that checking can go on.
+    pub(crate) fn value<K: Kind + 'static>(&mut self, key: &Key<K>) -> K::Output {
         self.optional(key).unwrap_or_else(|| {
             let Fallback::Is(default) = key.fallback else { unreachable!("{} has no default", key.name) };
             key.kind.parse(&Value::text(default)).expect("a default is a valid value")
         })
     }
 
-    pub(super) fn refuse(&mut self, key: &AnyKey, why: impl AsRef<str>) {
+    pub(crate) fn refuse(&mut self, key: &AnyKey, why: impl AsRef<str>) {
         let entry = self.mention(key);
         self.mistakes.push((entry.map_or(usize::MAX, |entry| entry.order), about(entry, key.name, why.as_ref())));
     }
 
     /// Refuses `key` if `other` is set too.
-    pub(super) fn refuse_both(&mut self, key: &AnyKey, other: &AnyKey, why: &str) {
+    pub(crate) fn refuse_both(&mut self, key: &AnyKey, other: &AnyKey, why: &str) {
         if self.is_set(key) && self.is_set(other) {
             self.conflict(key, other, why);
         }
     }
 
-    pub(super) fn conflict(&mut self, key: &AnyKey, other: &AnyKey, why: &str) {
+    pub(crate) fn conflict(&mut self, key: &AnyKey, other: &AnyKey, why: &str) {
         let place = match self.entry(other).map(|entry| &entry.origin) {
             Some(origin @ Origin::File { .. }) => format!(" ({origin})"),
             _ => String::new(),
@@ -71,34 +72,28 @@ impl<'a> Reader<'a> {
     }
 
     /// Notes that `key`, if it is set, does nothing.
-    pub(super) fn unused(&mut self, key: &AnyKey, why: &str) {
+    pub(crate) fn unused(&mut self, key: &AnyKey, why: &str) {
         if let Some(entry) = self.entry(key) {
             self.notes.push(about(Some(entry), key.name, &format!("has no effect: {why}")));
         }
     }
 
-    pub(super) fn note(&mut self, key: &AnyKey, note: &str) {
+    pub(crate) fn note(&mut self, key: &AnyKey, note: &str) {
         self.notes.push(about(self.mention(key), key.name, note));
     }
 
-    /// Looks at the keys that nothing has read. Returns the notes, or every mistake.
+    /// Records a mistake in an entry that belongs to no key of the table.
+    pub(super) fn refuse_entry(&mut self, entry: &Entry, message: String) {
+        self.mistakes.push((entry.order, placed(&entry.origin, message)));
+    }
+
+    /// Records a note on an entry that belongs to no key of the table.
+    pub(super) fn note_entry(&mut self, entry: &Entry, message: String) {
+        self.notes.push(placed(&entry.origin, message));
+    }
+
+    /// Returns the notes, or every mistake.
     pub(super) fn finish(mut self) -> Result<Vec<String>, Error> {
-        let mut others: Vec<_> = self.entries.iter().filter(|(name, _)| keys::find(name).is_none()).collect();
-        others.sort_by_key(|(_, entry)| entry.order);
-        let mut unknown = 0;
-        for (name, entry) in others {
-            if name.starts_with(keys::APP_PREFIX) {
-                self.mistakes
-                    .extend(entry.value.as_ref().err().map(|why| (entry.order, about(Some(entry), name, why))));
-            } else if let Some(why) = ignored::reason(name) {
-                self.notes.push(about(Some(entry), name, &format!("has no effect: {why}")));
-            } else {
-                // A suggestion is costly, and only the first mistakes are shown.
-                unknown += 1;
-                let why = if unknown <= MAX_MISTAKES { suggest::unknown_key(entry) } else { String::new() };
-                self.mistakes.push((entry.order, placed(&entry.origin, why)));
-            }
-        }
         if self.mistakes.is_empty() {
             return Ok(self.notes);
         }

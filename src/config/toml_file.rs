@@ -2,7 +2,9 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::entry::{Line, Value, printable};
+use super::entry::Line;
+use super::text::printable;
+use super::value::{Value, items, scalar};
 
 /// The settings in the order of their lines, or the syntax errors alone if there are any.
 pub(super) fn parse(text: &str) -> Vec<Line> {
@@ -59,26 +61,4 @@ fn flatten(prefix: &str, table: &DeTable<'_>, line_of: &dyn Fn(usize) -> usize, 
         let nested = || format!("{}: a list holds text or numbers, not lists or tables", printable(&key));
         lines.push(Line { number, content: value.ok_or_else(nested).map(|value| (key.clone(), value)) });
     }
-}
-
-/// The items, if `text` is a TOML array.
-pub(super) fn array(text: &str) -> Option<Vec<String>> {
-    text.starts_with('[').then(|| items(DeValue::parse(text).ok()?.get_ref()))?
-}
-
-fn items(value: &DeValue<'_>) -> Option<Vec<String>> {
-    value.as_array()?.iter().map(|item| scalar(item.get_ref())).collect()
-}
-
-fn scalar(value: &DeValue<'_>) -> Option<String> {
-    Some(match value {
-        DeValue::String(text) => text.to_string(),
-        DeValue::Integer(number) => {
-            i128::from_str_radix(number.as_str(), number.radix()).map_or_else(|_| number.to_string(), |n| n.to_string())
-        }
-        DeValue::Float(number) => number.to_string(),
-        DeValue::Boolean(flag) => flag.to_string(),
-        DeValue::Datetime(time) => time.to_string(),
-        DeValue::Array(_) | DeValue::Table(_) => return None,
-    })
 }

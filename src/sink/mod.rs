@@ -3,6 +3,7 @@
 pub(crate) mod exec;
 mod fault;
 mod file;
+mod keys;
 pub(crate) mod line;
 mod stdout;
 
@@ -12,9 +13,10 @@ use std::sync::Arc;
 pub(crate) use self::exec::kill_children;
 use self::exec::{ExecSink, Program};
 use self::file::{FileSink, Root};
+pub(crate) use self::keys::{SINK_KEYS, SinkSettings};
+pub(crate) use self::stdout::keys::SinkFormat;
 pub(crate) use self::stdout::reader_left;
 use self::stdout::{Output, StdoutSink};
-use crate::config::{Settings, SinkFormat, SinkSettings};
 use crate::{BoxError, Error, ErrorKind, Failure, Handler, Worker, handler_fn};
 
 /// What the workers' handlers share.
@@ -28,14 +30,14 @@ enum Shared {
 }
 
 impl Sink {
-    pub(crate) fn open(settings: &Settings) -> Result<Self, BoxError> {
-        Ok(Self(match settings.sink.clone() {
-            SinkSettings::Stdout { format } => Shared::Stdout(Arc::new(Output::open()?), format),
+    /// `answers_records` says that retries or dead letters are on, which need to know which record failed.
+    pub(crate) fn open(settings: &SinkSettings, answers_records: bool) -> Result<Self, BoxError> {
+        Ok(Self(match settings.clone() {
+            SinkSettings::Stdout(format) => Shared::Stdout(Arc::new(Output::open()?), format),
             SinkSettings::Discard => Shared::Discard,
-            SinkSettings::File { path, roll_bytes } => Shared::File(Arc::new(Root::lock(&path, roll_bytes)?)),
-            SinkSettings::Exec { command, timeout } => {
-                let answers_records = settings.run.retry_max > 0 || settings.run.dead_letter_topic.is_some();
-                Shared::Exec(Program { command, timeout, answers_records })
+            SinkSettings::File(file) => Shared::File(Arc::new(Root::lock(&file.path, file.roll_bytes)?)),
+            SinkSettings::Exec(exec) => {
+                Shared::Exec(Program { command: exec.command, timeout: exec.timeout, answers_records })
             }
         }))
     }

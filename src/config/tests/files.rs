@@ -5,9 +5,11 @@ use std::fs;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Scratch, assert_refused, config, fixture, refusal, settings};
-use crate::config::{Config, Origin, SinkSettings, keys};
+use super::{Scratch, TABLE, assert_refused, config, fixture, refusal, settings, sink};
+use crate::config::Config;
+use crate::config::entry::Origin;
 use crate::limits::{MAX_CONFIG_FILE_BYTES, MAX_MISTAKES};
+use crate::sink::SinkSettings;
 
 fn meaning(config: &Config) -> String {
     format!("{:?} {:?}", config.settings().unwrap(), config.get("sasl.password"))
@@ -166,8 +168,8 @@ fn variables_and_files_are_brought_in_once() {
 
 #[test]
 fn commas_inside_a_commands_arguments_survive() {
-    let command = |config: Config| match config.settings().unwrap().sink {
-        SinkSettings::Exec { command, .. } => command,
+    let command = |config: Config| match sink(&config) {
+        SinkSettings::Exec(exec) => exec.command,
         other => panic!("{other:?}"),
     };
     let from_file = Scratch::new().load("a.toml", "[sink]\ntype = 'exec'\ncommand = ['cut', '-d,', ' ', '', 2]");
@@ -212,7 +214,7 @@ proptest! {
         text in r#"(\$\{env:|\\u|-----BEGIN |://|9999999999|required |MiB|[-\[\]"'\\,:;=@#.{} \n\x00é019a]){0,8}"#,
     ) {
         let base = config(&["security.protocol=SASL_SSL", "sasl.mechanism=PLAIN"]);
-        let set = keys::all().filter(|key| !key.name.starts_with("security")).fold(base, |c, key| c.set(key.name, &text));
+        let set = TABLE.keys().filter(|key| !key.name.starts_with("security")).fold(base, |c, key| c.set(key.name, &text));
         let scratch = Scratch::new();
         let loaded = ["a.toml", "a.properties"].map(|name| Config::new().load(scratch.write(name, &text)));
         for config in loaded.into_iter().chain([Ok(set)]) {

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::fs;
 
-use super::{config, in_repository};
+use super::{TABLE, config, in_repository};
 use crate::config::ignored;
-use crate::config::keys::{self, Fallback};
+use crate::config::key::Fallback;
 
 fn code(names: &[&str]) -> String {
     names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
@@ -13,9 +13,10 @@ fn code(names: &[&str]) -> String {
 
 fn reference() -> String {
     let mut page = String::new();
-    for (section, keys) in keys::SECTIONS {
-        page += &format!("\n## {section}\n\n| Key | Value | Default | Meaning |\n| --- | --- | --- | --- |\n");
-        for key in *keys {
+    for section in TABLE.sections() {
+        let title = section.title;
+        page += &format!("\n## {title}\n\n| Key | Value | Default | Meaning |\n| --- | --- | --- | --- |\n");
+        for key in section.keys {
             let default = if let Fallback::Is(value) = key.fallback { code(&[value]) } else { String::new() };
             let aliases = if key.aliases.is_empty() { String::new() } else { format!(" Also {}.", code(key.aliases)) };
             page += &format!("| `{}` | {} | {default} | {}{aliases} |\n", key.name, key.kind.describe(), key.about);
@@ -44,7 +45,7 @@ fn the_manual_lists_exactly_the_keys_of_the_code() {
 #[test]
 fn no_spelling_has_two_meanings() {
     let mut seen = HashSet::new();
-    for name in keys::spellings() {
+    for name in TABLE.spellings() {
         assert!(seen.insert(name), "{name} is listed twice");
         assert_eq!(ignored::reason(name), None, "{name}");
     }
@@ -52,7 +53,7 @@ fn no_spelling_has_two_meanings() {
 
 #[test]
 fn every_key_is_read_so_that_a_bad_value_for_it_is_reported() {
-    for key in keys::all() {
+    for key in TABLE.keys() {
         let token = key.name.contains("oauthbearer");
         let mechanism = if token { "sasl.mechanism=OAUTHBEARER" } else { "sasl.mechanism=PLAIN" };
         let config = config(&["security.protocol=SASL_SSL", mechanism]).set(key.name, "${env:PINLANE_NEVER_SET}");

@@ -9,12 +9,17 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
+use super::table::Table;
 use super::{Config, Settings};
 use crate::error::ErrorKind;
+use crate::sink::{SINK_KEYS, SinkSettings};
+
+/// The keys that the binary knows.
+const TABLE: Table = Table { extension: Some(&SINK_KEYS) };
 
 /// A broker, and each `key=value`.
 fn config(pairs: &[&str]) -> Config {
-    pairs.iter().fold(Config::new().set("bootstrap.servers", "localhost:9092"), |config, pair| {
+    pairs.iter().fold(Config::extended(&SINK_KEYS).set("bootstrap.servers", "localhost:9092"), |config, pair| {
         let (key, value) = pair.split_once('=').unwrap();
         config.set(key, value)
     })
@@ -23,6 +28,12 @@ fn config(pairs: &[&str]) -> Config {
 #[track_caller]
 fn settings(pairs: &[&str]) -> Settings {
     config(pairs).settings().unwrap()
+}
+
+#[track_caller]
+fn sink(config: &Config) -> SinkSettings {
+    config.settings().unwrap();
+    config.read(SinkSettings::read).unwrap()
 }
 
 #[track_caller]

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::{assert_refused, settings};
+use super::{assert_refused, config, settings, sink};
 use crate::config::Assignor::{CooperativeSticky, Range, RoundRobin, Weighted};
 use crate::config::GroupProtocol::{Auto, Classic, Consumer};
-use crate::config::{CommitTopics, SinkSettings, Source};
+use crate::config::{CommitTopics, Config, Source};
+use crate::sink::SinkSettings;
 
 fn member<'a>(pairs: &[&'a str]) -> Vec<&'a str> {
     [&["group.id=g", "run.topics=orders,refunds"], pairs].concat()
@@ -87,11 +88,19 @@ fn defaults_give_way_to_the_keys_that_bound_them() {
 
 #[test]
 fn a_sink_needs_its_own_keys_and_they_need_it() {
-    let sink = settings(&["sink.type=file", "sink.path=out"]).sink;
-    assert_eq!(sink, SinkSettings::File { path: "out".into(), roll_bytes: 128 << 20 });
+    let SinkSettings::File(file) = sink(&config(&["sink.type=file", "sink.path=out"])) else { panic!("no file sink") };
+    assert_eq!((file.path, file.roll_bytes), ("out".into(), 128 << 20));
     assert_refused(&["sink.type=file"], "needs `sink.path`");
     assert_refused(&["sink.type=exec"], "needs `sink.command`");
     assert_refused(&["sink.path=out"], "needs `sink.type=file`");
     assert_refused(&["sink.type=fiel", "sink.path=out"], "did you mean `file`?");
     assert_eq!(settings(&["sink.type=discard", "sink.path=out"]).notes.len(), 1);
+}
+
+#[test]
+fn a_program_without_sinks_accepts_a_file_that_is_shared_with_the_binary() {
+    let config = Config::new().set("bootstrap.servers", "localhost").set("sink.type", "file").set("sink.path", "out");
+    assert!(config.settings().unwrap().notes.is_empty());
+    assert_eq!(config.get("sink.path"), Some("out"));
+    assert_refused(&["sink.pth=out"], "did you mean `sink.path`?");
 }

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 
-use super::{Scratch, assert_refused, refusal, settings};
+use super::{Scratch, assert_refused, config, refusal, settings, sink};
 use crate::config::*;
+use crate::sink::{SinkFormat, SinkSettings};
 
 #[test]
 fn defaults_skip_no_record_and_open_no_port() {
-    let Settings { net, fetch, group, run, sink, admin_listen, log, notes } = settings(&["group.id=g"]);
+    let Settings { net, fetch, group, run, admin_listen, log, notes, .. } = settings(&["group.id=g"]);
     let ms = Duration::from_millis;
     assert_eq!((fetch.reset, fetch.read_committed, fetch.check_crcs), (None, true, true));
     assert_eq!((fetch.min_bytes, fetch.max_bytes, fetch.partition_max_bytes), (1, 2 << 20, 1 << 20));
@@ -26,7 +27,7 @@ fn defaults_skip_no_record_and_open_no_port() {
     assert_eq!((run.flush, run.drain, run.deferred_max), (ms(1000), ms(20_000), 4096));
     assert_eq!((run.retry_max, run.dead_letter_topic, run.dead_letter_max), (0, None, 100));
     assert_eq!(run.retry_backoff, Backoff { first: ms(100), max: ms(10_000) });
-    assert_eq!((sink, admin_listen), (SinkSettings::Stdout { format: SinkFormat::Json }, None));
+    assert_eq!((sink(&config(&[])), admin_listen), (SinkSettings::Stdout(SinkFormat::Json), None));
     assert_eq!(log, LogSettings { format: LogFormat::Text, level: LevelFilter::INFO });
     assert!(notes.is_empty());
 }

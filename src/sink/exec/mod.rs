@@ -1,6 +1,7 @@
 //! The `exec` sink: the handler's calls go to a child as JSON lines. It answers those that carry an `id`.
 
 mod child;
+pub(super) mod keys;
 
 use std::time::Duration;
 

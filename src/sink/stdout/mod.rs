@@ -1,5 +1,7 @@
 //! The `stdout` sink. Each worker fills a buffer of whole lines and writes it under a lock that they share.
 
+pub(super) mod keys;
+
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -9,9 +11,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use self::keys::SinkFormat;
 use super::fault::Fault;
 use super::line;
-use crate::config::SinkFormat;
 use crate::limits::SINK_BUFFER_BYTES;
 use crate::{Context, Failure, Handler, Record};
 

@@ -3,12 +3,25 @@
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use super::entry::{Value, quoted, shown_path};
-use super::settings::PartitionSpec;
-use super::{file, lists};
+use super::topics::topic_name;
+use crate::config::file;
+use crate::config::kinds::range;
+use crate::config::text::{quoted, shown_path};
+use crate::config::value::Value;
 use crate::error::{Error, ErrorKind};
+use crate::ids::TopicName;
 use crate::limits::MAX_LISTED_PARTITIONS;
 use crate::partition::Start;
+
+/// One entry of `run.partitions`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PartitionSpec {
+    pub topic: TopicName,
+    /// `None` is all of them, including any added later.
+    pub indexes: Option<RangeInclusive<i32>>,
+    /// What follows `@`: where to start if there is no commit.
+    pub fallback: Option<Start>,
+}
 
 /// Reads the partitions that a file lists. Only the word `none` gives an empty list, because an empty file, like one
 /// with no final newline, may be one that is still being written.
@@ -56,9 +69,9 @@ fn entries(line: &str) -> Result<Vec<PartitionSpec>, String> {
             Some((place, at)) => (place.trim(), Some(start(at.trim())?)),
             None => (entry, None),
         };
-        let continued = specs.last().filter(|last| last.indexes.is_some() && lists::range(place).is_some());
+        let continued = specs.last().filter(|last| last.indexes.is_some() && range(place).is_some());
         let (topic, indexes) = match (place.split_once(':'), continued) {
-            (Some((topic, list)), _) => (lists::topic_name(topic.trim())?, Some(indexes(list.trim())?)),
+            (Some((topic, list)), _) => (topic_name(topic.trim())?, Some(indexes(list.trim())?)),
             (None, Some(last)) if last.fallback.is_some() != fallback.is_some() => {
                 let topic = &last.topic;
                 return Err(format!(
@@ -67,7 +80,7 @@ fn entries(line: &str) -> Result<Vec<PartitionSpec>, String> {
             }
             (None, Some(last)) => (last.topic.clone(), Some(indexes(place)?)),
             (None, None) if is_none(place) => return Err("`none` stands alone, with no other entry".into()),
-            (None, None) => (lists::topic_name(place)?, None),
+            (None, None) => (topic_name(place)?, None),
         };
         specs.push(PartitionSpec { topic, indexes, fallback });
     }
@@ -76,7 +89,7 @@ fn entries(line: &str) -> Result<Vec<PartitionSpec>, String> {
 
 fn indexes(text: &str) -> Result<RangeInclusive<i32>, String> {
     let malformed = || format!("expected a partition such as `3` or a range such as `0-511`, not {}", quoted(text));
-    match lists::range(text).ok_or_else(malformed)?.into_inner() {
+    match range(text).ok_or_else(malformed)?.into_inner() {
         (first, last) if first > last => Err(format!("the range {} runs backwards", quoted(text))),
         (_, last) if last >= MAX_LISTED_PARTITIONS => {
             Err(format!("partitions are numbered from 0 to {}, not {last}", MAX_LISTED_PARTITIONS - 1))

@@ -2,14 +2,15 @@
 
 use std::net::Ipv6Addr;
 
-use super::entry::{Value, quoted};
+use crate::config::text::quoted;
+use crate::config::value::Value;
 use crate::ids::Address;
 
 const KAFKA_PORT: u16 = 9092;
 /// The longest name that DNS can carry.
 const MAX_HOST_BYTES: usize = 253;
 
-pub(super) struct Server {
+pub(crate) struct Server {
     /// What stood before `://`, in upper case: a security protocol, or any other name of a listener.
     pub listener: Option<String>,
     pub address: Address,

@@ -1,0 +1,70 @@
+//! A configuration after checking, in which every value has a type and every default is filled in.
+//!
+//! Each subject has a file with its keys, its settings and a `read` function. A new subject is listed here.
+
+mod address;
+mod backoff;
+mod connection;
+mod fetch;
+mod group;
+mod partitions;
+mod process;
+mod run;
+mod security;
+mod source;
+mod topics;
+
+pub(crate) use self::backoff::Backoff;
+pub(crate) use self::connection::{BOOTSTRAP, NetSettings};
+pub(crate) use self::fetch::FetchSettings;
+pub(crate) use self::group::{Assignor, GroupProtocol, GroupSettings};
+pub(crate) use self::partitions::{PartitionSpec, read_partitions_file};
+pub(crate) use self::process::{LogFormat, LogSettings};
+pub(crate) use self::run::{Pin, RunSettings};
+pub(crate) use self::security::*;
+#[cfg(test)]
+pub(crate) use self::source::CommitTopics;
+pub(crate) use self::source::{Reset, Source, Subscription};
+pub(crate) use self::topics::topic_name;
+use super::key::Section;
+use super::reader::Reader;
+use crate::ids::Address;
+
+/// The sections, in the manual's order.
+pub(super) const SECTIONS: &[Section] = &[
+    source::SOURCE_KEYS,
+    run::WORKER_KEYS,
+    run::FAILURE_KEYS,
+    group::GROUP_KEYS,
+    connection::CONNECTION_KEYS,
+    fetch::FETCH_KEYS,
+    security::PROTOCOL_KEYS,
+    security::TLS_KEYS,
+    security::SASL_KEYS,
+    process::PROCESS_KEYS,
+];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub net: NetSettings,
+    pub fetch: FetchSettings,
+    pub group: GroupSettings,
+    pub run: RunSettings,
+    pub admin_listen: Option<Address>,
+    pub log: LogSettings,
+    /// Settings that were accepted but do nothing. The runtime logs each once.
+    pub notes: Vec<String>,
+}
+
+impl Settings {
+    /// Reads every subject. The mistakes and the notes stay in `reader`.
+    pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) -> Self {
+        let net = connection::read(reader, provider);
+        let fetch = fetch::read(reader);
+        let run = run::read(reader, reader.is_set(group::GROUP_ID));
+        let group = group::read(reader, &run);
+        let admin_listen = reader.value(process::ADMIN_LISTEN);
+        let log = process::read_log(reader);
+        Self { net, fetch, group, run, admin_listen, log, notes: Vec::new() }
+    }
+}

@@ -1,0 +1,130 @@
+//! The keys for the workers, and for what happens when a handler fails.
+
+use std::time::Duration;
+
+use super::backoff::{self, Backoff};
+use super::source::{self, CommitTopics, Source, UNTIL};
+use super::topics;
+use crate::config::key::keys;
+use crate::config::kinds::{Count, Flag, INT32, Millis, OneOf, Or, Parsed, Size, range};
+use crate::config::reader::Reader;
+use crate::config::text::quoted;
+use crate::config::value::Value;
+use crate::ids::TopicName;
+use crate::limits::{MAX_CORES, MAX_SIZE_BYTES, MIN_MEMORY_BYTES};
+
+keys! {
+    WORKER_KEYS = "Workers";
+    WORKERS: Or<Count> = "run.workers", Or(&["auto"], Count(1, MAX_CORES as u32)), Is("auto"), Value,
+        "Threads that run the handler. `auto` is the usable cores less one, and at least one.";
+    PIN: Parsed<Pin> = "run.pin", Parsed("`auto`, `off` or cores such as `0-3,8`", pin), Is("auto"), Value,
+        "The cores that workers are pinned to. `auto` does not pin under a CPU quota smaller than the cores allowed.";
+    IDLE: OneOf<bool> = "run.idle", OneOf(&[(&["sleep"], false), (&["spin"], true)]), Is("sleep"), Value,
+        "What a worker does with no records. `spin` spends a core to save a wake-up.";
+    COPARTITION: Flag = "run.copartition", Flag, Is("false"), Value,
+        "Equal partition numbers of all topics share a worker and a member. Selects the `range` assignor.";
+    MEMORY: Size = "run.memory", Size(MIN_MEMORY_BYTES, MAX_SIZE_BYTES), Is("128MiB"), Value,
+        "The most that fetched records may occupy, over all brokers and partitions.";
+    FLUSH: Millis = "run.flush.ms", Millis(1), Is("1000"), Value,
+        "How often the handler is flushed and its work committed.";
+    DRAIN: Millis = "run.drain.ms", Millis(1), Is("20000"), Value,
+        "The time that a stop or a revoke has to flush and commit.";
+    DEFERRED_MAX: Count = "run.deferred.max", Count(1, INT32), Is("4096"), Value,
+        "A partition waits while it has this many open `Ack`s.";
+    MAX_POLL_INTERVAL: Millis = "max.poll.interval.ms", Millis(1), Is("300000"), Value,
+        "A callback, or a gap between polls, longer than this stops the runtime.";
+}
+
+keys! {
+    FAILURE_KEYS = "Failures";
+    RETRY_MAX: Count = "run.retry.max", Count(0, INT32), Is("0"), Value,
+        "How often a record is repeated after a plain error. `Failure::retry` has no limit.";
+    HANDLER_BACKOFF: Millis = "run.retry.backoff.ms", Millis(0), Is("100"), Value,
+        "The wait before the first repeat. It doubles with each.";
+    HANDLER_BACKOFF_MAX: Millis = "run.retry.backoff.max.ms", Millis(0), Is("10000"), Value,
+        "Where that doubling ends.";
+    DEAD_LETTER_TOPIC: Parsed<TopicName> = "run.dead.letter.topic", Parsed("a topic", topics::topic), Unset, Value,
+        "Receives a record that still fails. Unset, that record stops the runtime.";
+    DEAD_LETTER_MAX: Count = "run.dead.letter.max", Count(1, INT32), Is("100"), Value,
+        "More dead letters than this in a row, on one worker or partition, stop the runtime.";
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RunSettings {
+    pub source: Source,
+    /// False if no key names a source, so that only `Handle::assign` can bring partitions.
+    pub source_given: bool,
+    pub commit: CommitTopics,
+    pub until_end: bool,
+    /// `None` is the usable cores less one.
+    pub workers: Option<usize>,
+    pub pin: Pin,
+    pub spin: bool,
+    pub copartition: bool,
+    pub memory: usize,
+    pub flush: Duration,
+    pub drain: Duration,
+    pub deferred_max: usize,
+    pub retry_max: u32,
+    /// `run.retry.backoff.ms` and `run.retry.backoff.max.ms`
+    pub retry_backoff: Backoff,
+    pub dead_letter_topic: Option<TopicName>,
+    /// `run.dead.letter.max`: the most dead letters in a row on one worker.
+    pub dead_letter_max: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Pin {
+    Auto,
+    Off,
+    Cores(Vec<usize>),
+}
+
+pub(super) fn read(reader: &mut Reader<'_>, has_group: bool) -> RunSettings {
+    let source_given = source::is_given(reader);
+    let source = source::read(reader);
+    let dead_letter_topic = reader.optional(DEAD_LETTER_TOPIC);
+    if let Some(topic) = dead_letter_topic.as_ref().filter(|topic| source::reads(&source, topic) == Some(true)) {
+        reader.refuse(DEAD_LETTER_TOPIC, format!("`{topic}` is also read, so a failing record would never leave"));
+    }
+    RunSettings {
+        commit: source::read_commit(reader, &source, has_group),
+        source,
+        source_given,
+        until_end: reader.value(UNTIL),
+        workers: reader.value(WORKERS).map(|count| count as usize),
+        pin: reader.value(PIN),
+        spin: reader.value(IDLE),
+        copartition: reader.value(COPARTITION),
+        memory: reader.value(MEMORY),
+        flush: reader.value(FLUSH),
+        drain: reader.value(DRAIN),
+        deferred_max: reader.value(DEFERRED_MAX) as usize,
+        retry_max: reader.value(RETRY_MAX),
+        retry_backoff: backoff::read(reader, HANDLER_BACKOFF, HANDLER_BACKOFF_MAX),
+        dead_letter_topic,
+        dead_letter_max: reader.value(DEAD_LETTER_MAX),
+    }
+}
+
+fn pin(value: &Value) -> Result<Pin, String> {
+    match value.text.trim().to_ascii_lowercase().as_str() {
+        "auto" | "true" => return Ok(Pin::Auto),
+        "off" | "false" | "none" => return Ok(Pin::Off),
+        _ => {}
+    }
+    let malformed = |text: &str| format!("expected `auto`, `off` or cores such as `0-3,8`, not {}", quoted(text));
+    let mut cores = Vec::new();
+    for item in value.list() {
+        let range = range(&item).filter(|range| !range.is_empty()).ok_or_else(|| malformed(&item))?;
+        for core in range.map(|core| core as usize) {
+            if core >= MAX_CORES {
+                return Err(format!("cores are numbered from 0 to {}", MAX_CORES - 1));
+            } else if cores.contains(&core) {
+                return Err(format!("lists core {core} twice"));
+            }
+            cores.push(core);
+        }
+    }
+    if cores.is_empty() { Err(malformed(&value.text)) } else { Ok(Pin::Cores(cores)) }
+}

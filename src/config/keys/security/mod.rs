@@ -1,0 +1,67 @@
+//! `security.protocol`, which turns TLS and SASL on.
+//!
+//! The settings say where credentials are. `net` reads them each time it connects.
+
+mod jaas;
+mod sasl;
+mod secret;
+mod tls;
+
+pub(crate) use self::sasl::{Login, SASL_KEYS, Sasl, ScramHash, Token, TokenProvider};
+pub(crate) use self::secret::Secret;
+pub(crate) use self::tls::{Identity, Roots, TLS_KEYS, Tls, VERIFY_HOSTNAME};
+use crate::config::key::keys;
+use crate::config::kinds::OneOf;
+use crate::config::reader::Reader;
+
+keys! {
+    PROTOCOL_KEYS = "Security";
+    SECURITY_PROTOCOL: OneOf<Protocol> = "security.protocol", PROTOCOLS, Is("PLAINTEXT"), Value,
+        "Whether connections use TLS, SASL or both.";
+}
+
+/// `security.protocol` and what goes with it. The default is plaintext.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Security {
+    pub tls: Option<Tls>,
+    pub sasl: Option<Sasl>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Protocol {
+    pub tls: bool,
+    pub sasl: bool,
+}
+
+pub(super) const PROTOCOLS: OneOf<Protocol> = OneOf(&[
+    (&["PLAINTEXT"], Protocol { tls: false, sasl: false }),
+    (&["SSL", "TLS"], Protocol { tls: true, sasl: false }),
+    (&["SASL_PLAINTEXT"], Protocol { tls: false, sasl: true }),
+    (&["SASL_SSL", "SASL_TLS"], Protocol { tls: true, sasl: true }),
+]);
+
+pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) -> Security {
+    let protocol = match reader.optional(SECURITY_PROTOCOL) {
+        Some(protocol) => protocol,
+        None if reader.is_set(SECURITY_PROTOCOL) => return Security::default(),
+        None => reader.value(SECURITY_PROTOCOL),
+    };
+    if !protocol.tls {
+        for key in TLS_KEYS.keys {
+            reader.unused(key, "`security.protocol` is neither SSL nor SASL_SSL, so nothing is encrypted");
+        }
+    }
+    if !protocol.sasl {
+        for key in SASL_KEYS.keys {
+            reader.unused(key, "`security.protocol` is neither SASL_SSL nor SASL_PLAINTEXT, so there is no login");
+        }
+    }
+    let tls = protocol.tls.then(|| tls::read(reader));
+    let sasl = if protocol.sasl { sasl::read(reader, provider) } else { None };
+    match &sasl {
+        Some(Sasl::OAuthBearer { .. }) => {}
+        _ if provider.is_some() => reader.note(sasl::MECHANISM, "is not OAUTHBEARER, so the token provider is unused"),
+        _ => {}
+    }
+    Security { tls, sasl }
+}

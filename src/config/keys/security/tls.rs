@@ -1,0 +1,111 @@
+//! The `ssl.*` keys.
+
+use std::path::Path;
+
+use super::secret::{Secret, secret};
+use crate::config::key::{AnyKey, Key, keys};
+use crate::config::kinds::{FilePath, Flag, OneOf, Verbatim};
+use crate::config::reader::Reader;
+
+keys! {
+    TLS_KEYS = "TLS";
+    CA_FILE: FilePath = "ssl.ca.location" | "ssl.truststore.location", FilePath, Unset, Value,
+        "The authorities to trust: a PEM file or a directory of them. Unset, or `probe`, the system's.";
+    CA_PEM: Verbatim = "ssl.ca.pem" | "ssl.truststore.certificates", Verbatim("PEM text"), Unset, Nothing,
+        "The same, inline.";
+    CERTIFICATE_FILE: FilePath = "ssl.certificate.location", FilePath, Unset, Value,
+        "This client's certificate chain, as PEM, for mutual TLS.";
+    CERTIFICATE_PEM: Verbatim = "ssl.certificate.pem" | "ssl.keystore.certificate.chain", Verbatim("PEM text"),
+        Unset, Nothing, "The same, inline.";
+    KEY_FILE: FilePath = "ssl.key.location", FilePath, Unset, Value, "That certificate's private key, as PEM.";
+    KEY_PEM: Verbatim = "ssl.key.pem" | "ssl.keystore.key", Verbatim("PEM text"), Unset, Nothing,
+        "The same, inline.";
+    KEYSTORE: FilePath = "ssl.keystore.location", FilePath, Unset, Value,
+        "One PEM file with both the chain and the key, for whichever the keys above do not give.";
+    VERIFY_HOSTNAME: OneOf<bool> = "ssl.endpoint.identification.algorithm",
+        OneOf(&[(&["https"], true), (&["none", ""], false)]), Is("https"), Value,
+        "`none`, or an empty value, accepts a trusted certificate for any host name.";
+    VERIFY_CERTIFICATE: Flag = "enable.ssl.certificate.verification", Flag, Unset, Value,
+        "`false` is refused: a broker's chain is always verified.";
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Tls {
+    pub roots: Roots,
+    pub identity: Option<Identity>,
+    /// False skips the name alone: the chain is always verified.
+    pub verify_hostname: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Roots {
+    System,
+    /// `ssl.ca.location`, `ssl.ca.pem`, `ssl.truststore.certificates` or `ssl.truststore.location`. A file is judged by
+    /// its content, not by `ssl.truststore.type`: PEM is read, and JKS or PKCS#12 is refused with the command that
+    /// converts it, so no store's password is needed. The path may also be a directory of PEM files.
+    Given(Secret),
+}
+
+/// The client's certificate chain and private key. For `ssl.keystore.location` both are that one file, which is
+/// judged by its content as a trust store is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Identity {
+    pub certificate: Secret,
+    pub key: Secret,
+}
+
+pub(super) fn read(reader: &mut Reader<'_>) -> Tls {
+    if reader.optional(VERIFY_CERTIFICATE) == Some(false) {
+        let why = "certificates are always verified; name the cluster's authority in `ssl.ca.location`";
+        reader.refuse(VERIFY_CERTIFICATE, why);
+    }
+    let roots = match pem(reader, CA_FILE, CA_PEM) {
+        Some(Secret::File(path)) if path == Path::new("probe") => Roots::System,
+        given => given.map_or(Roots::System, Roots::Given),
+    };
+    let store = reader.optional(KEYSTORE).map(Secret::File);
+    let certificate = pem(reader, CERTIFICATE_FILE, CERTIFICATE_PEM).or(store.clone());
+    let key = pem(reader, KEY_FILE, KEY_PEM).or(store);
+    let given = |sources: [&'static AnyKey; 3]| sources.into_iter().find(|source| reader.is_set(source));
+    match (given([CERTIFICATE_FILE, CERTIFICATE_PEM, KEYSTORE]), given([KEY_FILE, KEY_PEM, KEYSTORE])) {
+        (Some(alone), None) => reader.refuse(alone, "needs its private key, in `ssl.key.location` or `ssl.key.pem`"),
+        (None, Some(alone)) => {
+            reader.refuse(alone, "needs its certificate, in `ssl.certificate.location` or `ssl.certificate.pem`");
+        }
+        _ => {}
+    }
+    // Java turns the check off with an empty value. A variable that happens to be empty must not.
+    let emptied = reader.mention(VERIFY_HOSTNAME).is_some_and(|entry| entry.written.is_empty());
+    Tls {
+        roots,
+        identity: certificate.zip(key).map(|(certificate, key)| Identity { certificate, key }),
+        verify_hostname: !emptied && reader.value(VERIFY_HOSTNAME),
+    }
+}
+
+fn pem(reader: &mut Reader<'_>, file: &Key<FilePath>, inline: &Key<Verbatim>) -> Option<Secret> {
+    reader.refuse_both(inline, file, "give the file or the text");
+    let text = match secret(reader, inline) {
+        Some(Secret::Literal(text)) if !text.contains("-----BEGIN ") || !text.contains("-----END ") => {
+            let why = "is not PEM text from `-----BEGIN` to `-----END`; in a properties file, end each line with `\\`";
+            reader.refuse(inline, format!("{why}, or give a path in `{}`", file.name));
+            None
+        }
+        Some(Secret::Literal(text)) => Some(Secret::Literal(with_line_breaks(&text))),
+        other => other,
+    };
+    reader.optional(file).map(Secret::File).or(text)
+}
+
+/// A properties file joins the lines of PEM text, and an environment variable often has `\n` spelled out.
+fn with_line_breaks(pem: &str) -> String {
+    let mut lines = String::new();
+    for part in pem.replace("\\n", "\n").split("-----") {
+        if part.starts_with("BEGIN ") || part.starts_with("END ") {
+            lines.extend(["-----", part, "-----\n"]);
+        } else {
+            lines.extend(part.split_whitespace().flat_map(|line| [line, "\n"]));
+        }
+    }
+    lines
+}

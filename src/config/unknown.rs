@@ -1,0 +1,73 @@
+//! Deals with the entries that belong to no key of the table: the user's own, other clients', and mistakes.
+
+use std::collections::BTreeMap;
+
+use super::entry::{Entry, Origin, Syntax};
+use super::ignored;
+use super::reader::Reader;
+use super::table::Table;
+use super::text::{nearest, printable};
+use crate::limits::{MAX_ECHOED_CHARS, MAX_MISTAKES};
+
+pub(super) fn check(table: Table, entries: &BTreeMap<String, Entry>, reader: &mut Reader<'_>) {
+    let mut others: Vec<_> = entries.iter().filter(|(name, _)| table.find(name).is_none()).collect();
+    others.sort_by_key(|(_, entry)| entry.order);
+    let mut unknown = 0;
+    for (name, entry) in others {
+        if table.leaves_to_others(name) {
+            if let Err(why) = &entry.value {
+                reader.refuse_entry(entry, format!("{}: {why}", printable(&entry.key)));
+            }
+        } else if let Some(why) = ignored::reason(name) {
+            reader.note_entry(entry, format!("{}: has no effect: {why}", printable(&entry.key)));
+        } else {
+            // A suggestion is costly, and only the first mistakes are shown.
+            unknown += 1;
+            let why = if unknown <= MAX_MISTAKES { unknown_key(table, entry) } else { String::new() };
+            reader.refuse_entry(entry, why);
+        }
+    }
+}
+
+/// Words the mistake for an unknown key.
+fn unknown_key(table: Table, entry: &Entry) -> String {
+    let key = &entry.key;
+    let advice = if let Some(advice) = misplaced(table, key) {
+        advice
+    } else if let Some(name) = nearest(key, table.spellings().chain(ignored::names())) {
+        format!("did you mean `{name}`?")
+    } else if looks_like_a_key(table, entry) {
+        "keys of your own begin with `app.`".into()
+    } else {
+        return "not a known `key=value`; a value that goes on over several lines needs a `\\` at the end of each"
+            .into();
+    };
+    format!("{}: unknown key; {advice}", printable(key))
+}
+
+/// A line that has lost its place in a password or a private key must not be repeated in a message.
+pub(super) fn looks_like_a_key(table: Table, entry: &Entry) -> bool {
+    let key = &entry.key;
+    let may_be_a_fragment = matches!(entry.origin, Origin::File { syntax: Syntax::Properties, .. });
+    let is_word = key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+    let has_the_shape = !entry.written.is_empty() && (is_word || key.contains('.'));
+    key.len() <= MAX_ECHOED_CHARS && (has_the_shape || !may_be_a_fragment || table.find(key).is_some())
+}
+
+/// Recognises a right name that is in the wrong TOML table, or outside its own.
+fn misplaced(table: Table, key: &str) -> Option<String> {
+    if key.len() > MAX_ECHOED_CHARS {
+        return None;
+    }
+    let tails = || key.match_indices('.').map(|(at, _)| &key[at + 1..]);
+    if let Some(known) = tails().find_map(|tail| table.find(tail)) {
+        return Some(format!("did you mean `{}`? In TOML, a key belongs to the `[table]` above it", known.name));
+    }
+    let ends_with = |name: &str, tail: &str| name.strip_suffix(tail).is_some_and(|head| head.ends_with('.'));
+    // pinlane's own keys are listed first, and are the ones that people put in tables.
+    let name = table
+        .keys()
+        .map(|known| known.name)
+        .find(|name| ends_with(name, key) || ends_with(name, &format!("{key}s")))?;
+    Some(format!("did you mean `{name}`?"))
+}

@@ -1,0 +1,21 @@
+//! The keys of the `file` sink.
+
+use std::path::PathBuf;
+
+use crate::config::declare::{FilePath, Reader, Size, keys};
+
+keys! {
+    KEYS = "The `file` sink";
+    PATH: FilePath = "sink.path", FilePath, Unset, Value, "The directory. Required.";
+    ROLL_BYTES: Size = "sink.roll.bytes", Size(1, 1 << 40), Is("128MiB"), Value, "The size at which a new file begins.";
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct FileSettings {
+    pub path: PathBuf,
+    pub roll_bytes: u64,
+}
+
+pub(crate) fn read(reader: &mut Reader<'_>) -> FileSettings {
+    FileSettings { path: reader.optional(PATH).unwrap_or_default(), roll_bytes: reader.value(ROLL_BYTES) as u64 }
+}
