@@ -129,7 +129,8 @@ impl OwnedRecord {
     /// Lends the copy as a [`Record`].
     pub fn as_record(&self) -> Record<'_> {
         let Self { offset, timestamp, append_time, .. } = *self;
-        let (key, value) = (self.key.as_deref(), self.value.as_deref());
+        let key = self.key.as_deref();
+        let value = self.value.as_deref();
         let fields = Fields { offset, timestamp, append_time, key, value, headers: &self.headers };
         Record { partition: &self.partition, fields }
     }

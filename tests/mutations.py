@@ -27,7 +27,7 @@ MUTATIONS = {
     # Chunks are taken as they arrive, whatever their numbers.
     "chunk-order": Mutation(
         "order",
-        "src/worker/queue.rs",
+        "src/worker/queue/prefetch.rs",
         {
             "earlier.stamp.sequence < chunk.stamp.sequence": "earlier.ownership == chunk.ownership",
             "chunk.stamp == self.next &&": "chunk.stamp.generation == self.next.generation &&",
@@ -36,19 +36,20 @@ MUTATIONS = {
     # Chunks fetched before a seek are taken after it.
     "generation-fence": Mutation(
         "order",
-        "src/worker/queue.rs",
+        "src/worker/queue/prefetch.rs",
         {
-            " || chunk.stamp.generation != self.next.generation": "",
+            "if chunk.stamp.generation != self.next.generation": "if false",
             "chunk.stamp == self.next &&": "chunk.stamp.sequence == self.next.sequence &&",
         },
     ),
     # A record counts as done once it is delivered.
     "commit-after-flush": Mutation(
         "no loss",
-        "src/worker/engine/schedule.rs",
+        "src/worker/scheduler.rs",
         {
             "queue.move_to(turn.position);": (
-                "queue.move_to(turn.position); queue.watermark.flush(turn.position); self.publish(ownership, now);"
+                "queue.move_to(turn.position); queue.watermark.flush(turn.position);"
+                "self.queues.publish(ownership, now);"
             )
         },
     ),

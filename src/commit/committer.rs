@@ -1,4 +1,5 @@
-//! Merges every stream's watermarks into one OffsetCommit, one in flight at a time.
+//! Merges every stream's watermarks into one OffsetCommit, with one in flight at a time. It runs on the
+//! conductor's thread.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -31,19 +32,41 @@ pub(crate) struct Committer {
     settings: Arc<Settings>,
     status: Arc<StatusCell>,
     entries: BTreeMap<OwnershipId, Entry>,
-    /// To go in the next commit.
+    /// These go in the next commit.
     due: BTreeSet<OwnershipId>,
-    /// To go again at `retry_at`.
-    failed: BTreeSet<OwnershipId>,
-    retry_at: Option<Instant>,
-    /// The coordinator refused everything, so nothing goes before `retry_at`.
-    is_held: bool,
-    failures: u32,
-    last_refusal: Option<Error>,
-    is_dead: bool,
+    failures: Failures,
     recommit_at: Instant,
-    flight: Option<Flight>,
+    in_flight: Option<SentCommit>,
     waiters: Vec<Waiter>,
+}
+
+/// What has gone wrong since all commits last succeeded.
+#[derive(Default)]
+struct Failures {
+    /// These go again at `retry_at`.
+    ownerships: BTreeSet<OwnershipId>,
+    retry_at: Option<Instant>,
+    in_a_row: u32,
+    last_refusal: Option<Error>,
+    gate: CommitGate,
+}
+
+/// Whether a commit may be sent.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum CommitGate {
+    #[default]
+    Open,
+    /// The coordinator refused everything, so nothing goes before `retry_at`.
+    Held,
+    /// A refusal has shown that no commit can succeed.
+    Dead,
+}
+
+impl Failures {
+    fn forget(&mut self) {
+        self.in_a_row = 0;
+        self.last_refusal = None;
+    }
 }
 
 struct Entry {
@@ -52,17 +75,35 @@ struct Entry {
     done: Option<Position>,
     /// When the oldest watermark that is not stored was reached.
     since: Option<Instant>,
-    /// Counts the watermarks. Offsets cannot serve, because a seek moves them back.
+    /// This counts the watermarks. Offsets cannot serve, because a seek moves them back.
     version: u64,
+    /// The newest version that Kafka has stored.
     stored: u64,
 }
 
-struct Flight {
-    identity: Option<Identity>,
-    sent: Vec<(OwnershipId, Position, u64)>,
+impl Entry {
+    /// Returns when the oldest watermark that this commit covered was reached.
+    fn mark_stored(&mut self, sent: &SentOffset, now: Instant) -> Option<Instant> {
+        let since = self.since;
+        self.since = (sent.version < self.version).then_some(now);
+        self.stored = sent.version;
+        self.partition.shared().conductor.committed.set(sent.offset);
+        since
+    }
 }
 
-/// A stream's `commit`.
+struct SentCommit {
+    identity: Option<Identity>,
+    offsets: Vec<SentOffset>,
+}
+
+struct SentOffset {
+    ownership: OwnershipId,
+    offset: i64,
+    version: u64,
+}
+
+/// A stream's `commit` that waits for these versions to be stored.
 struct Waiter {
     promise: Promise,
     needs: Vec<(OwnershipId, u64)>,
@@ -76,14 +117,9 @@ impl Committer {
             status,
             entries: BTreeMap::new(),
             due: BTreeSet::new(),
-            failed: BTreeSet::new(),
-            retry_at: None,
-            is_held: false,
-            failures: 0,
-            last_refusal: None,
-            is_dead: false,
+            failures: Failures::default(),
             recommit_at: now + RECOMMIT_INTERVAL,
-            flight: None,
+            in_flight: None,
             waiters: Vec::new(),
         }
     }
@@ -99,7 +135,7 @@ impl Committer {
     pub(crate) fn remove(&mut self, ownership: OwnershipId) {
         let Some(entry) = self.entries.remove(&ownership) else { return };
         self.due.remove(&ownership);
-        self.failed.remove(&ownership);
+        self.failures.ownerships.remove(&ownership);
         let is_let_down =
             |waiter: &mut Waiter| waiter.needs.iter().any(|need| need.0 == ownership && need.1 > entry.stored);
         for waiter in self.waiters.extract_if(.., is_let_down) {
@@ -108,7 +144,7 @@ impl Committer {
         }
     }
 
-    /// Takes the partition's newest watermark from its gauges.
+    /// Takes the partition's newest watermark from its shared state.
     pub(crate) fn collect(&mut self, ownership: OwnershipId) {
         let Some(entry) = self.entries.get_mut(&ownership) else { return };
         let shared = entry.partition.shared();
@@ -131,22 +167,18 @@ impl Committer {
 
     /// A refusal has shown that no commit can succeed.
     pub(crate) fn is_dead(&self) -> bool {
-        self.is_dead
+        self.failures.gate == CommitGate::Dead
     }
 
     pub(crate) fn has_work(&self) -> bool {
-        !self.is_dead && (self.flight.is_some() || !self.due.is_empty() || !self.failed.is_empty())
+        !self.is_dead() && (self.in_flight.is_some() || !self.due.is_empty() || !self.failures.ownerships.is_empty())
     }
 
     /// Keeps the promise once all that `worker` has published is stored.
     pub(crate) fn watch(&mut self, worker: usize, promise: Promise, now: Instant) {
-        let sent = self.flight.iter().flat_map(|flight| &flight.sent).map(|(ownership, ..)| ownership);
-        let open = self
-            .due
-            .iter()
-            .chain(&self.failed)
-            .chain(sent)
-            .filter_map(|ownership| self.entries.get_key_value(ownership));
+        let sent = self.in_flight.iter().flat_map(|commit| &commit.offsets).map(|sent| &sent.ownership);
+        let open = self.due.iter().chain(&self.failures.ownerships).chain(sent);
+        let open = open.filter_map(|ownership| self.entries.get_key_value(ownership));
         let own = open.filter(|(_, entry)| entry.partition.worker() == worker && entry.stored < entry.version);
         let needs: Vec<_> = own.map(|(ownership, entry)| (*ownership, entry.version)).collect();
         if needs.is_empty() {
@@ -157,33 +189,40 @@ impl Committer {
 
     /// A rebalance may hold commits up for as long as the group's slowest member takes, which is not held against them.
     pub(crate) fn handle_time(&mut self, is_rebalancing: bool, now: Instant) {
-        if !self.is_dead && !self.has_work() {
-            (self.failures, self.last_refusal) = (0, None); // The partitions that were refused have been given up.
+        let is_dead = self.is_dead();
+        if !is_dead && !self.has_work() {
+            // The partitions that were refused have been given up.
+            self.failures.forget();
         }
-        if self.retry_at.take_if(|time| *time <= now).is_some() {
-            self.is_held = false;
-            self.due.append(&mut self.failed);
+        if self.failures.retry_at.is_some_and(|time| time <= now) {
+            self.failures.retry_at = None;
+            if !is_dead {
+                self.failures.gate = CommitGate::Open;
+            }
+            self.due.append(&mut self.failures.ownerships);
         }
         if now >= self.recommit_at {
             self.recommit_at = now + RECOMMIT_INTERVAL;
-            self.due
-                .extend(self.entries.iter().filter(|(_, entry)| entry.done.is_some()).map(|(ownership, _)| *ownership));
+            let known = self.entries.iter().filter(|(_, entry)| entry.done.is_some());
+            self.due.extend(known.map(|(ownership, _)| *ownership));
         }
         if is_rebalancing {
-            self.waiters.iter_mut().for_each(|waiter| waiter.deadline = now + self.settings.run.drain);
+            for waiter in &mut self.waiters {
+                waiter.deadline = now + self.settings.run.drain;
+            }
         }
-        for waiter in self.waiters.extract_if(.., |waiter| self.is_dead || waiter.deadline <= now) {
-            let why =
-                if self.is_dead { "the commit was refused" } else { "the commit was not stored within run.drain.ms" };
-            let error = Error::new(ErrorKind::Uncommitted, why);
-            waiter
-                .promise
-                .settle(Err(self.last_refusal.iter().fold(error, |error, cause| error.caused_by(cause.clone()))));
+        for waiter in self.waiters.extract_if(.., |waiter| is_dead || waiter.deadline <= now) {
+            let why = if is_dead { "the commit was refused" } else { "the commit was not stored within run.drain.ms" };
+            let mut error = Error::new(ErrorKind::Uncommitted, why);
+            if let Some(cause) = &self.failures.last_refusal {
+                error = error.caused_by(cause.clone());
+            }
+            waiter.promise.settle(Err(error));
         }
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.retry_at
+        self.failures.retry_at
     }
 
     /// `identity` is `None` for a process that commits without joining.
@@ -193,10 +232,11 @@ impl Committer {
         view: &View,
         now: Instant,
     ) -> Option<OffsetCommitRequest> {
-        if self.is_dead || self.is_held || self.flight.is_some() {
+        if self.failures.gate != CommitGate::Open || self.in_flight.is_some() {
             return None;
         }
-        let (mut topics, mut sent) = (BTreeMap::<(TopicName, TopicId), Vec<_>>::new(), Vec::new());
+        let mut topics = BTreeMap::<(TopicName, TopicId), Vec<_>>::new();
+        let mut offsets = Vec::new();
         for ownership in std::mem::take(&mut self.due) {
             let Some(Entry { partition, topic_id, done: Some(done), version, .. }) = self.entries.get(&ownership)
             else {
@@ -204,21 +244,21 @@ impl Committer {
             };
             // A commit by name could land in a new topic of the same name.
             if view.leadership(partition.name(), *topic_id).is_none() {
-                self.failed.insert(ownership);
-                self.retry_at.get_or_insert(now + self.settings.net.retry_backoff.after(REPORTED_FAILURES));
+                self.failures.ownerships.insert(ownership);
+                self.failures.retry_at.get_or_insert(now + self.settings.net.retry_backoff.after(REPORTED_FAILURES));
                 continue;
             }
-            sent.push((ownership, *done, *version));
+            offsets.push(SentOffset { ownership, offset: done.offset, version: *version });
             topics.entry((partition.name().topic.clone(), *topic_id)).or_default().push(OffsetCommitRequestPartition {
                 partition_index: partition.index(),
                 committed_offset: done.offset,
                 committed_leader_epoch: done.epoch,
             });
         }
-        if sent.is_empty() {
+        if offsets.is_empty() {
             return None;
         }
-        self.flight = Some(Flight { identity: identity.clone(), sent });
+        self.in_flight = Some(SentCommit { identity: identity.clone(), offsets });
         let identity = identity.unwrap_or(Identity { member_id: String::new(), generation: -1, instance_id: None });
         let topics = topics.into_iter().map(|((name, topic_id), partitions)| OffsetCommitRequestTopic {
             name,
@@ -240,57 +280,67 @@ impl Committer {
 
     /// A partition that the reply leaves out counts as failed.
     pub(crate) fn handle_reply(&mut self, reply: &OffsetCommitResponse, now: Instant) -> Vec<Setback> {
-        let Some(Flight { identity, sent }) = self.flight.take() else { return Vec::new() };
+        let Some(SentCommit { identity, offsets }) = self.in_flight.take() else { return Vec::new() };
         let parts = reply.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
         let codes: BTreeMap<_, _> = parts
             .map(|(topic, part)| ((&*topic.name, topic.topic_id, part.partition_index), part.error_code))
             .collect();
-        let (mut refusals, mut stored, mut failed, mut oldest) = (Vec::new(), 0, 0, None::<Instant>);
-        for (ownership, done, version) in sent {
-            let Some(entry) = self.entries.get_mut(&ownership) else { continue };
-            let (topic, index) = (entry.partition.topic(), entry.partition.index());
-            let code = codes.get(&(topic, TopicId::NONE, index)).or(codes.get(&("", entry.topic_id, index))).copied();
+        let mut refusals = Vec::new();
+        let mut any_stored = false;
+        let mut any_failed = false;
+        let mut waited = None;
+        for sent in offsets {
+            let Some(entry) = self.entries.get_mut(&sent.ownership) else { continue };
+            let index = entry.partition.index();
+            let by_name = codes.get(&(entry.partition.topic(), TopicId::NONE, index));
+            let code = by_name.or(codes.get(&("", entry.topic_id, index))).copied();
             if code == Some(Code::NONE) {
-                let since = std::mem::replace(&mut entry.since, (version < entry.version).then_some(now));
-                (entry.stored, oldest, stored) = (version, oldest.into_iter().chain(since).min(), stored + 1);
-                entry.partition.shared().conductor.committed.set(done.offset);
+                let since = entry.mark_stored(&sent, now);
+                waited = waited.max(since.map(|since| now.saturating_duration_since(since)));
+                any_stored = true;
                 continue;
             }
-            failed += 1;
-            self.failed.insert(ownership);
+            any_failed = true;
+            self.failures.ownerships.insert(sent.ownership);
             if let Some(code) = code.filter(|code| refusals.iter().all(|(known, _)| known != code)) {
                 refusals.push((code, refusal(Api::OffsetCommit, code).in_partition(entry.partition.name())));
             }
         }
-        self.count(stored > 0, failed > 0, oldest, now);
-        self.is_held =
-            stored == 0 && failed > 0 && refusals.iter().all(|(_, error)| error.kind() != ErrorKind::UnknownTopic);
-        let is_open = |&(ownership, version): &(OwnershipId, u64)| {
-            self.entries.get(&ownership).is_some_and(|entry| entry.stored < version)
-        };
-        self.waiters
-            .extract_if(.., |waiter| !waiter.needs.iter().any(is_open))
-            .for_each(|waiter| waiter.promise.keep());
+        if let Some(waited) = waited {
+            self.status.commit.record(waited, 1);
+        }
+        self.count(any_stored, any_failed, now);
+        if any_failed && !any_stored && refusals.iter().all(|(_, error)| error.kind() != ErrorKind::UnknownTopic) {
+            self.failures.gate = CommitGate::Held;
+        }
+        self.keep_promises();
         refusals.into_iter().filter_map(|(code, error)| self.judge(code, error, identity.clone())).collect()
     }
 
-    fn count(&mut self, any_stored: bool, any_failed: bool, oldest: Option<Instant>, now: Instant) {
-        if let Some(oldest) = oldest {
-            self.status.commit.record(now.saturating_duration_since(oldest), 1);
+    /// Answers the streams whose commits have been stored.
+    fn keep_promises(&mut self) {
+        let is_open = |&(ownership, version): &(OwnershipId, u64)| {
+            self.entries.get(&ownership).is_some_and(|entry| entry.stored < version)
+        };
+        for waiter in self.waiters.extract_if(.., |waiter| !waiter.needs.iter().any(is_open)) {
+            waiter.promise.keep();
         }
+    }
+
+    fn count(&mut self, any_stored: bool, any_failed: bool, now: Instant) {
         let counters = &mut self.status.lock().counters;
         counters.commits += u64::from(any_stored);
         counters.commit_failures += u64::from(any_failed);
         if any_failed {
-            self.failures = self.failures.saturating_add(1);
-            self.retry_at = Some(now + self.settings.net.retry_backoff.eager(self.failures));
-        } else if self.failed.is_empty() {
-            (self.failures, self.last_refusal) = (0, None);
+            self.failures.in_a_row = self.failures.in_a_row.saturating_add(1);
+            self.failures.retry_at = Some(now + self.settings.net.retry_backoff.eager(self.failures.in_a_row));
+        } else if self.failures.ownerships.is_empty() {
+            self.failures.forget();
         }
     }
 
     fn judge(&mut self, code: Code, error: Error, identity: Option<Identity>) -> Option<Setback> {
-        self.last_refusal = Some(error.clone());
+        self.failures.last_refusal = Some(error.clone());
         match (remedy(Api::OffsetCommit, code), identity) {
             (Remedy::FindCoordinator, _) => Some(Setback::DoubtCoordinator),
             (Remedy::Fenced | Remedy::Rejoin, Some(identity)) => Some(Setback::Refused(identity, code)),
@@ -298,7 +348,7 @@ impl Committer {
                 Some(Setback::Refused(identity, code))
             }
             (Remedy::Stop | Remedy::Fenced, _) => {
-                self.is_dead = true;
+                self.failures.gate = CommitGate::Dead;
                 Some(Setback::Fatal(error))
             }
             _ => None,
@@ -306,6 +356,6 @@ impl Committer {
     }
 
     pub(crate) fn problem(&self) -> Option<&Error> {
-        self.last_refusal.as_ref().filter(|_| self.failures > REPORTED_FAILURES || self.is_dead)
+        self.failures.last_refusal.as_ref().filter(|_| self.failures.in_a_row > REPORTED_FAILURES || self.is_dead())
     }
 }

@@ -20,7 +20,8 @@ fn owner() -> (Committer, Partition) {
 
 /// Whether a commit goes out once `done` is reached. It is answered with `error_code`.
 fn commits(committer: &mut Committer, partition: &Partition, done: Position, error_code: Code) -> bool {
-    let (mut view, now) = (View::default(), Instant::now());
+    let mut view = View::default();
+    let now = Instant::now();
     view.topics.insert("orders".into(), Topic { partitions: vec![Leadership::default()], ..Topic::default() });
     *lock(&partition.shared().worker.watermark) = Some((done, now));
     committer.collect(partition.id());

@@ -9,7 +9,7 @@ use crate::ids::Position;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct HoldKey {
-    /// Rises with every good flush.
+    /// This rises with every good flush.
     period: u64,
     /// False sorts first: a flush's own `Ack` covers its period from the start.
     of_record: bool,
@@ -28,6 +28,8 @@ struct Hold {
 pub(crate) struct Watermark {
     holds: BTreeMap<HoldKey, Hold>,
     flushed: Option<Position>,
+    /// What `take_change` last returned.
+    published: Option<Position>,
     period: u64,
     serial: u64,
 }
@@ -44,7 +46,7 @@ impl Watermark {
         self.hold(true, at, now)
     }
 
-    /// Keeps the commit from passing anything since the last good flush. `None` if the start is not known yet.
+    /// Keeps the commit from passing anything since the last good flush. Returns `None` before the start is known.
     pub(crate) fn hold_period(&mut self, now: Instant) -> Option<HoldKey> {
         Some(self.hold(false, self.flushed?, now))
     }
@@ -72,6 +74,13 @@ impl Watermark {
             Some((key, hold)) if key.period < self.period => Some(hold.at),
             _ => self.flushed,
         }
+    }
+
+    /// Returns how far the partition is done, if that has changed since the last call.
+    pub(crate) fn take_change(&mut self) -> Option<Position> {
+        let done = self.done().filter(|done| self.published != Some(*done))?;
+        self.published = Some(done);
+        Some(done)
     }
 
     pub(crate) fn open(&self) -> usize {
@@ -140,8 +149,10 @@ mod tests {
     fn the_watermark_is_the_first_record_that_is_unflushed_or_open() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut watermark, mut open) = (started_at(0), Vec::new());
-            let (mut next, mut flushed) = (0, 0);
+            let mut watermark = started_at(0);
+            let mut open = Vec::new();
+            let mut next = 0;
+            let mut flushed = 0;
             for _ in 0..200 {
                 match random.u8(..4) {
                     0 => next += random.i64(1..50),

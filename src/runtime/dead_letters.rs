@@ -36,6 +36,7 @@ fn letter(record: Record<'_>, cause: &BoxError) -> Message {
     ];
     let own = record.headers().map(|(name, value)| (name.to_vec(), value.map(<[u8]>::to_vec)));
     let added = origin.into_iter().map(|(name, value)| (name.into(), value.map(String::into_bytes)));
-    let (key, value) = (record.key().map(<[u8]>::to_vec), record.value().map(<[u8]>::to_vec));
+    let key = record.key().map(<[u8]>::to_vec);
+    let value = record.value().map(<[u8]>::to_vec);
     Message { key, value, headers: own.chain(added).collect(), ..Message::default() }
 }

@@ -11,7 +11,8 @@ use crate::limits::FILE_INTERVAL;
 /// Returns when the other end of `running` is dropped. A change counts once two readings in a row agree, since a
 /// file that is cut at the end of a line looks whole.
 pub(super) fn follow(path: &Path, conductor: &Sender<ToConductor>, running: &Receiver<()>) {
-    let (mut previous, mut reported) = (None, None);
+    let mut previous = None;
+    let mut reported = None;
     loop {
         let reading = read_partitions_file(path);
         let seen = Some(reading.clone().map_err(|error| error.to_string()));

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::channel::{Pending, Promise, Sender, ToConductor};
+use crate::channel::{Pending, Promise, Sender, Started, ToConductor};
 use crate::error::{Error, ErrorKind};
 use crate::ids::TopicName;
 use crate::metrics::StatusCell;
@@ -29,7 +29,7 @@ use crate::partition::Start;
 pub struct Handle {
     pub(super) conductor: Sender<ToConductor>,
     pub(super) status: Arc<StatusCell>,
-    pub(super) started: crate::channel::Started,
+    pub(super) started: Started,
     pub(super) is_member: bool,
 }
 

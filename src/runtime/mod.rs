@@ -14,7 +14,7 @@ use std::time::Instant;
 pub use self::handle::Handle;
 use self::pinning::Machine;
 pub use self::worker::Worker;
-use crate::channel::{Receiver, ToConductor, ToWorker, channel};
+use crate::channel::{Receiver, Started, ToConductor, ToWorker, WorkerThread, channel};
 use crate::conductor::{self, Ending, WorkerHandle};
 use crate::config::{Config, Pin, Settings, Source};
 use crate::error::{Error, ErrorKind};
@@ -55,16 +55,12 @@ impl Runtime {
     pub fn new(config: Config) -> Result<Self, Error> {
         let settings = Arc::new(config.settings()?);
         let connector = Connector::new(&settings.net)?;
-        let ((conductor, inbox), status) = (channel(), Arc::<StatusCell>::default());
+        let (conductor, inbox) = channel();
+        let status = Arc::<StatusCell>::default();
         status.lock().memory_limit = settings.run.memory;
         let is_member = settings.group.id.is_some() && matches!(settings.run.source, Source::Subscription(_));
-        Ok(Self {
-            config,
-            settings,
-            connector,
-            inbox,
-            handle: Handle { conductor, status, started: Default::default(), is_member },
-        })
+        let handle = Handle { conductor, status, started: Started::default(), is_member };
+        Ok(Self { config, settings, connector, inbox, handle })
     }
 
     /// A way to steer and watch this runtime once it runs.
@@ -81,7 +77,8 @@ impl Runtime {
         self,
         make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
     ) -> Result<(), Error> {
-        let (machine, run) = (Machine::survey(), &self.settings.run);
+        let machine = Machine::survey();
+        let run = &self.settings.run;
         let count = match (run.workers, &run.pin) {
             (Some(count), _) => count,
             (None, Pin::Cores(cores)) => cores.len(),
@@ -90,10 +87,13 @@ impl Runtime {
         let cores = machine.cores(&run.pin, count)?;
         let dead_letters = dead_letters::start(&self.settings, &self.connector)?;
         let (wiring, engines) = self.wire(count, false)?;
-        let (make, config, mut threads) = (Arc::new(make), Arc::new(self.config.clone()), Vec::new());
+        let make = Arc::new(make);
+        let config = Arc::new(self.config.clone());
+        let mut threads = Vec::new();
         for (index, (engine, core)) in engines.into_iter().zip(cores).enumerate() {
             let worker = Worker { index, count, config: Arc::clone(&config), handle: self.handle() };
-            let (make, dead_letters) = (Arc::clone(&make), dead_letters.clone());
+            let make = Arc::clone(&make);
+            let dead_letters = dead_letters.clone();
             let gauges = Arc::clone(&wiring.workers[index].gauges);
             let body = move || worker.work(engine, &gauges, core, &*make, dead_letters);
             threads.push(spawn(format!("pl-work-{index}"), body).inspect_err(|error| abort(&wiring, error))?);
@@ -102,11 +102,15 @@ impl Runtime {
             return Err(Error::new(ErrorKind::Panic, "the conductor panicked"));
         };
         // A worker's panics are caught and reported from its own thread.
-        threads.into_iter().zip(exited).filter(|(_, exited)| *exited).for_each(|(thread, _)| drop(thread.join()));
+        for (thread, has_exited) in threads.into_iter().zip(exited) {
+            if has_exited {
+                drop(thread.join());
+            }
+        }
         outcome
     }
 
-    /// Starts consuming, and shares the partitions out over `count` streams for the caller's own threads. The runtime
+    /// Starts consuming, and spreads the partitions over `count` streams for the caller's own threads. The runtime
     /// stops at [`Handle::stop`], at a failure, or when the last stream is closed.
     ///
     /// # Errors
@@ -124,33 +128,45 @@ impl Runtime {
         Ok(engines.into_iter().map(|engine| Stream::new(engine, started.clone())).collect())
     }
 
+    /// Makes each worker's engine, and the conductor's ties to them.
     fn wire(&self, count: usize, has_streams: bool) -> Result<(conductor::Wiring, Vec<Engine>), Error> {
-        let (settings, Handle { conductor, status, .. }) = (Arc::clone(&self.settings), self.handle());
-        let share = settings.run.memory / count;
-        if share < MIN_BUDGET_BYTES {
+        let budget = self.settings.run.memory / count;
+        if budget < MIN_BUDGET_BYTES {
             let why =
-                format!("run.memory leaves each of {count} workers {share} bytes, and each needs {MIN_BUDGET_BYTES}");
+                format!("run.memory leaves each of {count} workers {budget} bytes, and each needs {MIN_BUDGET_BYTES}");
             return Err(Error::new(ErrorKind::Config, why));
         }
-        let (lease, mut workers, mut engines) = (Arc::default(), Vec::new(), Vec::new());
+        let Handle { conductor, status, .. } = self.handle();
+        let lease = Arc::default();
+        let mut workers = Vec::new();
+        let mut engines = Vec::new();
         for index in 0..count {
-            let ((sender, inbox), gauges) = (channel(), Arc::<WorkerGauges>::default());
-            let pool = BufferPool::new(share, Arc::clone(&gauges));
-            let thread = crate::channel::WorkerThread::default();
+            let (sender, inbox) = channel();
+            let gauges = Arc::<WorkerGauges>::default();
+            let pool = BufferPool::new(budget, Arc::clone(&gauges));
+            let thread = WorkerThread::default();
             workers.push(WorkerHandle {
                 thread: thread.clone(),
                 sender: sender.clone(),
                 pool: Arc::clone(&pool),
                 gauges: Arc::clone(&gauges),
             });
-            let (settings, conductor, lease) = (Arc::clone(&settings), conductor.clone(), Arc::clone(&lease));
-            let wiring = Wiring { index, settings, inbox, sender, conductor, pool, gauges, thread, lease };
+            let wiring = Wiring {
+                index,
+                settings: Arc::clone(&self.settings),
+                inbox,
+                sender,
+                conductor: conductor.clone(),
+                pool,
+                gauges,
+                thread,
+                lease: Arc::clone(&lease),
+            };
             engines.push(Engine::new(wiring, !has_streams, Instant::now()));
         }
-        let mut published = status.lock();
-        published.workers = workers.iter().map(|worker| Arc::clone(&worker.gauges)).collect();
+        status.lock().workers = workers.iter().map(|worker| Arc::clone(&worker.gauges)).collect();
         self.handle.started.set();
-        drop(published);
+        let settings = Arc::clone(&self.settings);
         Ok((conductor::Wiring { settings, status, conductor, workers, lease, has_streams }, engines))
     }
 

@@ -53,10 +53,13 @@ impl Worker {
             Error::new(ErrorKind::Handler, "cannot build the handler").caused_by(failure.into_parts().0)
         };
         let handler = catch("building the handler", || make(&self)).and_then(|made| made.map_err(failed));
-        match core {
-            Some(id) if core_affinity::set_for_current(core_affinity::CoreId { id }) => gauges.core.set(id as i64),
-            Some(id) => tracing::warn!("worker {} could not be pinned to core {id}, and runs unpinned", self.index),
-            None => {}
+        if let Some(id) = core {
+            let is_pinned = core_affinity::set_for_current(core_affinity::CoreId { id });
+            if is_pinned {
+                gauges.core.set(id as i64);
+            } else {
+                tracing::warn!("worker {} could not be pinned to core {id}, and runs unpinned", self.index);
+            }
         }
         if let Err(panic) = catch("a worker", || Runner::new(engine, handler, dead_letters).run()) {
             self.handle.status.lock().thread_died = true;

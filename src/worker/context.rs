@@ -1,5 +1,6 @@
 //! What a handler may ask of its worker. Requests are noted here and carried out when the call returns.
 
+use std::collections::VecDeque;
 use std::fmt;
 
 use crate::channel::{Ack, AckId, Sender, ToWorker};
@@ -10,20 +11,23 @@ use crate::partition::{Partition, Start};
 /// `pause`, `resume` and `seek` do nothing to a partition that is being revoked. Naming one whose revocation has
 /// already been reported, or one of another worker, stops the runtime with [`Usage`](crate::ErrorKind::Usage).
 pub struct Context<'a> {
-    pub(super) desk: &'a mut Desk,
+    pub(super) requests: &'a mut Requests,
     pub(super) spans: &'a [Span],
 }
 
-pub(super) struct Desk {
-    pub requests: Vec<Request>,
+/// What the current call has asked for so far.
+pub(super) struct Requests {
+    /// Which try the current call is.
     pub attempt: u32,
+    waiting: VecDeque<Request>,
+    /// The `Ack`s that the call has made. They hold nothing until the engine takes them.
+    new_acks: Vec<AckId>,
     acks_made: u64,
     worker: Sender<ToWorker>,
 }
 
 pub(super) enum Request {
     Flush,
-    Defer(AckId),
     Steer(Partition, Steer),
 }
 
@@ -34,26 +38,51 @@ pub(super) enum Steer {
     Seek(Start),
 }
 
-impl Desk {
+impl Requests {
     pub(super) fn new(worker: Sender<ToWorker>) -> Self {
-        Self { requests: Vec::new(), attempt: 1, acks_made: 0, worker }
+        Self { attempt: 1, waiting: VecDeque::new(), new_acks: Vec::new(), acks_made: 0, worker }
     }
 
-    fn ask(&mut self, request: Request) {
-        self.requests.push(request);
+    fn push(&mut self, request: Request) {
+        self.waiting.push_back(request);
         self.worker.notify().interrupt();
+    }
+
+    pub(super) fn new_ack(&mut self) -> Ack {
+        self.acks_made += 1;
+        let id = AckId(self.acks_made);
+        self.new_acks.push(id);
+        self.worker.notify().interrupt();
+        Ack::new(id, self.worker.clone())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.new_acks.is_empty()
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Request> {
+        self.waiting.pop_front()
+    }
+
+    pub(super) fn take_acks(&mut self) -> impl Iterator<Item = AckId> {
+        self.new_acks.drain(..)
     }
 
     /// Forgets the `Ack`s of a call that failed, so that whatever becomes of them is ignored.
     pub(super) fn void_acks(&mut self) {
-        self.requests.retain(|request| !matches!(request, Request::Defer(_)));
+        self.new_acks.clear();
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.waiting.clear();
+        self.void_acks();
     }
 }
 
 impl<'a> Context<'a> {
     /// Flushes before the next record, and so commits. On a stream it acts as `commit` does.
     pub fn flush_soon(&mut self) {
-        self.desk.ask(Request::Flush);
+        self.requests.push(Request::Flush);
     }
 
     /// In `flush`: the offsets passed since the last good flush. Empty anywhere else.
@@ -76,25 +105,22 @@ impl<'a> Context<'a> {
     /// }
     /// ```
     pub fn defer(&mut self) -> Ack {
-        self.desk.acks_made += 1;
-        let id = AckId(self.desk.acks_made);
-        self.desk.ask(Request::Defer(id));
-        Ack::new(id, self.desk.worker.clone())
+        self.requests.new_ack()
     }
 
     /// Which try at this call this is: 1 on the first.
     pub fn attempt(&self) -> u32 {
-        self.desk.attempt
+        self.requests.attempt
     }
 
     /// Delivers no more of `partition` until it is resumed. A pause ends with the ownership.
     pub fn pause(&mut self, partition: &Partition) {
-        self.desk.ask(Request::Steer(partition.clone(), Steer::Pause));
+        self.requests.push(Request::Steer(partition.clone(), Steer::Pause));
     }
 
     /// Goes on from where [`pause`](Self::pause) stopped.
     pub fn resume(&mut self, partition: &Partition) {
-        self.desk.ask(Request::Steer(partition.clone(), Steer::Resume));
+        self.requests.push(Request::Steer(partition.clone(), Steer::Resume));
     }
 
     /// Reads `partition` from `to`, dropping what has not been delivered yet. The commit follows, forwards or
@@ -115,7 +141,7 @@ impl<'a> Context<'a> {
     /// }
     /// ```
     pub fn seek(&mut self, partition: &Partition, to: Start) {
-        self.desk.ask(Request::Steer(partition.clone(), Steer::Seek(to)));
+        self.requests.push(Request::Steer(partition.clone(), Steer::Seek(to)));
     }
 }
 

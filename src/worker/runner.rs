@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use super::engine::{Call, Engine, Next, later};
+use super::calls::Callback;
+use super::engine::{Engine, Next, later};
 use super::queue::Streak;
 use super::sleep::Sleeper;
-use super::{Context, Failure, Handler};
+use super::{Failure, Handler};
 use crate::channel::{Ack, ToConductor};
 use crate::error::{BoxError, Error, ErrorKind, catch};
 use crate::limits::DEAD_LETTER_RECHECK;
 use crate::record::Record;
 
-/// Takes a record that has failed for good, with its error, and finishes the `Ack` once it is stored. False if there
-/// is no room for it now.
+/// Takes a record that has failed for good, with its error, and finishes the `Ack` once it is stored. Returns false if
+/// there is no room for it now.
 pub(crate) type DeadLetters = Arc<dyn Fn(Record<'_>, &BoxError, Ack) -> bool + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,10 +27,10 @@ pub(crate) enum Progress {
 
 pub(crate) struct Runner<H> {
     engine: Engine,
-    /// `None` once it has panicked, or failed in a call other than `record`.
+    /// This is `None` once the handler has panicked, or failed in a call other than `record`.
     handler: Option<H>,
     dead_letters: Option<DeadLetters>,
-    /// Over all of this worker's partitions.
+    /// Dead letters in a row, over all of this worker's partitions.
     streak: Streak,
 }
 
@@ -74,79 +75,85 @@ impl<H: Handler> Runner<H> {
     }
 
     fn deliver(&mut self, clock: impl Fn() -> Instant) {
-        let Engine { turn: Some(turn), decoder, desk, wiring, .. } = &mut self.engine else { return };
+        let Engine { scheduler, requests, wiring, .. } = &mut self.engine;
+        let Some(turn) = &mut scheduler.turn else { return };
         let Some(handler) = &mut self.handler else { return };
-        match catch("the handler", || turn.deliver(handler, decoder, desk, &wiring.inbox.notify)) {
+        let decoder = &mut scheduler.decoder;
+        match catch("the handler", || turn.deliver(handler, decoder, requests, &wiring.inbox.notify)) {
             Ok(Ok(())) => {}
             Ok(Err(failure)) => self.record_failed(failure, clock()),
             Err(panic) => {
-                desk.requests.clear();
-                self.give_up(self.placed(panic), clock());
+                requests.clear();
+                self.give_up(self.at_last_record(panic), clock());
             }
         }
     }
 
     fn record_failed(&mut self, failure: Failure, now: Instant) {
         let (cause, retry_after) = failure.into_parts();
-        let history = self.engine.note_failure(retry_after.is_none(), now);
+        self.engine.requests.void_acks();
+        let history = self.engine.scheduler.note_failure(retry_after.is_none(), now);
         let run = &self.engine.wiring.settings.run;
-        let allowed = (history.errors <= run.retry_max).then(|| run.retry_backoff.after(history.errors));
-        if let Some(delay) = retry_after.or(allowed) {
-            // Tries 1, 2, 4, 8 and so on are logged, so that a long outage does not flood the log.
-            if history.failures.is_power_of_two() {
-                let error = self.placed(Error::new(ErrorKind::Handler, "the handler failed").caused_by(cause));
-                tracing::warn!("{error} (try {}; the next is in {delay:?})", history.failures);
-            }
-            return self.engine.retry_record(later(now, delay), now);
+        let backoff = (history.errors <= run.retry_max).then(|| run.retry_backoff.after(history.errors));
+        let Some(delay) = retry_after.or(backoff) else { return self.reject_record(cause, now) };
+        // Tries 1, 2, 4, 8 and so on are logged, so that a long outage does not flood the log.
+        if history.failures.is_power_of_two() {
+            let error = self.at_last_record(Error::new(ErrorKind::Handler, "the handler failed").caused_by(cause));
+            tracing::warn!("{error} (try {}; the next is in {delay:?})", history.failures);
         }
+        self.engine.scheduler.retry_record(later(now, delay), now);
+    }
+
+    /// Makes a dead letter of a record that has failed for good, or else stops the runtime.
+    fn reject_record(&mut self, cause: BoxError, now: Instant) {
         let delivered = self.engine.wiring.gauges.records.load(Relaxed);
-        let limit = run.dead_letter_max;
-        // Good records of another topic must not hide that one is being drained.
-        let own = self.engine.lender().map_or(0, |queue| queue.dead_letters.length(queue.delivered));
-        let streak = self.streak.length(delivered).max(own);
+        // Good records of another topic must not hide that one partition is being drained.
+        let queue = self.engine.scheduler.current_queue();
+        let in_partition = queue.map_or(0, |queue| queue.attempts.dead_letters.length(queue.attempts.delivered));
+        let streak = self.streak.length(delivered).max(in_partition);
         let why = match self.dead_letters.clone() {
-            Some(dead_letters) if streak < limit => {
-                if self.bury(&dead_letters, &cause, now) {
-                    self.streak.extend(delivered);
-                    self.engine.lender().into_iter().for_each(|queue| queue.dead_letters.extend(queue.delivered));
-                }
-                return;
+            Some(dead_letters) if streak < self.engine.wiring.settings.run.dead_letter_max => {
+                return self.send_dead_letter(&dead_letters, &cause, now);
             }
             Some(_) => format!("the handler failed after {streak} dead letters in a row (run.dead.letter.max)"),
             None => "the handler failed".to_owned(),
         };
-        self.engine.fail(self.placed(Error::new(ErrorKind::Handler, why).caused_by(cause)), now);
+        self.engine.fail(self.at_last_record(Error::new(ErrorKind::Handler, why).caused_by(cause)), now);
     }
 
     /// Passes the failed record on as if the handler had deferred it. If there is no room, it is tried again shortly.
-    fn bury(&mut self, dead_letters: &DeadLetters, cause: &BoxError, now: Instant) -> bool {
-        let Engine { turn: Some(turn), decoder, desk, wiring, .. } = &mut self.engine else { return false };
-        let ack = Context { desk, spans: &[] }.defer();
-        let taken = turn.last_lent(decoder).is_some_and(|record| dead_letters(record, cause, ack));
-        if taken {
-            tracing::warn!("{} at offset {}: sent to the dead-letter topic: {cause}", turn.partition, turn.offset);
-            (turn.position.offset, turn.delivered) = (turn.offset + 1, 1);
-            wiring.gauges.dead_letters.fetch_add(1, Relaxed);
-        } else {
-            desk.void_acks();
-            self.engine.retry_record(now + DEAD_LETTER_RECHECK, now);
+    fn send_dead_letter(&mut self, dead_letters: &DeadLetters, cause: &BoxError, now: Instant) {
+        let Engine { scheduler, requests, wiring, .. } = &mut self.engine;
+        let Some(turn) = &mut scheduler.turn else { return };
+        let ack = requests.new_ack();
+        let is_taken = turn.last_lent(&scheduler.decoder).is_some_and(|record| dead_letters(record, cause, ack));
+        if !is_taken {
+            requests.void_acks();
+            return scheduler.retry_record(now + DEAD_LETTER_RECHECK, now);
         }
-        taken
+        tracing::warn!("{} at offset {}: sent to the dead-letter topic: {cause}", turn.partition, turn.offset);
+        turn.pass_last_lent();
+        wiring.gauges.dead_letters.fetch_add(1, Relaxed);
+        self.streak.extend(wiring.gauges.records.load(Relaxed));
+        if let Some(queue) = scheduler.current_queue() {
+            queue.attempts.dead_letters.extend(queue.attempts.delivered);
+        }
     }
 
     fn call(&mut self, clock: impl Fn() -> Instant) {
-        let (call, partitions, mut cx) = self.engine.begin_call();
-        let Some(handler) = &mut self.handler else { return self.engine.end_call(false, clock()) };
+        let (callback, partitions, mut cx) = self.engine.begin_call();
+        let Some(handler) = &mut self.handler else { return self.engine.abandon_call(clock()) };
         let attempt = cx.attempt();
-        let outcome = catch("the handler", || match call {
-            Call::Assigned => handler.assigned(partitions, &mut cx),
-            Call::Flush => handler.flush(&mut cx),
-            Call::Revoked(how) => handler.revoked(partitions, how),
-            Call::Idle => handler.idle(&mut cx),
+        let outcome = catch("the handler", || match callback {
+            Callback::Assigned => handler.assigned(partitions, &mut cx),
+            Callback::Flush => handler.flush(&mut cx),
+            Callback::Revoked(how) => handler.revoked(partitions, how),
+            Callback::Idle => handler.idle(&mut cx),
         });
-        let (now, name) = (clock(), call.name());
+        let now = clock();
+        let name = callback.name();
         let error = match outcome.map(|result| result.map_err(Failure::into_parts)) {
-            Ok(Ok(())) => return self.engine.end_call(true, now),
+            Ok(Ok(())) => return self.engine.complete_call(now),
             Ok(Err((cause, Some(delay)))) => {
                 if attempt.is_power_of_two() {
                     tracing::warn!("the handler's `{name}` failed: {cause} (try {attempt}; the next is in {delay:?})");
@@ -159,12 +166,12 @@ impl<H: Handler> Runner<H> {
             Err(panic) => panic,
         };
         self.give_up(error, now);
-        self.engine.end_call(false, now);
+        self.engine.abandon_call(now);
     }
 
-    /// Names the record most recently lent.
-    fn placed(&self, error: Error) -> Error {
-        match &self.engine.turn {
+    /// Adds the place of the record most recently lent to an error.
+    fn at_last_record(&self, error: Error) -> Error {
+        match &self.engine.scheduler.turn {
             Some(turn) => error.in_partition(turn.partition.name()).at_offset(turn.offset),
             None => error,
         }

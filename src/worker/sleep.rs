@@ -1,4 +1,4 @@
-//! How a worker's thread waits for its bell.
+//! How a worker's thread waits to be notified.
 
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -25,10 +25,11 @@ impl Wake for Unpark {
 impl Sleeper {
     pub(super) fn new(spin: bool) -> Self {
         let parker = Parker::new();
-        Self { waker: Arc::new(Unpark(parker.unparker().clone())).into(), parker, spin }
+        let waker = Waker::from(Arc::new(Unpark(parker.unparker().clone())));
+        Self { parker, waker, spin }
     }
 
-    /// Returns when the bell rings or `deadline` comes, and sometimes sooner.
+    /// Returns when the worker is notified or `deadline` comes, and sometimes sooner.
     pub(super) fn wait(&self, notify: &Notify, deadline: Instant) {
         if self.spin {
             while !notify.is_notified() && !notify.is_interrupted() && Instant::now() < deadline {

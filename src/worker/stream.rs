@@ -7,10 +7,10 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::Context;
-use super::engine::{Call, Engine, Next, later};
+use super::calls::Callback;
+use super::engine::{Engine, Next, later};
 use super::sleep::Sleeper;
-use crate::channel::Started;
-use crate::channel::{Pending, ToConductor};
+use crate::channel::{Pending, Started, ToConductor};
 use crate::error::Error;
 use crate::partition::{Partition, Revoke};
 use crate::record::Record;
@@ -31,7 +31,7 @@ pub enum Event<'a> {
     End,
 }
 
-/// One share of the partitions, read on a thread of the caller's. [`Runtime::streams`](crate::Runtime::streams)
+/// Some of the partitions, read on a thread of the caller's. [`Runtime::streams`](crate::Runtime::streams)
 /// makes them.
 ///
 /// Nothing is committed unless [`commit`](Self::commit) covers it, and one stream's commit never moves another's
@@ -64,8 +64,9 @@ pub struct Stream {
     sleeper: Sleeper,
     started: Started,
     /// The last event was a record, so the next may come straight from the same turn.
-    flowing: bool,
-    exited: bool,
+    is_lending: bool,
+    /// The conductor has been told that this stream has nothing left to do.
+    has_exited: bool,
     not_sync: PhantomData<Cell<()>>,
 }
 
@@ -80,7 +81,7 @@ enum Found {
 impl Stream {
     pub(crate) fn new(engine: Engine, started: Started) -> Self {
         let sleeper = Sleeper::new(engine.wiring.settings.run.spin);
-        Self { engine: Box::new(engine), sleeper, started, flowing: false, exited: false, not_sync: PhantomData }
+        Self { engine: Box::new(engine), sleeper, started, is_lending: false, has_exited: false, not_sync: PhantomData }
     }
 
     /// Returns the next event, waiting up to `wait` for one. `Duration::ZERO` never blocks.
@@ -89,35 +90,40 @@ impl Stream {
     ///
     /// # Errors
     /// The failure that stopped the runtime, in place of [`Event::End`].
-    // Inlined, with every event built here, so that a record reaches the caller in registers.
+    // This is inlined, with every event built here, so that a record reaches the caller in registers.
     #[inline(always)]
     pub fn poll(&mut self, wait: Duration) -> Result<(Event<'_>, Context<'_>), Error> {
-        let event = match if self.is_flowing() { Found::Record } else { self.wait_for_event(wait) } {
+        let found = if self.has_record() { Found::Record } else { self.wait_for_event(wait) };
+        let event = match found {
             Found::Record => {
-                let Engine { turn, decoder, desk, .. } = &mut *self.engine;
-                let record = match turn {
-                    Some(turn) => turn.lend(decoder),
+                let Engine { scheduler, requests, .. } = &mut *self.engine;
+                let record = match &mut scheduler.turn {
+                    Some(turn) => turn.lend(&scheduler.decoder),
                     None => None,
                 };
-                self.flowing = record.is_some();
-                return Ok((record.map_or(Event::Idle, Event::Record), Context { desk, spans: &[] }));
+                self.is_lending = record.is_some();
+                return Ok((record.map_or(Event::Idle, Event::Record), Context { requests, spans: &[] }));
             }
             Found::Call => {
                 return Ok(match self.engine.begin_call() {
-                    (Call::Revoked(how), partitions, cx) => (Event::Revoked(partitions, how), cx),
+                    (Callback::Revoked(how), partitions, cx) => (Event::Revoked(partitions, how), cx),
                     (_, partitions, cx) => (Event::Assigned(partitions), cx),
                 });
             }
-            Found::End => self.engine.outcome.clone().transpose().map(|_| Event::End)?,
+            Found::End => self.engine.outcome().cloned().transpose().map(|_| Event::End)?,
             Found::Nothing(_) => Event::Idle,
         };
-        Ok((event, Context { desk: &mut self.engine.desk, spans: &[] }))
+        Ok((event, Context { requests: &mut self.engine.requests, spans: &[] }))
     }
 
+    /// Whether the open turn has another record that can be lent without asking the engine.
     #[inline(always)]
-    fn is_flowing(&mut self) -> bool {
-        let Engine { turn: Some(turn), decoder, wiring, .. } = &mut *self.engine else { return false };
-        self.flowing && !wiring.inbox.notify.is_interrupted() && (turn.has_record() || turn.advance(decoder))
+    fn has_record(&mut self) -> bool {
+        let Engine { scheduler, wiring, .. } = &mut *self.engine;
+        let Some(turn) = &mut scheduler.turn else { return false };
+        self.is_lending
+            && !wiring.inbox.notify.is_interrupted()
+            && (turn.has_record() || turn.advance(&mut scheduler.decoder))
     }
 
     #[inline(never)]
@@ -137,12 +143,13 @@ impl Stream {
 
     /// The caller has finished with the last event.
     fn end_event(&mut self, now: Instant) {
-        if !std::mem::take(&mut self.flowing) && !self.engine.is_in_call() {
-            self.engine.desk.void_acks(); // There was no record to defer.
-        }
         if self.engine.is_in_call() {
-            self.engine.end_call(true, now);
+            self.engine.complete_call(now);
+        } else if !self.is_lending {
+            // There was no record to defer.
+            self.engine.requests.void_acks();
         }
+        self.is_lending = false;
     }
 
     fn look(&mut self, now: Instant) -> Found {
@@ -150,9 +157,10 @@ impl Stream {
             Next::Records => Found::Record,
             Next::Call => Found::Call,
             Next::Wait(deadline) => Found::Nothing(deadline),
-            Next::Drained if self.engine.outcome.is_some() => Found::End,
+            Next::Drained if self.engine.outcome().is_some() => Found::End,
             Next::Drained => {
-                if !std::mem::replace(&mut self.exited, true) {
+                if !self.has_exited {
+                    self.has_exited = true;
                     self.engine.tell(ToConductor::Exited(self.engine.wiring.index));
                 }
                 Found::Nothing(later(now, Duration::MAX))
@@ -175,7 +183,7 @@ impl Stream {
     /// ```
     pub async fn ready(&mut self) {
         std::future::poll_fn(|cx| {
-            if self.engine.is_in_call() || self.is_flowing() {
+            if self.engine.is_in_call() || self.has_record() {
                 return Poll::Ready(());
             }
             let now = Instant::now();
@@ -195,7 +203,7 @@ impl Stream {
     pub fn commit(&mut self) -> Pending {
         let (promise, pending) = Pending::new(&self.started);
         self.engine.commit(promise, Instant::now());
-        let Some(outcome) = self.engine.outcome.clone() else { return pending };
+        let Some(outcome) = self.engine.outcome().cloned() else { return pending };
         let (promise, pending) = Pending::new(&self.started);
         promise.settle(outcome);
         pending
@@ -220,8 +228,8 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        if self.engine.outcome.is_none() {
-            self.engine.stop_waiting_for_acks(Instant::now());
+        if self.engine.outcome().is_none() {
+            self.engine.scheduler.queues.stop_waiting_for_acks(Instant::now());
             if let Err(error) = self.finish() {
                 tracing::error!("{error}");
             }

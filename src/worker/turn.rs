@@ -2,102 +2,117 @@
 
 use std::time::Instant;
 
-use super::context::{Context, Desk};
+use super::context::{Context, Requests};
 use super::{Failure, Handler};
 use crate::channel::Notify;
 use crate::ids::Position;
-use crate::limits::TURN_BYTES;
 use crate::memory::Block;
 use crate::partition::Partition;
 use crate::record::{Fields, Record};
 use crate::wire::{AbortFilter, BATCH_HEADER_BYTES, BatchError, BatchHeader, Codec, Decompressor, Walk};
 
 /// A chunk, and how far into it the worker is. It lies in its queue between turns.
-pub(super) struct Reading {
-    pub block: Block,
+pub(super) struct OpenChunk {
+    block: Block,
     /// Where the current batch starts.
     at: usize,
     filter: AbortFilter,
     /// The current batch has passed its CRC and the filter, which must see each batch once.
-    vetted: bool,
+    is_checked: bool,
     /// Where the last turn left the current batch, and the decoder's count when it was decompressed.
     left_at: Option<(Walk, u64)>,
 }
 
-impl Reading {
+impl OpenChunk {
     pub(super) fn new(block: Block, filter: AbortFilter) -> Self {
-        Self { block, at: 0, filter, vetted: false, left_at: None }
+        Self { block, at: 0, filter, is_checked: false, left_at: None }
     }
 
     pub(super) fn is_finished(&self) -> bool {
         self.at == self.block.len()
     }
+
+    /// The memory that the chunk holds.
+    pub(super) fn cost(&self) -> usize {
+        self.block.cost()
+    }
 }
 
-/// What turns share: the worker's one decompressed batch.
+/// The worker's one decompressed batch, which all turns use.
 pub(super) struct Decoder {
-    pub decompressor: Decompressor,
-    /// Counts the batches decompressed, and so names the one that it holds.
-    pub inflated: u64,
-    pub check_crcs: bool,
+    decompressor: Decompressor,
+    /// How many batches have been decompressed. The count names the one that is held.
+    inflated: u64,
+    check_crcs: bool,
+}
+
+impl Decoder {
+    pub(super) fn new(check_crcs: bool) -> Self {
+        Self { decompressor: Decompressor::default(), inflated: 0, check_crcs }
+    }
+
+    /// Frees a buffer that one large batch has grown.
+    pub(super) fn trim(&mut self) {
+        self.decompressor.trim();
+    }
 }
 
 pub(super) struct Turn {
     pub partition: Partition,
-    pub reading: Reading,
-    /// Just past the last record delivered or batch skipped.
+    chunk: OpenChunk,
+    /// The position is just past the last record delivered or batch skipped.
     pub position: Position,
-    /// The record most recently lent.
+    /// The offset of the record most recently lent.
     pub offset: i64,
-    /// Records delivered since `since`.
+    /// How many records have been delivered since `since`.
     pub delivered: u64,
     pub since: Instant,
-    pub broken: Option<BatchError>,
-    /// Bytes that may still be opened. A turn ends at the first batch boundary without any.
+    /// Why the next batch or record cannot be read.
+    corruption: Option<BatchError>,
+    /// The bytes that may still be opened. A turn ends at the first batch boundary without any.
     pub budget: usize,
-    /// Kafka's end offsets lie between batches, so no record needs comparing with this.
-    until: i64,
-    batch: Option<Batch>,
+    /// Where `run.until=end` stops. Kafka's end offsets lie between batches, so no record needs comparing with it.
+    stop_offset: i64,
+    batch: Option<OpenBatch>,
 }
 
-struct Batch {
+struct OpenBatch {
     header: BatchHeader,
     walk: Walk,
     inflated: u64,
 }
 
 #[inline(always)]
-fn body<'a>(reading: &'a Reading, header: &BatchHeader, decoder: &'a Decoder) -> &'a [u8] {
+fn body<'a>(chunk: &'a OpenChunk, header: &BatchHeader, decoder: &'a Decoder) -> &'a [u8] {
     match header.codec() {
-        Codec::None => &reading.block[reading.at + BATCH_HEADER_BYTES..reading.at + header.size],
+        Codec::None => &chunk.block[chunk.at + BATCH_HEADER_BYTES..chunk.at + header.size],
         _ => decoder.decompressor.output(),
     }
 }
 
 impl Turn {
-    pub(super) fn new(partition: Partition, reading: Reading, position: Position, now: Instant) -> Self {
-        let until = partition.shared().conductor.stop_offset.get().unwrap_or(i64::MAX);
-        let (offset, budget) = (position.offset, TURN_BYTES);
+    pub(super) fn new(partition: Partition, chunk: OpenChunk, position: Position, budget: usize, now: Instant) -> Self {
         Self {
+            stop_offset: partition.shared().conductor.stop_offset.get().unwrap_or(i64::MAX),
             partition,
-            reading,
+            chunk,
             position,
-            offset,
+            offset: position.offset,
             delivered: 0,
             since: now,
-            broken: None,
+            corruption: None,
             budget,
-            until,
             batch: None,
         }
     }
 
-    /// Notes the place in the open batch, so that a partition that pauses often does not start it anew each time.
-    pub(super) fn suspend(mut self) -> Self {
-        if let Some(batch) = self.batch.take() {
-            self.reading.left_at = Some((batch.walk, batch.inflated));
+    /// Gives the chunk back, unless it has proved unreadable. The chunk keeps the place in its open batch, so that a
+    /// partition that pauses often does not start that batch anew each time.
+    pub(super) fn close(mut self) -> Result<OpenChunk, BatchError> {
+        if let Some(batch) = self.batch {
+            self.chunk.left_at = Some((batch.walk, batch.inflated));
         }
-        self
+        self.corruption.map_or(Ok(self.chunk), Err)
     }
 
     #[inline]
@@ -110,26 +125,26 @@ impl Turn {
         self.batch.as_ref().map(|batch| batch.header.max_timestamp).filter(|time| *time >= 0)
     }
 
-    /// Moves on until a record is ready. False if the turn is over.
+    /// Moves on until a record is ready. Returns false if the turn is over.
     #[inline]
     pub(super) fn advance(&mut self, decoder: &mut Decoder) -> bool {
-        while self.broken.is_none() && !self.has_record() {
+        while self.corruption.is_none() && !self.has_record() {
             match self.finish_batch(decoder).and_then(|()| self.open_batch(decoder)) {
                 Ok(true) => {}
                 Ok(false) => return false,
-                Err(error) => self.broken = Some(error),
+                Err(error) => self.corruption = Some(error),
             }
         }
-        self.broken.is_none()
+        self.corruption.is_none()
     }
 
     /// Passes the offsets that compaction removed from the end of a batch whose records have all been delivered.
     #[inline]
-    pub(super) fn finish_batch(&mut self, decoder: &Decoder) -> Result<(), BatchError> {
-        if let Some(Batch { header, mut walk, .. }) = self.batch.take_if(|batch| batch.walk.remaining() == 0) {
-            walk.next(body(&self.reading, &header, decoder))?; // Refuses bytes after the last record.
-            self.pass(&header);
-        }
+    fn finish_batch(&mut self, decoder: &Decoder) -> Result<(), BatchError> {
+        let Some(OpenBatch { header, mut walk, .. }) = self.batch.take() else { return Ok(()) };
+        // One more step refuses any bytes after the last record.
+        walk.next(body(&self.chunk, &header, decoder))?;
+        self.pass(&header);
         Ok(())
     }
 
@@ -137,38 +152,39 @@ impl Turn {
         if header.next_offset() > self.position.offset {
             self.position = Position { offset: header.next_offset(), epoch: header.leader_epoch };
         }
-        self.reading.at += header.size;
-        self.reading.vetted = false;
+        self.chunk.at += header.size;
+        self.chunk.is_checked = false;
     }
 
-    /// Opens or skips one batch. False if there is none to open in this turn.
+    /// Opens or skips one batch. Returns false if there is none to open in this turn.
     fn open_batch(&mut self, decoder: &mut Decoder) -> Result<bool, BatchError> {
-        let reading = &mut self.reading;
-        let rest = &reading.block[reading.at..];
-        if self.budget == 0 || rest.is_empty() || self.position.offset >= self.until {
+        let chunk = &mut self.chunk;
+        let rest = &chunk.block[chunk.at..];
+        if self.budget == 0 || rest.is_empty() || self.position.offset >= self.stop_offset {
             return Ok(false);
         }
         let Some(header) = BatchHeader::parse(rest)? else {
-            reading.at = reading.block.len();
+            chunk.at = chunk.block.len();
             return Ok(false);
         };
-        if header.base_offset >= self.until {
-            self.position.offset = self.until;
+        if header.base_offset >= self.stop_offset {
+            self.position.offset = self.stop_offset;
             return Ok(false);
         }
         let bytes = &rest[..header.size];
         self.budget = self.budget.saturating_sub(header.size);
-        if !std::mem::replace(&mut reading.vetted, true) {
+        if !chunk.is_checked {
+            chunk.is_checked = true;
             if decoder.check_crcs {
                 header.check_crc(bytes)?;
             }
             // A batch that was passed before must not set the position's epoch back.
-            if reading.filter.skips(&header, bytes)? || header.next_offset() <= self.position.offset {
+            if chunk.filter.skips(&header, bytes)? || header.next_offset() <= self.position.offset {
                 self.pass(&header);
                 return Ok(true);
             }
         }
-        let left_at = reading.left_at.take();
+        let left_at = chunk.left_at.take();
         let is_held =
             left_at.is_some_and(|(_, count)| count == decoder.inflated) && !decoder.decompressor.output().is_empty();
         if header.codec() != Codec::None && !is_held {
@@ -179,35 +195,38 @@ impl Turn {
         let onward = left_at.map(|(walk, _)| walk).filter(|walk| walk.least_offset() <= self.position.offset);
         let mut walk = onward.unwrap_or_else(|| Walk::new(&header));
         if header.base_offset < self.position.offset {
-            let (body, mut ahead) = (body(reading, &header, decoder), walk);
+            let body = body(chunk, &header, decoder);
+            let mut ahead = walk;
             while ahead.next(body)?.is_some_and(|fields| fields.offset < self.position.offset) {
                 walk = ahead;
             }
         }
         self.position.epoch = header.leader_epoch;
-        self.batch = Some(Batch { header, walk, inflated: decoder.inflated });
+        self.batch = Some(OpenBatch { header, walk, inflated: decoder.inflated });
         Ok(true)
     }
 
-    /// The hot loop. It returns when the turn is over, the bell wants attention, or the handler fails.
+    /// The hot loop. It returns when the turn is over, the worker is interrupted, or the handler fails.
     #[inline]
     pub(super) fn deliver<H: Handler>(
         &mut self,
         handler: &mut H,
         decoder: &mut Decoder,
-        desk: &mut Desk,
+        requests: &mut Requests,
         notify: &Notify,
     ) -> Result<(), Failure> {
-        let cx = &mut Context { desk, spans: &[] };
+        let cx = &mut Context { requests, spans: &[] };
         while self.advance(decoder) {
             let Some(batch) = &mut self.batch else { break };
-            let (body, mut walk) = (body(&self.reading, &batch.header, decoder), batch.walk);
+            let body = body(&self.chunk, &batch.header, decoder);
+            // A local copy of the walk can stay in registers.
+            let mut walk = batch.walk;
             let outcome = loop {
                 let fields = match walk.next(body) {
                     Ok(Some(fields)) => fields,
                     Ok(None) => break Ok(()),
                     Err(error) => {
-                        self.broken = Some(error);
+                        self.corruption = Some(error);
                         break Ok(());
                     }
                 };
@@ -229,11 +248,11 @@ impl Turn {
         Ok(())
     }
 
-    /// Lends the next record to a stream, for which that counts as delivery. `None` if it proves unreadable.
+    /// Lends the next record to a stream, for which that counts as delivery. Returns `None` if it proves unreadable.
     #[inline(always)]
     pub(super) fn lend<'a>(&'a mut self, decoder: &'a Decoder) -> Option<Record<'a>> {
         let batch = self.batch.as_mut()?;
-        match batch.walk.next(body(&self.reading, &batch.header, decoder)) {
+        match batch.walk.next(body(&self.chunk, &batch.header, decoder)) {
             Ok(fields) => {
                 let fields = fields?;
                 self.offset = fields.offset;
@@ -242,16 +261,23 @@ impl Turn {
                 Some(Record { partition: &self.partition, fields })
             }
             Err(error) => {
-                self.broken = Some(error);
+                self.corruption = Some(error);
                 None
             }
         }
     }
 
+    /// Counts the record most recently lent as delivered, although the handler failed on it.
+    pub(super) fn pass_last_lent(&mut self) {
+        self.position.offset = self.offset + 1;
+        self.delivered += 1;
+    }
+
     /// Finds the record most recently lent again.
     pub(super) fn last_lent<'a>(&'a self, decoder: &'a Decoder) -> Option<Record<'a>> {
         let header = &self.batch.as_ref()?.header;
-        let (body, mut walk) = (body(&self.reading, header, decoder), Walk::new(header));
+        let body = body(&self.chunk, header, decoder);
+        let mut walk = Walk::new(header);
         let mut records = std::iter::from_fn(|| walk.next(body).ok().flatten());
         let fields = records.find(|fields: &Fields<'_>| fields.offset == self.offset)?;
         Some(Record { partition: &self.partition, fields })

@@ -8,15 +8,15 @@ use crate::wire::{BatchBuilder, Codec};
 
 #[derive(Default)]
 pub(super) struct Log {
-    batches: Vec<Batch>,
+    batches: Vec<StoredBatch>,
     pub end: i64,
     pub committed: Option<i64>,
 }
 
-pub(super) struct Batch {
+pub(super) struct StoredBatch {
     pub bytes: Vec<u8>,
     pub next: i64,
-    /// Of its one record. A gap has none.
+    /// The time of its one record. A gap has none.
     time: Option<SystemTime>,
 }
 
@@ -47,10 +47,10 @@ impl Log {
     fn append(&mut self, mut batch: BatchBuilder, time: Option<SystemTime>) {
         batch.base_offset = self.end;
         self.end += i64::from(batch.next_delta);
-        self.batches.push(Batch { bytes: batch.finish(), next: self.end, time });
+        self.batches.push(StoredBatch { bytes: batch.finish(), next: self.end, time });
     }
 
-    pub(super) fn batch_at(&self, offset: i64) -> Option<&Batch> {
+    pub(super) fn batch_at(&self, offset: i64) -> Option<&StoredBatch> {
         self.batches.get(self.batches.partition_point(|batch| batch.next <= offset))
     }
 

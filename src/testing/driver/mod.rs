@@ -1,14 +1,14 @@
 //! Runs a handler under the real worker loop, on the caller's thread and by a clock that only the caller moves.
 
 mod log;
-mod stage;
+mod stand_in;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use self::log::Log;
-use self::stage::Stage;
+use self::stand_in::StandIn;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind};
 use crate::ids::TopicPartition;
@@ -46,7 +46,7 @@ use crate::worker::{DeadLetters, Handler, Progress, Runner};
 /// so does every later one.
 pub struct Driver<H> {
     runner: Runner<H>,
-    stage: Stage,
+    stand_in: StandIn,
     dead_letters: Arc<Mutex<Vec<OwnedRecord>>>,
     start: Instant,
     now: Instant,
@@ -65,12 +65,13 @@ impl<H: Handler> Driver<H> {
     /// # Errors
     /// [`ErrorKind::Config`], listing every bad key. `bootstrap.servers` and `group.id` may be left out.
     pub fn with_config(handler: H, mut config: Config) -> Result<Self, Error> {
-        for (key, stand_in) in [("bootstrap.servers", "driver.invalid:9092"), ("group.id", "driver")] {
+        for (key, placeholder) in [("bootstrap.servers", "driver.invalid:9092"), ("group.id", "driver")] {
             if config.get(key).is_none() {
-                config = config.set(key, stand_in);
+                config = config.set(key, placeholder);
             }
         }
-        let (settings, now) = (config.settings()?, Instant::now());
+        let settings = config.settings()?;
+        let now = Instant::now();
         let dead_letters = Arc::<Mutex<Vec<OwnedRecord>>>::default();
         let kept = Arc::clone(&dead_letters);
         let keep: DeadLetters = Arc::new(move |record, _, ack| {
@@ -79,11 +80,11 @@ impl<H: Handler> Driver<H> {
             true
         });
         let keep = settings.run.dead_letter_topic.is_some().then_some(keep);
-        let (stage, engine) = Stage::new(settings, now);
+        let (stand_in, engine) = StandIn::new(settings, now);
         Ok(Self {
             has_finished: false,
             runner: Runner::new(engine, Ok(handler), keep),
-            stage,
+            stand_in,
             dead_letters,
             start: now,
             now,
@@ -94,10 +95,10 @@ impl<H: Handler> Driver<H> {
     /// passed over, and one that is being handed over comes back when that ends.
     pub fn assign(&mut self, topic: &str, partitions: &[i32]) -> Result<(), Error> {
         self.settle()?;
-        if self.stage.is_stopping() {
+        if self.stand_in.is_stopping() {
             return Err(Error::new(ErrorKind::Stopped, "the driver has been stopped"));
         }
-        self.stage.assign(partitions.iter().map(|&index| name(topic, index)));
+        self.stand_in.assign(partitions.iter().map(|&index| name(topic, index)));
         self.settle()
     }
 
@@ -105,7 +106,7 @@ impl<H: Handler> Driver<H> {
     /// it commits no more.
     pub fn revoke(&mut self, topic: &str, partitions: &[i32], how: Revoke) -> Result<(), Error> {
         self.settle()?;
-        self.stage.revoke(partitions.iter().map(|&index| name(topic, index)).collect(), how, self.now);
+        self.stand_in.revoke(partitions.iter().map(|&index| name(topic, index)).collect(), how, self.now);
         self.settle()
     }
 
@@ -152,8 +153,8 @@ impl<H: Handler> Driver<H> {
     /// Stops cleanly, and lets up to `run.drain.ms` pass. An `Ack` that is still open makes it fail.
     pub fn stop(&mut self) -> Result<(), Error> {
         self.run_until(self.now);
-        self.stage.stop(self.now);
-        self.run_until(self.stage.abandon_at().unwrap_or(self.now));
+        self.stand_in.stop(self.now);
+        self.run_until(self.stand_in.abandon_at().unwrap_or(self.now));
         self.outcome()
     }
 
@@ -176,12 +177,12 @@ impl<H: Handler> Driver<H> {
     pub fn handler(&mut self) -> &mut H {
         match self.runner.handler() {
             Some(handler) => handler,
-            None => panic!("the handler has been dropped: {:?}", self.stage.failure),
+            None => panic!("the handler has been dropped: {:?}", self.stand_in.failure),
         }
     }
 
     fn log(&mut self, topic: &str, partition: i32) -> &mut Log {
-        self.stage.logs.entry(name(topic, partition)).or_default()
+        self.stand_in.logs.entry(name(topic, partition)).or_default()
     }
 
     fn settle(&mut self) -> Result<(), Error> {
@@ -189,24 +190,29 @@ impl<H: Handler> Driver<H> {
     }
 
     fn outcome(&self) -> Result<(), Error> {
-        self.stage.failure.clone().map_or(Ok(()), Err)
+        self.stand_in.failure.clone().map_or(Ok(()), Err)
     }
 
     fn run_until(&mut self, target: Instant) {
         loop {
             let now = self.now;
-            let due = match if self.has_finished { Progress::Finished } else { self.runner.step(|| now) } {
+            let progress = if self.has_finished { Progress::Finished } else { self.runner.step(|| now) };
+            let due = match progress {
                 Progress::Busy => continue,
                 Progress::Wait(due) => Some(due),
                 Progress::Finished => None,
             };
             self.has_finished = due.is_none();
-            if self.stage.step(now) {
+            let has_news = self.stand_in.step(now);
+            if has_news {
                 continue;
             }
-            match due.into_iter().chain(self.stage.deadline()).min().filter(|due| *due <= target) {
+            match due.into_iter().chain(self.stand_in.deadline()).min().filter(|due| *due <= target) {
                 Some(due) => self.now = due.max(now),
-                None => return self.now = target.max(now),
+                None => {
+                    self.now = target.max(now);
+                    return;
+                }
             }
         }
     }

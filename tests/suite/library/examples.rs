@@ -26,8 +26,10 @@ struct Example {
 
 impl Setup {
     fn new(kafka: &dyn Brokers, topic: &str, settings: &[(&str, &str)]) -> Self {
-        let (directory, bootstrap) = (tempfile::tempdir().unwrap(), kafka.bootstrap());
-        let (path, database) = (directory.path().to_str().unwrap(), directory.path().join("records.db"));
+        let directory = tempfile::tempdir().unwrap();
+        let bootstrap = kafka.bootstrap();
+        let path = directory.path().to_str().unwrap();
+        let database = directory.path().join("records.db");
         let common = [
             ("bootstrap.servers", &*bootstrap),
             ("group.id", topic),
@@ -183,17 +185,21 @@ mod controller {
 
     fn passes_partitions_between_two_processes(kafka: &dyn Brokers, topic: &str) {
         let setup = Setup::new(kafka, topic, &[("run.workers", "2")]);
-        let (mut one, mut other) = (setup.start("controller"), setup.start("controller"));
+        let mut one = setup.start("controller");
+        let mut other = setup.start("controller");
         one.ask(&format!("assign {topic} 0 1023"), "ok");
         one.ask(&format!("assign {topic} 0 511"), "ok");
         std::thread::scope(|scope| {
             let writer = scope.spawn(|| (0..4).for_each(|_| kafka.fill(topic, 5)));
-            let (mut giver, mut taker, mut moves) = (&mut one, &mut other, 0);
+            let mut giver = &mut one;
+            let mut taker = &mut other;
+            let mut moves = 0;
             while moves < 3 || !writer.is_finished() {
                 giver.ask(&format!("unassign {topic} 768 1023"), "ok");
                 giver.ask(&format!("unassign {topic} 768 1023"), "ok");
                 taker.ask(&format!("assign {topic} 768 1023"), "ok");
-                (giver, taker, moves) = (taker, giver, moves + 1);
+                std::mem::swap(&mut giver, &mut taker);
+                moves += 1;
                 let is_moving = || kafka.commits(topic, topic)[1023] >= Some(5 * moves.min(4));
                 wait_until("the new owner has caught up", is_moving);
             }
@@ -218,7 +224,8 @@ fn database(kafka: &dyn Brokers) {
     let rows = || number("SELECT count(*) FROM records").unwrap_or(0);
     for _ in 0..5 {
         kafka.fill(&topic, 4000);
-        let (before, example) = (rows(), setup.start("database"));
+        let before = rows();
+        let example = setup.start("database");
         wait_until("it has stored some more", || rows() > before);
         example.kill();
         assert_eq!(number("SELECT sum(next) FROM offsets").unwrap(), rows());
@@ -264,7 +271,8 @@ fn slow_service(kafka: &dyn Brokers) {
     let topic = kafka.topic(1);
     kafka.fill_keyed(&topic, 0, &(0..3000).map(key).collect::<Vec<_>>());
     let setup = |until| Setup::new(kafka, &topic, &[("run.partitions", &topic), ("run.until", until)]);
-    let (endless, to_the_end) = (setup("forever"), setup("end"));
+    let endless = setup("forever");
+    let to_the_end = setup("end");
     let calls = |lines: Vec<String>| {
         let offsets: Vec<i64> = lines.iter().map(|line| line.split(' ').nth(1).unwrap().parse().unwrap()).collect();
         let mut latest = BTreeMap::new();
@@ -279,7 +287,8 @@ fn slow_service(kafka: &dyn Brokers) {
     let mut lines = example.process.lines(1000);
     wait_until("something is committed", || kafka.commits(&topic, &topic)[0] > Some(0));
     lines.extend(example.kill());
-    let (first, committed) = (calls(lines), kafka.commits(&topic, &topic)[0].unwrap());
+    let first = calls(lines);
+    let committed = kafka.commits(&topic, &topic)[0].unwrap();
     assert!(!first.is_sorted(), "the calls did not overlap");
     assert!(
         first.iter().collect::<BTreeSet<_>>().into_iter().take_while(|n| **n < committed).copied().eq(0..committed)

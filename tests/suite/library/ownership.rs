@@ -119,7 +119,8 @@ fn a_handler_that_waits_for_its_own_worker_gets_an_error_and_the_call_goes_on() 
     let (tell, outcomes) = mpsc::channel();
     let config = owning(&cluster, &topic).set("run.partitions", format!("{topic}:0")).set("run.workers", 1);
     let mut run = Run::with(config, move |worker| {
-        let (handle, tell) = (worker.handle(), tell.clone());
+        let handle = worker.handle();
+        let tell = tell.clone();
         Ok(handler_fn(move |record| {
             let topic = record.partition().topic();
             tell.send(handle.assign(topic, &[1], Start::Committed).wait())?;

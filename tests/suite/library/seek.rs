@@ -225,7 +225,8 @@ fn a_span_starts_at_the_offset_sought_even_if_retention_has_taken_it() {
             Ok(cx.spans().iter().try_for_each(|span| self.0.send((span.from(), span.next())))?)
         }
     }
-    let ((cluster, topic), (sender, spans)) = (filled(1, 10), mpsc::channel());
+    let (cluster, topic) = filled(1, 10);
+    let (sender, spans) = mpsc::channel();
     cluster.delete_records(&topic, 0, 7);
     let config = owning(&cluster, &topic).set("run.until", "end").set("auto.offset.reset", "earliest");
     Run::with(config, move |_| Ok(Resume(sender.clone()))).join().unwrap();

@@ -18,7 +18,7 @@ type Outcome = Result<(), Failure>;
 type OnRecord = dyn Fn(&Spy, Record<'_>, &mut Context<'_>) -> Outcome + Send + Sync;
 type OnCall = dyn Fn(&Spy, &mut Context<'_>) -> Outcome + Send + Sync;
 type OnRevoked = dyn Fn(&Spy) -> Outcome + Send + Sync;
-type Errand = Box<dyn FnOnce(&mut Context<'_>) + Send>;
+type Action = Box<dyn FnOnce(&mut Context<'_>) + Send>;
 
 /// Clones share their notes.
 #[derive(Clone, Default)]
@@ -29,7 +29,7 @@ struct Notes {
     calls: Vec<String>,
     partitions: BTreeMap<i32, Partition>,
     acks: BTreeMap<(i32, i64), Ack>,
-    errands: Vec<Errand>,
+    in_next_flush: Vec<Action>,
     on_record: Option<Arc<OnRecord>>,
     on_flush: Option<Arc<OnCall>>,
     on_assigned: Option<Arc<OnCall>>,
@@ -69,8 +69,8 @@ impl Spy {
     }
 
     /// Has the next flush do this too.
-    pub fn in_next_flush(&self, errand: impl FnOnce(&mut Context<'_>) + Send + 'static) {
-        self.notes().errands.push(Box::new(errand));
+    pub fn in_next_flush(&self, action: impl FnOnce(&mut Context<'_>) + Send + 'static) {
+        self.notes().in_next_flush.push(Box::new(action));
     }
 
     /// The calls since this was last asked. A record reads `partition@offset`. Flushes without spans are left out.
@@ -153,8 +153,8 @@ impl Handler for Spy {
         if !cx.spans().is_empty() {
             self.note(format!("flush{}", spans.collect::<String>()));
         }
-        let errands = std::mem::take(&mut self.notes().errands);
-        errands.into_iter().for_each(|errand| errand(cx));
+        let in_next_flush = std::mem::take(&mut self.notes().in_next_flush);
+        in_next_flush.into_iter().for_each(|action| action(cx));
         let act = self.notes().on_flush.clone();
         act.map_or(Ok(()), |act| act(self, cx))
     }

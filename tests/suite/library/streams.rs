@@ -64,7 +64,8 @@ fn one_streams_commit_and_seek_leave_the_others_alone(kafka: &dyn Brokers) {
     let topic = kafka.topic(2);
     kafka.fill(&topic, 50);
     let (_, [mut one, mut other]) = open(owning(kafka, &topic));
-    let (own, _) = (assigned(&mut one), assigned(&mut other));
+    let own = assigned(&mut one);
+    assigned(&mut other);
     read(&mut one, 0, 0..10);
     read(&mut other, 1, 0..20);
     one.commit().wait().unwrap();
@@ -84,7 +85,8 @@ fn closing_a_stream_passes_its_partitions_on_from_its_commit(kafka: &dyn Brokers
     kafka.fill_partitions(&topic, 0..1, 50);
     let (handle, [mut one, mut other]) =
         open(config(&kafka.bootstrap()).set("run.topics", &topic).set("group.id", &topic));
-    let (before, _) = (assigned(&mut one), assigned(&mut other));
+    let before = assigned(&mut one);
+    assigned(&mut other);
     read(&mut one, 0, 0..10);
     one.commit();
     read(&mut one, 0, 10..20);
@@ -208,7 +210,8 @@ fn a_poll_is_idle_after_its_wait_while_the_broker_is_silent() {
     wait_until("a fetch is held", || {
         matches!(stream.poll(Duration::ZERO).unwrap().0, Event::Idle) && silence.hits() > 0
     });
-    let (start, wait) = (Instant::now(), Duration::from_millis(50));
+    let start = Instant::now();
+    let wait = Duration::from_millis(50);
     assert!(matches!(stream.poll(wait).unwrap().0, Event::Idle) && start.elapsed() >= wait);
     silence.lift();
     read(&mut stream, 0, 0..10);
@@ -293,7 +296,8 @@ fn a_thread_that_has_passed_a_stream_on_can_wait_for_its_handover() {
 fn a_partition_of_another_stream_is_refused() {
     let (cluster, topic) = filled(2, 10);
     let (_, [mut one, mut other]) = open(owning(&cluster, &topic));
-    let (_, theirs) = (assigned(&mut one), assigned(&mut other));
+    assigned(&mut one);
+    let theirs = assigned(&mut other);
     read(&mut one, 0, 0..1).pause(&theirs[0]);
     assert_fails(poll_to_end(&mut one), ErrorKind::Usage, "belongs to another worker");
     assert_fails(other.close(), ErrorKind::Usage, "belongs to another worker");

@@ -16,30 +16,31 @@ use crate::partition::{Partition, Revoke, Start};
 use crate::sync::lock;
 use crate::worker::{Engine, Wiring};
 
-pub(super) struct Stage {
+pub(super) struct StandIn {
     settings: Arc<Settings>,
     worker: Sender<ToWorker>,
     inbox: Receiver<ToConductor>,
     pool: Arc<BufferPool>,
     pub logs: BTreeMap<TopicPartition, Log>,
-    owned: BTreeMap<TopicPartition, Owned>,
-    /// To be owned once their handover has ended.
+    owned: BTreeMap<TopicPartition, OwnedPartition>,
+    /// These are to be owned once their handover has ended.
     pending: Vec<TopicPartition>,
     /// When a stop gives up on the worker.
     stop: Option<Instant>,
     pub failure: Option<Error>,
 }
 
-struct Owned {
+struct OwnedPartition {
     partition: Partition,
     cursor: Option<Cursor>,
     /// When its handover runs out of time.
     leaving: Option<Instant>,
 }
 
-impl Stage {
+impl StandIn {
     pub(super) fn new(settings: Settings, now: Instant) -> (Self, Engine) {
-        let (settings, gauges) = (Arc::new(settings), Arc::<WorkerGauges>::default());
+        let settings = Arc::new(settings);
+        let gauges = Arc::<WorkerGauges>::default();
         let (worker, worker_inbox) = channel();
         let (conductor, inbox) = channel();
         let pool = BufferPool::new(settings.run.memory, Arc::clone(&gauges));
@@ -54,9 +55,18 @@ impl Stage {
             gauges,
             lease: Arc::default(),
         };
-        let (logs, owned, pending) = Default::default();
-        let stage = Self { settings, worker, inbox, pool, logs, owned, pending, stop: None, failure: None };
-        (stage, Engine::new(wiring, true, now))
+        let stand_in = Self {
+            settings,
+            worker,
+            inbox,
+            pool,
+            logs: BTreeMap::new(),
+            owned: BTreeMap::new(),
+            pending: Vec::new(),
+            stop: None,
+            failure: None,
+        };
+        (stand_in, Engine::new(wiring, true, now))
     }
 
     pub(super) fn is_stopping(&self) -> bool {
@@ -67,11 +77,12 @@ impl Stage {
         let mut starts = Vec::new();
         for name in names {
             match self.owned.get(&name) {
-                Some(owned) => self.pending.extend(owned.leaving.map(|_| name)),
+                Some(owned) if owned.leaving.is_some() => self.pending.push(name),
+                Some(_) => {}
                 None => {
                     let partition = Partition::new(name.clone(), 0);
                     starts.push((partition.clone(), Start::Committed));
-                    self.owned.insert(name, Owned { partition, cursor: None, leaving: None });
+                    self.owned.insert(name, OwnedPartition { partition, cursor: None, leaving: None });
                 }
             }
         }
@@ -94,7 +105,8 @@ impl Stage {
             Revoke::Lost => self.owned.remove(&name).map(|owned| owned.partition),
             Revoke::Clean => {
                 let owned = self.owned.get_mut(&name).filter(|owned| owned.leaving.is_none())?;
-                (owned.cursor, owned.leaving) = (None, Some(now + self.settings.run.drain));
+                owned.cursor = None;
+                owned.leaving = Some(now + self.settings.run.drain);
                 Some(owned.partition.clone())
             }
         };
@@ -121,7 +133,7 @@ impl Stage {
         self.stop
     }
 
-    /// Answers the worker. True if it has been sent anything.
+    /// Answers the worker. Returns true if it has been sent anything.
     pub(super) fn step(&mut self, now: Instant) -> bool {
         while let Some(message) = self.inbox.try_receive() {
             self.handle_message(message, now);
@@ -136,7 +148,8 @@ impl Stage {
     fn handle_message(&mut self, message: ToConductor, now: Instant) {
         match message {
             ToConductor::Read(ownership, generation, origin) => {
-                let is_meant = |owned: &&mut Owned| owned.partition.id() == ownership && owned.leaving.is_none();
+                let is_meant =
+                    |owned: &&mut OwnedPartition| owned.partition.id() == ownership && owned.leaving.is_none();
                 let Some(owned) = self.owned.values_mut().find(is_meant) else { return };
                 let name = owned.partition.name();
                 let found = match origin {
@@ -144,8 +157,8 @@ impl Stage {
                     Origin::Start(start) => self.logs.entry(name.clone()).or_default().find(start).map(Position::at),
                 };
                 let position = found.as_ref().map_or(Position::at(0), |position| *position);
-                let (mut cursor, is_found) =
-                    (Cursor::new(owned.partition.clone(), generation, position), found.is_ok());
+                let mut cursor = Cursor::new(owned.partition.clone(), generation, position);
+                let is_found = found.is_ok();
                 if let Origin::Start(_) = origin {
                     let body = found.map_or_else(|error| Body::Fatal(error.in_partition(name)), Body::Jump);
                     self.worker.send(ToWorker::Chunk(Chunk { ownership, stamp: cursor.stamp(), body }));
@@ -170,7 +183,8 @@ impl Stage {
 
     fn commit(&mut self, partition: &Partition) {
         let is_owned = self.owned.get(partition.name()).is_some_and(|owned| owned.partition == *partition);
-        if let Some((done, _)) = lock(&partition.shared().worker.watermark).take()
+        let watermark = lock(&partition.shared().worker.watermark).take();
+        if let Some((done, _)) = watermark
             && is_owned
             && self.settings.run.commit.covers(partition.topic())
         {

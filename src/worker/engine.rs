@@ -1,0 +1,431 @@
+//! Takes in all that happens to one worker's or stream's partitions, and says what to do next.
+//!
+//! The engine never sleeps and reads no clock. Its driver asks [`Engine::next`] what to do, does it, and asks again.
+//! A worker's thread, a `Stream` and the test driver are three drivers of this one engine.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::acks::OpenAcks;
+use super::calls::{Callback, PendingCalls};
+use super::context::{Context, Request, Requests, Span, Steer};
+use super::queue::QueueState;
+use super::scheduler::Scheduler;
+use crate::channel::{ChunkReceiver, Lease, Notify, Promise, Receiver, Sender, ToConductor, ToWorker, WorkerThread};
+use crate::config::Settings;
+use crate::error::{Error, ErrorKind};
+use crate::limits::LAPSED_LEASE_RECHECK;
+use crate::memory::BufferPool;
+use crate::metrics::WorkerGauges;
+use crate::partition::{Partition, Revoke};
+
+/// An engine's ties to the other threads.
+pub(crate) struct Wiring {
+    pub index: usize,
+    pub settings: Arc<Settings>,
+    pub inbox: Receiver<ToWorker>,
+    /// `Ack`s use this to reach the inbox.
+    pub sender: Sender<ToWorker>,
+    pub conductor: Sender<ToConductor>,
+    pub pool: Arc<BufferPool>,
+    pub gauges: Arc<WorkerGauges>,
+    pub thread: WorkerThread,
+    pub lease: Arc<Lease>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Next {
+    /// Call [`Engine::begin_call`], make the call, and report how it went.
+    Call,
+    /// The open turn has a record ready.
+    Records,
+    /// There is nothing to do until the engine is notified or this time comes.
+    Wait(Instant),
+    /// The runtime is stopping, and every partition has been released.
+    Drained,
+}
+
+/// Who receives the records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Recipient {
+    /// A handler is flushed by the clock and before a revocation. It hears `idle` once after each run of records.
+    Handler { is_idle_due: bool },
+    /// A stream is flushed only by its user.
+    Stream,
+}
+
+enum Lifecycle {
+    Running,
+    /// No partition will be assigned any more.
+    Stopping,
+    /// The conductor has said how the runtime ended.
+    Finished(Result<(), Error>),
+}
+
+pub(crate) struct Engine {
+    pub(super) wiring: Wiring,
+    pub(super) requests: Requests,
+    pub(super) scheduler: Scheduler,
+    acks: OpenAcks,
+    calls: PendingCalls,
+    /// What the flush that is being made covers. It is empty at any other time.
+    spans: Vec<Span>,
+    flush_due: Instant,
+    rings: Vec<ChunkReceiver>,
+    recipient: Recipient,
+    lifecycle: Lifecycle,
+}
+
+impl Engine {
+    pub(crate) fn new(wiring: Wiring, has_handler: bool, now: Instant) -> Self {
+        Self {
+            requests: Requests::new(wiring.sender.clone()),
+            scheduler: Scheduler::new(&wiring),
+            acks: OpenAcks::default(),
+            calls: PendingCalls::default(),
+            spans: Vec::new(),
+            flush_due: now + wiring.settings.run.flush,
+            rings: Vec::new(),
+            recipient: if has_handler { Recipient::Handler { is_idle_due: false } } else { Recipient::Stream },
+            lifecycle: Lifecycle::Running,
+            wiring,
+        }
+    }
+
+    /// Notes that the calling thread runs this engine.
+    pub(crate) fn claim_thread(&self) {
+        self.wiring.thread.claim();
+    }
+
+    #[inline]
+    pub(super) fn notify(&self) -> &Notify {
+        &self.wiring.inbox.notify
+    }
+
+    pub(super) fn tell(&self, message: ToConductor) {
+        self.wiring.conductor.send(message);
+    }
+
+    /// How the runtime ended, once the conductor has said.
+    pub(super) fn outcome(&self) -> Option<&Result<(), Error>> {
+        match &self.lifecycle {
+            Lifecycle::Finished(outcome) => Some(outcome),
+            Lifecycle::Running | Lifecycle::Stopping => None,
+        }
+    }
+
+    fn has_handler(&self) -> bool {
+        self.recipient != Recipient::Stream
+    }
+
+    // What to do next
+
+    /// Takes in all that has happened and says what to do. Asking twice gives the same answer.
+    pub(super) fn next(&mut self, now: Instant) -> Next {
+        // The lease is read before the inbox, because the conductor reports a loss first and clears the lease second.
+        let has_lapsed = self.wiring.lease.load().is_some_and(|lease| lease <= now);
+        self.catch_up(now);
+        self.handle_time(now);
+        let next = self.choose(has_lapsed, now);
+        self.scheduler.queues.report();
+        next
+    }
+
+    /// Accounts for the records delivered, carries out what the last call asked for, and reads the inbox.
+    fn catch_up(&mut self, now: Instant) {
+        self.scheduler.record_progress(now);
+        self.apply_requests(now);
+        let was_notified = self.notify().clear();
+        if was_notified {
+            self.read_inbox(now);
+        }
+    }
+
+    fn handle_time(&mut self, now: Instant) {
+        self.scheduler.handle_time(now);
+        if now >= self.flush_due {
+            self.flush_due = now + self.wiring.settings.run.flush;
+            self.check_ack_waits(now);
+            if self.has_handler() {
+                self.calls.plan_flush();
+            }
+        }
+    }
+
+    fn choose(&mut self, has_lapsed: bool, now: Instant) -> Next {
+        if self.outcome().is_some() {
+            return Next::Drained;
+        }
+        // With a lapsed lease another member may own the partitions, so nothing is delivered or flushed.
+        if has_lapsed && self.calls.front().is_none_or(|call| call.callback == Callback::Flush) {
+            return Next::Wait(now + LAPSED_LEASE_RECHECK);
+        }
+        if let Some(call) = self.calls.front() {
+            return call.not_before.filter(|time| *time > now).map_or(Next::Call, Next::Wait);
+        }
+        if matches!(self.lifecycle, Lifecycle::Stopping) && self.scheduler.queues.is_empty() {
+            return Next::Drained;
+        }
+        if let Some(attempt) = self.scheduler.find_records(now) {
+            self.requests.attempt = attempt;
+            if attempt > 1 {
+                // The record after this one is a first try again, so the turn must stop to say so.
+                self.notify().interrupt();
+            }
+            if let Recipient::Handler { is_idle_due } = &mut self.recipient {
+                *is_idle_due = true;
+            }
+            return Next::Records;
+        }
+        if let Recipient::Handler { is_idle_due: is_due @ true } = &mut self.recipient {
+            *is_due = false;
+            self.calls.push(Callback::Idle, Vec::new());
+            return Next::Call;
+        }
+        if self.scheduler.has_ready() {
+            return Next::Wait(now);
+        }
+        self.scheduler.decoder.trim();
+        Next::Wait(self.scheduler.next_retry().map_or(self.flush_due, |retry| retry.min(self.flush_due)))
+    }
+
+    // Messages from other threads
+
+    fn read_inbox(&mut self, now: Instant) {
+        while let Some(message) = self.wiring.inbox.try_receive() {
+            self.handle_message(message, now);
+        }
+        self.rings.retain_mut(|ring| ring.drain(&self.wiring.pool, |chunk| self.scheduler.accept(chunk, now)));
+    }
+
+    fn handle_message(&mut self, message: ToWorker, now: Instant) {
+        match message {
+            ToWorker::Ring(ring) => self.rings.push(ring),
+            ToWorker::Chunk(chunk) => self.scheduler.accept(chunk, now),
+            ToWorker::Assign(starts, promises) => {
+                let partitions = starts.iter().map(|(partition, _)| partition.clone()).collect();
+                for (partition, start) in starts {
+                    self.scheduler.queues.add(partition, start);
+                }
+                self.calls.push_assigned(partitions, promises);
+            }
+            ToWorker::Seek(partition, to, promise) => {
+                self.scheduler.seek(partition.id(), to, now);
+                if let Some(promise) = promise {
+                    promise.keep();
+                }
+            }
+            ToWorker::Revoke(partitions, Revoke::Clean) => self.revoke(partitions, now),
+            ToWorker::Revoke(partitions, Revoke::Lost) => self.lose(partitions, now),
+            ToWorker::Acked(id, verdict) => {
+                let outcome = self.acks.handle_verdict(id, verdict, &mut self.scheduler, now);
+                if let Err(error) = outcome {
+                    self.fail(error, now);
+                }
+            }
+            ToWorker::Stop | ToWorker::Finish(_) if self.outcome().is_some() => {}
+            ToWorker::Stop => self.lifecycle = Lifecycle::Stopping,
+            ToWorker::Finish(outcome) => self.lifecycle = Lifecycle::Finished(outcome),
+        }
+    }
+
+    fn revoke(&mut self, partitions: Vec<Partition>, now: Instant) {
+        for partition in &partitions {
+            self.scheduler.end_delivery(partition.id(), QueueState::Revoking, now);
+        }
+        if self.has_handler() {
+            self.calls.push(Callback::Flush, Vec::new());
+        }
+        if !partitions.is_empty() {
+            self.calls.push(Callback::Revoked(Revoke::Clean), partitions);
+        }
+    }
+
+    fn lose(&mut self, partitions: Vec<Partition>, now: Instant) {
+        let mut untold = Vec::new();
+        for partition in partitions {
+            match self.scheduler.queues.state(partition.id()) {
+                None | Some(QueueState::Lost) => {}
+                Some(QueueState::Releasing) => self.scheduler.queues.release(partition.id(), None),
+                Some(QueueState::Assigning(_) | QueueState::Active | QueueState::Revoking) => {
+                    self.scheduler.end_delivery(partition.id(), QueueState::Lost, now);
+                    untold.push(partition);
+                }
+            }
+        }
+        self.calls.plan_loss(untold);
+    }
+
+    // Requests from the handler
+
+    /// Holds come first: they belong to the record or flush just handled, whatever else the call asked for.
+    fn apply_requests(&mut self, now: Instant) {
+        if self.requests.is_empty() {
+            return;
+        }
+        self.apply_holds(now);
+        let current = self.scheduler.current();
+        while let Some(request) = self.requests.pop() {
+            match request {
+                Request::Flush if self.calls.current() == Some(Callback::Flush) => {}
+                Request::Flush if self.has_handler() => self.calls.plan_flush(),
+                Request::Flush => self.mark_flushed(now),
+                Request::Steer(partition, steer) => self.steer(&partition, steer, now),
+            }
+        }
+        if let Some(ownership) = current {
+            self.scheduler.reconcile(ownership, now);
+        }
+    }
+
+    /// Registers the `Ack`s that the last call made.
+    fn apply_holds(&mut self, now: Instant) {
+        let is_record = self.calls.current().is_none() && self.scheduler.turn.is_some();
+        for id in self.requests.take_acks() {
+            if is_record {
+                self.acks.hold_record(id, &mut self.scheduler, now);
+            } else {
+                self.acks.hold_spans(id, &self.spans, &mut self.scheduler.queues, now);
+            }
+        }
+    }
+
+    fn steer(&mut self, partition: &Partition, steer: Steer, now: Instant) {
+        let ownership = partition.id();
+        if matches!(self.scheduler.queues.state(ownership), None | Some(QueueState::Releasing)) {
+            let whose = if partition.is_active() { "belongs to another worker" } else { "has been revoked" };
+            let why = format!("{steer:?} names a `Partition` that {whose}; use only those that `assigned` gave");
+            return self.fail(Error::new(ErrorKind::Usage, why).in_partition(partition.name()), now);
+        }
+        match steer {
+            Steer::Pause => self.scheduler.set_paused(ownership, true, now),
+            Steer::Resume => self.scheduler.set_paused(ownership, false, now),
+            Steer::Seek(to) => self.scheduler.seek(ownership, to, now),
+        }
+    }
+
+    // Calls other than `record`
+
+    pub(super) fn is_in_call(&self) -> bool {
+        self.calls.current().is_some()
+    }
+
+    /// Starts the call that [`Engine::next`] announced, and gives its arguments.
+    pub(super) fn begin_call(&mut self) -> (Callback, &[Partition], Context<'_>) {
+        let call = self.calls.begin();
+        self.requests.attempt = call.attempt;
+        if call.callback == Callback::Flush {
+            self.spans.extend(self.scheduler.queues.unflushed_spans());
+        }
+        (call.callback, &call.partitions, Context { requests: &mut self.requests, spans: &self.spans })
+    }
+
+    /// Ends the current call, which has succeeded.
+    pub(super) fn complete_call(&mut self, now: Instant) {
+        // A seek made in `flush` must not become part of what that flush covered, so the requests come after this.
+        if self.calls.current() == Some(Callback::Flush) {
+            self.apply_holds(now);
+            self.mark_flushed(now);
+        }
+        self.apply_requests(now);
+        self.spans.clear();
+        let Some(call) = self.calls.end() else { return };
+        match call.callback {
+            Callback::Assigned => {
+                for partition in &call.partitions {
+                    self.scheduler.activate(partition.id(), now);
+                }
+            }
+            Callback::Revoked(_) => self.begin_release(&call.partitions, now),
+            Callback::Flush | Callback::Idle => {}
+        }
+        call.promises.into_iter().for_each(Promise::keep);
+    }
+
+    /// Ends the current call, which has failed for good or had no handler left to be made on.
+    pub(super) fn abandon_call(&mut self, now: Instant) {
+        self.requests.clear();
+        self.spans.clear();
+        let Some(call) = self.calls.end() else { return };
+        if let Callback::Revoked(_) = call.callback {
+            self.begin_release(&call.partitions, now);
+        }
+    }
+
+    /// Puts the current call back, to be made again at `time`. Nothing is delivered meanwhile.
+    pub(super) fn retry_call(&mut self, time: Instant) {
+        self.requests.clear();
+        self.spans.clear();
+        self.wiring.gauges.retries.fetch_add(1, Relaxed);
+        self.calls.retry(time);
+    }
+
+    /// After `revoked`, a lost partition is released at once, and any other when its open `Ack`s have finished.
+    fn begin_release(&mut self, partitions: &[Partition], now: Instant) {
+        let queues = &mut self.scheduler.queues;
+        for ownership in partitions.iter().map(Partition::id) {
+            let Some(queue) = queues.get_mut(ownership) else { continue };
+            if queue.state == QueueState::Lost {
+                queues.release(ownership, None);
+            } else {
+                queue.state = QueueState::Releasing;
+                queues.publish(ownership, now);
+            }
+        }
+    }
+
+    fn mark_flushed(&mut self, now: Instant) {
+        if self.has_handler() {
+            self.flush_due = now + self.wiring.settings.run.flush;
+        }
+        self.check_ack_waits(now);
+        self.scheduler.mark_flushed(now);
+    }
+
+    /// Flushes a stream. The promise is kept once Kafka has stored the result.
+    pub(super) fn commit(&mut self, promise: Promise, now: Instant) {
+        self.catch_up(now);
+        if let Some(queue) = self.scheduler.queues.unflushed().find(|queue| queue.state == QueueState::Lost) {
+            let error = Error::new(ErrorKind::Uncommitted, "the partition was lost before this commit");
+            promise.fork().settle(Err(error.in_partition(queue.partition.name())));
+        }
+        self.mark_flushed(now);
+        self.scheduler.queues.report();
+        self.tell(ToConductor::Commit(self.wiring.index, promise));
+        // A conductor that ends says so first and empties its inbox second. So either it finds this commit, or this
+        // second look finds that it has ended.
+        self.catch_up(now);
+        self.scheduler.queues.report();
+        // The messages just read may have put a call before the next record.
+        self.notify().interrupt();
+    }
+
+    // Failures
+
+    fn check_ack_waits(&mut self, now: Instant) {
+        if self.scheduler.is_halted() {
+            return;
+        }
+        let limit = self.wiring.settings.group.max_poll_interval;
+        if let Err(error) = self.acks.check_waits(&self.scheduler.queues, limit, now) {
+            self.fail(error, now);
+        }
+    }
+
+    /// Stops delivery at once, and asks the conductor to stop the runtime.
+    pub(super) fn fail(&mut self, error: Error, now: Instant) {
+        self.apply_holds(now);
+        self.scheduler.fail(error, now);
+    }
+
+    pub(super) fn stop_delivery(&mut self, now: Instant) {
+        self.apply_holds(now);
+        self.scheduler.halt(now);
+    }
+}
+
+/// Returns `now + delay`, for a delay that a user chose and that may be too long for the clock.
+pub(super) fn later(now: Instant, delay: Duration) -> Instant {
+    now + delay.min(Duration::from_secs(u64::from(u32::MAX)))
+}

@@ -1,0 +1,394 @@
+//! Decides which partition has its turn, and what a partition that must wait may keep. It runs on the worker's thread.
+//!
+//! # States
+//! Each queue is in exactly one of these states:
+//!
+//! | State | Meaning | It ends when |
+//! | --- | --- | --- |
+//! | Empty | It may deliver, but its next chunk has not come | That chunk arrives |
+//! | Ready | It may deliver and has its next chunk. It stands in `ready` | Those before it have had their turns |
+//! | In turn | `turn` holds its open chunk, and its records are being delivered | The turn's bytes or the chunk run out, or it must wait |
+//! | Waiting | [`Queue::waiting`] names a reason not to deliver, such as a pause or a retry | The reason goes away |
+//!
+//! # Invariants
+//! 1. At most one turn is open. During it the turn has the true position, and
+//!    [`record_progress`](Scheduler::record_progress) copies that to the queue before anything else reads it.
+//! 2. Every change to a queue is followed by [`reconcile`](Scheduler::reconcile), which alone adds to `ready`.
+//! 3. `ready` and `retries` may name a queue that has changed or gone since, so an entry is checked when it is taken.
+//! 4. `stalled_bytes` is the sum of what waiting queues hold. A queue that would take it past the stall limit loses its
+//!    prefetch, so that waiting partitions never starve the others of memory.
+//! 5. Once halted, the scheduler opens no turn again. Flushes and revocations go on.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::Wiring;
+use super::ownership_list::OwnershipList;
+use super::queue::{Queue, QueueState, ReadState, Retry};
+use super::queues::Queues;
+use super::turn::{Decoder, Turn};
+use crate::channel::{Body, Chunk, Origin, Sender, ToConductor};
+use crate::config::Settings;
+use crate::error::{Error, ErrorKind};
+use crate::limits::{EMPTY_TURNS, TURN_BYTES};
+use crate::memory::{BudgetSnapshot, BufferPool};
+use crate::metrics::WorkerGauges;
+use crate::partition::{OwnershipId, Start, Waiting};
+
+pub(super) struct Scheduler {
+    settings: Arc<Settings>,
+    conductor: Sender<ToConductor>,
+    pool: Arc<BufferPool>,
+    gauges: Arc<WorkerGauges>,
+
+    pub queues: Queues,
+    pub turn: Option<Turn>,
+    pub decoder: Decoder,
+    ready: OwnershipList,
+    /// When each failed record is to be tried again.
+    retries: BTreeSet<(Instant, OwnershipId)>,
+    stalled_bytes: usize,
+    is_halted: bool,
+}
+
+impl Scheduler {
+    pub(super) fn new(wiring: &Wiring) -> Self {
+        Self {
+            settings: Arc::clone(&wiring.settings),
+            conductor: wiring.conductor.clone(),
+            pool: Arc::clone(&wiring.pool),
+            gauges: Arc::clone(&wiring.gauges),
+            queues: Queues::new(wiring.conductor.clone()),
+            turn: None,
+            decoder: Decoder::new(wiring.settings.fetch.check_crcs),
+            ready: OwnershipList::default(),
+            retries: BTreeSet::new(),
+            stalled_bytes: 0,
+            is_halted: false,
+        }
+    }
+
+    // Turns
+
+    /// The ownership whose turn it is.
+    pub(super) fn current(&self) -> Option<OwnershipId> {
+        self.turn.as_ref().map(|turn| turn.partition.id())
+    }
+
+    pub(super) fn current_queue(&mut self) -> Option<&mut Queue> {
+        self.queues.get_mut(self.current()?)
+    }
+
+    /// Whether a queue awaits a turn that it will get.
+    pub(super) fn has_ready(&self) -> bool {
+        !self.ready.is_empty() && !self.is_halted
+    }
+
+    /// Leaves a turn open with a record ready, if any partition has one near at hand. Returns which try at that
+    /// record this is.
+    pub(super) fn find_records(&mut self, now: Instant) -> Option<u32> {
+        let mut budget = TURN_BYTES;
+        for _ in 0..EMPTY_TURNS {
+            if self.is_halted {
+                return None;
+            }
+            let is_new = self.turn.is_none();
+            if is_new {
+                self.turn = self.start_turn(budget, now);
+            }
+            let turn = self.turn.as_mut()?;
+            let has_record = turn.advance(&mut self.decoder);
+            if !has_record {
+                budget = self.end_chunk(now);
+                continue;
+            }
+            turn.since = now;
+            if is_new && let Some(written) = turn.timestamp_ms() {
+                self.gauges.age.record(age(written), 1);
+            }
+            if !is_new && !self.ready.is_empty() {
+                // A handler that is slow, or defers each record, gives way at the end of the batch.
+                turn.budget = 0;
+            }
+            return self.current_queue().map(|queue| queue.attempts.next_attempt());
+        }
+        None
+    }
+
+    fn start_turn(&mut self, budget: usize, now: Instant) -> Option<Turn> {
+        loop {
+            let ownership = self.ready.pop()?;
+            let Some(queue) = self.queues.get_mut(ownership).filter(|queue| queue.waiting().is_none()) else {
+                continue;
+            };
+            let Some(position) = queue.position() else { continue };
+            if let Some(arrived) = queue.prefetch.open_next() {
+                self.gauges.ring.record(now.saturating_duration_since(arrived), 1);
+            }
+            if let Some(chunk) = queue.prefetch.take_open() {
+                return Some(Turn::new(queue.partition.clone(), chunk, position, budget, now));
+            }
+        }
+    }
+
+    /// Ends the open turn, and returns the next one's budget. A partition with budget left goes straight on to its
+    /// next chunk: at one small chunk a round, a trickle would fall ever further behind a neighbour's backlog.
+    fn end_chunk(&mut self, now: Instant) -> usize {
+        let ownership = self.current();
+        let left = self.turn.as_ref().map_or(0, |turn| turn.budget);
+        self.end_turn(now);
+        if left > 0 && self.ready.len() > 1 && self.ready.last() == ownership {
+            self.ready.move_last_to_front();
+            return left;
+        }
+        TURN_BYTES
+    }
+
+    /// Copies the open turn's progress to its queue and to the gauges.
+    pub(super) fn record_progress(&mut self, now: Instant) {
+        let Some(turn) = &mut self.turn else { return };
+        let ownership = turn.partition.id();
+        let Some(queue) = self.queues.get_mut(ownership) else { return };
+        let delivered = std::mem::take(&mut turn.delivered);
+        if delivered > 0 {
+            let each = now.saturating_duration_since(turn.since).div_f64(delivered as f64);
+            self.gauges.handler.record(each, delivered);
+            self.gauges.records.fetch_add(delivered, Relaxed);
+            queue.attempts.note_delivered(delivered);
+        }
+        if queue.position() != Some(turn.position) {
+            queue.move_to(turn.position);
+            self.queues.mark_unflushed(ownership);
+        }
+    }
+
+    fn end_turn_of(&mut self, ownership: OwnershipId, now: Instant) {
+        if self.current() == Some(ownership) {
+            self.end_turn(now);
+        }
+    }
+
+    fn end_turn(&mut self, now: Instant) {
+        self.record_progress(now);
+        let Some(turn) = self.turn.take() else { return };
+        let ownership = turn.partition.id();
+        let offset = turn.position.offset;
+        let Some(queue) = self.queues.get_mut(ownership) else { return };
+        match turn.close() {
+            Ok(chunk) => queue.prefetch.put_back(chunk),
+            Err(cause) => {
+                queue.read_state = ReadState::Corrupt;
+                queue.prefetch.discard();
+                let why = "the partition has stopped at a batch that cannot be read; repair the log, or seek past it";
+                let error = Error::new(ErrorKind::Corrupt, why).caused_by(cause);
+                let error = error.in_partition(queue.partition.name()).at_offset(offset);
+                self.conductor.send(ToConductor::Broken(ownership, error));
+            }
+        }
+        self.reconcile(ownership, now);
+    }
+
+    // Failures
+
+    /// Notes that the record most recently lent has failed, and returns its history.
+    pub(super) fn note_failure(&mut self, is_error: bool, now: Instant) -> Retry {
+        if let Some(turn) = &mut self.turn {
+            turn.position.offset = turn.offset;
+        }
+        self.record_progress(now);
+        self.current_queue().map_or_else(Retry::default, |queue| queue.attempts.note_failure(is_error))
+    }
+
+    /// Sets the failed record's partition aside until `time`.
+    pub(super) fn retry_record(&mut self, time: Instant, now: Instant) {
+        let Some(queue) = self.current_queue() else { return };
+        queue.attempts.set_retry_time(Some(time));
+        let ownership = queue.partition.id();
+        self.retries.insert((time, ownership));
+        self.gauges.retries.fetch_add(1, Relaxed);
+        self.end_turn(now);
+    }
+
+    pub(super) fn next_retry(&self) -> Option<Instant> {
+        self.retries.first().map(|(time, _)| *time)
+    }
+
+    /// Lets the partitions go on whose retries have fallen due.
+    pub(super) fn handle_time(&mut self, now: Instant) {
+        while let Some(&(time, ownership)) = self.retries.first().filter(|(time, _)| *time <= now) {
+            self.retries.pop_first();
+            let Some(queue) = self.queues.get_mut(ownership) else { continue };
+            if queue.attempts.retry_time() == Some(time) {
+                queue.attempts.set_retry_time(None);
+                self.reconcile(ownership, now);
+            }
+        }
+    }
+
+    pub(super) fn is_halted(&self) -> bool {
+        self.is_halted
+    }
+
+    pub(super) fn halt(&mut self, now: Instant) {
+        self.is_halted = true;
+        self.end_turn(now);
+    }
+
+    /// Halts, and asks the conductor to stop the runtime.
+    pub(super) fn fail(&mut self, error: Error, now: Instant) {
+        self.halt(now);
+        self.conductor.send(ToConductor::Failed(error));
+    }
+
+    // Changes to a queue
+
+    pub(super) fn accept(&mut self, chunk: Chunk, now: Instant) {
+        let ownership = chunk.ownership;
+        if let Some(queue) = self.queues.get_mut(ownership) {
+            queue.accept(chunk);
+            self.reconcile(ownership, now);
+        }
+    }
+
+    /// Has the partition fetched, now that `assigned` has returned.
+    pub(super) fn activate(&mut self, ownership: OwnershipId, now: Instant) {
+        let Some(queue) = self.queues.get_mut(ownership) else { return };
+        if let QueueState::Assigning(start) = queue.state {
+            queue.state = QueueState::Active;
+            self.read_from(ownership, start, now);
+        }
+    }
+
+    pub(super) fn seek(&mut self, ownership: OwnershipId, to: Start, now: Instant) {
+        self.end_turn_of(ownership, now);
+        let Some(queue) = self.queues.get_mut(ownership) else { return };
+        match queue.state {
+            QueueState::Assigning(_) => queue.state = QueueState::Assigning(to),
+            QueueState::Active => {
+                self.queues.mark_unflushed(ownership);
+                self.read_from(ownership, to, now);
+            }
+            QueueState::Revoking | QueueState::Releasing | QueueState::Lost => {}
+        }
+    }
+
+    /// Drops the partition's prefetch and has it fetched anew.
+    fn read_from(&mut self, ownership: OwnershipId, start: Start, now: Instant) {
+        let Some(queue) = self.queues.get_mut(ownership) else { return };
+        queue.begin_seek(start);
+        let generation = queue.prefetch.discard();
+        self.conductor.send(ToConductor::Read(ownership, generation, Origin::Start(start)));
+        self.reconcile(ownership, now);
+    }
+
+    pub(super) fn set_paused(&mut self, ownership: OwnershipId, is_paused: bool, now: Instant) {
+        if let Some(queue) = self.queues.get_mut(ownership) {
+            queue.is_paused = is_paused;
+            self.reconcile(ownership, now);
+        }
+    }
+
+    /// Delivers no more of the partition, because it is being revoked or is lost.
+    pub(super) fn end_delivery(&mut self, ownership: OwnershipId, state: QueueState, now: Instant) {
+        self.end_turn_of(ownership, now);
+        if let Some(queue) = self.queues.get_mut(ownership) {
+            queue.state = state;
+            queue.prefetch.discard();
+            self.reconcile(ownership, now);
+        }
+    }
+
+    /// Notes that all that has been delivered is safe, except what open `Ack`s hold.
+    pub(super) fn mark_flushed(&mut self, now: Instant) {
+        for ownership in self.queues.take_unflushed().iter() {
+            if let Some(queue) = self.queues.get_mut(ownership) {
+                queue.mark_flushed();
+                self.queues.publish(ownership, now);
+                self.reconcile(ownership, now);
+            }
+        }
+    }
+
+    /// Brings all that depends on a queue's state into line with it.
+    pub(super) fn reconcile(&mut self, ownership: OwnershipId, now: Instant) {
+        let is_in_turn = self.current() == Some(ownership);
+        if !is_in_turn {
+            self.follow_markers(ownership, now);
+        }
+        let Some(queue) = self.queues.get_mut(ownership) else { return };
+        if queue.watermark.open() >= self.settings.run.deferred_max {
+            queue.acks_full_since.get_or_insert(now);
+        } else {
+            queue.acks_full_since = None;
+        }
+        let waiting = queue.waiting();
+        if is_in_turn {
+            if waiting.is_some() {
+                // Ending the turn reconciles the queue again.
+                self.end_turn(now);
+            }
+            return;
+        }
+
+        queue.partition.shared().worker.waiting.store(waiting);
+        match waiting {
+            None if queue.prefetch.has_next() => self.ready.push(ownership),
+            Some(Waiting::End) if queue.read_state == ReadState::Open => self.queues.mark_ended(ownership),
+            _ => {}
+        }
+        self.limit_prefetch(ownership, waiting);
+    }
+
+    /// Applies the chunks at the front of a queue that carry no records.
+    fn follow_markers(&mut self, ownership: OwnershipId, now: Instant) {
+        while let Some(queue) = self.queues.get_mut(ownership) {
+            match queue.prefetch.pop_marker() {
+                Some(Body::Jump(to)) => {
+                    let needs_flush = queue.handle_jump(to);
+                    if needs_flush {
+                        self.queues.mark_unflushed(ownership);
+                    }
+                    self.queues.publish(ownership, now);
+                }
+                Some(Body::Fatal(error)) => self.fail(error, now),
+                Some(Body::Batches { .. }) | None => return,
+            }
+        }
+    }
+
+    /// Evicts a waiting partition's prefetch if it holds too much, and tells the fetchers whether to leave it out.
+    fn limit_prefetch(&mut self, ownership: OwnershipId, waiting: Option<Waiting>) {
+        let Some(queue) = self.queues.get_mut(ownership) else { return };
+        let stalled_elsewhere = self.stalled_bytes - queue.stall.bytes;
+        let held = queue.prefetch.bytes();
+        let is_too_much = held > 0 && stalled_elsewhere + held > BudgetSnapshot::stall_limit(self.pool.budget());
+        if waiting.is_none() {
+            queue.stall.is_evicted = false;
+        } else if is_too_much
+            && !queue.is_seeking()
+            && let Some(position) = queue.position()
+        {
+            queue.stall.is_evicted = true;
+            let generation = queue.prefetch.discard();
+            self.conductor.send(ToConductor::Read(ownership, generation, Origin::Resume(position)));
+        }
+
+        // A wait for a retry or for `Ack`s is usually short, so fetching goes on during it.
+        let may_fetch = !queue.stall.is_evicted && matches!(waiting, None | Some(Waiting::Retry | Waiting::Acks));
+        let stalled = if waiting.is_some() { queue.prefetch.bytes() } else { 0 };
+        let halted = &queue.partition.shared().worker.halted;
+        if halted.load(Relaxed) == may_fetch || stalled != queue.stall.bytes {
+            halted.store(!may_fetch, Relaxed);
+            queue.stall.bytes = stalled;
+            self.stalled_bytes = stalled_elsewhere + stalled;
+            self.pool.set_stalled(self.stalled_bytes);
+        }
+    }
+}
+
+fn age(written_ms: i64) -> Duration {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    now.saturating_sub(Duration::from_millis(written_ms.unsigned_abs()))
+}
