@@ -80,7 +80,7 @@ impl Error {
         self
     }
 
-    /// The source is displayed after the message.
+    /// The source and its own causes are displayed after the message.
     pub(crate) fn caused_by(mut self, source: impl Into<BoxError>) -> Self {
         self.0.source = Some(Arc::from(source.into()));
         self
@@ -110,6 +110,23 @@ pub(crate) fn catch<T>(what: &str, call: impl FnOnce() -> T) -> Result<T, Error>
     })
 }
 
+/// An error's text, followed by that of each of its causes. Many errors quote their own cause, and a cause that has
+/// been quoted is not repeated.
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    /// This ends a chain that leads back to itself.
+    const MAX_CAUSES: usize = 32;
+
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).take(MAX_CAUSES) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text.push_str(": ");
+            text.push_str(&cause);
+        }
+    }
+    text
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let details = &self.0;
@@ -122,7 +139,7 @@ impl fmt::Display for Error {
             (None, _) => {}
         }
         f.write_str(&details.message)?;
-        details.source.as_ref().map_or(Ok(()), |source| write!(f, ": {source}"))
+        details.source.as_ref().map_or(Ok(()), |source| write!(f, ": {}", with_causes(&**source)))
     }
 }
 

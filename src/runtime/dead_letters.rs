@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config::Settings;
-use crate::error::{BoxError, Error};
+use crate::error::{BoxError, Error, with_causes};
 use crate::limits::DEAD_LETTER_ERROR_BYTES;
 use crate::net::Connector;
 use crate::produce::{Done, Message, Options, Producer};
@@ -25,7 +25,7 @@ pub(super) fn start(settings: &Settings, connector: &Connector) -> Result<Option
 /// The record unchanged, with its origin and its error after its own headers. The timestamp is that of the failure,
 /// so that the topic's retention counts from then.
 fn letter(record: Record<'_>, cause: &BoxError) -> Message {
-    let mut error = cause.to_string();
+    let mut error = with_causes(&**cause);
     error.truncate(error.floor_char_boundary(DEAD_LETTER_ERROR_BYTES));
     let origin = [
         ("pinlane.topic", Some(record.partition().topic().to_owned())),

@@ -30,7 +30,8 @@ use crate::record::Record;
 /// # Failure
 /// [`Failure::retry`] repeats the call. Any other error from `record` is repeated `run.retry.max` times and then goes
 /// to `run.dead.letter.topic`; with no such topic the runtime flushes, commits up to that record and stops. A panic,
-/// or an error from another call, stops the runtime too, and this handler is not called again.
+/// or an error from another call, stops the runtime too, and this handler is not called again. [`Failure::reject`]
+/// skips the repeats, and [`Failure::fatal`] skips the dead letter too.
 pub trait Handler {
     /// Handles one record.
     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure>;

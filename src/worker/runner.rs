@@ -6,11 +6,12 @@ use std::time::Instant;
 
 use super::calls::Callback;
 use super::engine::{Engine, Next, later};
+use super::failure::FailureKind;
 use super::queue::Streak;
 use super::sleep::Sleeper;
 use super::{Failure, Handler};
 use crate::channel::{Ack, ToConductor};
-use crate::error::{BoxError, Error, ErrorKind, catch};
+use crate::error::{BoxError, Error, ErrorKind, catch, with_causes};
 use crate::limits::DEAD_LETTER_RECHECK;
 use crate::record::Record;
 
@@ -90,12 +91,19 @@ impl<H: Handler> Runner<H> {
     }
 
     fn record_failed(&mut self, failure: Failure, now: Instant) {
-        let (cause, retry_after) = failure.into_parts();
+        let (cause, kind) = failure.into_parts();
         self.engine.requests.void_acks();
-        let history = self.engine.scheduler.note_failure(retry_after.is_none(), now);
+        let history = self.engine.scheduler.note_failure(kind == FailureKind::Plain, now);
         let run = &self.engine.wiring.settings.run;
-        let backoff = (history.errors <= run.retry_max).then(|| run.retry_backoff.after(history.errors));
-        let Some(delay) = retry_after.or(backoff) else { return self.reject_record(cause, now) };
+        let delay = match kind {
+            FailureKind::Retry(delay) => delay,
+            FailureKind::Plain if history.errors <= run.retry_max => run.retry_backoff.after(history.errors),
+            FailureKind::Plain | FailureKind::Reject => return self.reject_record(cause, now),
+            FailureKind::Fatal => {
+                let error = Error::new(ErrorKind::Handler, "the handler failed").caused_by(cause);
+                return self.engine.fail(self.at_last_record(error), now);
+            }
+        };
         // Tries 1, 2, 4, 8 and so on are logged, so that a long outage does not flood the log.
         if history.failures.is_power_of_two() {
             let error = self.at_last_record(Error::new(ErrorKind::Handler, "the handler failed").caused_by(cause));
@@ -131,6 +139,7 @@ impl<H: Handler> Runner<H> {
             requests.void_acks();
             return scheduler.retry_record(now + DEAD_LETTER_RECHECK, now);
         }
+        let cause = with_causes(&**cause);
         tracing::warn!("{} at offset {}: sent to the dead-letter topic: {cause}", turn.partition, turn.offset);
         turn.pass_last_lent();
         wiring.gauges.dead_letters.fetch_add(1, Relaxed);
@@ -154,13 +163,14 @@ impl<H: Handler> Runner<H> {
         let name = callback.name();
         let error = match outcome.map(|result| result.map_err(Failure::into_parts)) {
             Ok(Ok(())) => return self.engine.complete_call(now),
-            Ok(Err((cause, Some(delay)))) => {
+            Ok(Err((cause, FailureKind::Retry(delay)))) => {
                 if attempt.is_power_of_two() {
+                    let cause = with_causes(&*cause);
                     tracing::warn!("the handler's `{name}` failed: {cause} (try {attempt}; the next is in {delay:?})");
                 }
                 return self.engine.retry_call(later(now, delay));
             }
-            Ok(Err((cause, None))) => {
+            Ok(Err((cause, _))) => {
                 Error::new(ErrorKind::Handler, format!("the handler's `{name}` failed")).caused_by(cause)
             }
             Err(panic) => panic,

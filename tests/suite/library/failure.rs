@@ -7,7 +7,7 @@ use std::time::Duration;
 use pinlane::{ErrorKind, Failure, Revoke};
 
 use super::spy::{FLUSH, Spy, T, push};
-use super::{ENDLESS, assert_fails, filled};
+use super::{ALL_CAUSES, ENDLESS, assert_fails, filled, layered_error};
 use crate::support::run::{Run, owning};
 
 const DELAY: Duration = Duration::from_millis(300);
@@ -170,4 +170,38 @@ fn a_call_that_fails_voids_its_acks() {
     spy.ack(0, 0).fail("void");
     spy.ack(0, 1).fail("void");
     driver.advance(Duration::ZERO).unwrap();
+}
+
+#[test]
+fn a_rejected_record_is_not_retried_and_becomes_a_dead_letter_or_stops_the_runtime() {
+    let rejecting = || {
+        let on_record = |offset| if offset == 1 { Err(Failure::reject("not an order")) } else { Ok(()) };
+        Spy::default().on_record(move |_, record, _| on_record(record.offset()))
+    };
+    let spy = rejecting();
+    let mut driver = spy.drive(&[("run.retry.max", "5"), ("run.dead.letter.topic", "failed")]);
+    push(&mut driver, 0, 3).unwrap();
+    assert_eq!(spy.calls(), ["0@0", "0@1", "0@2"]);
+    assert!(driver.dead_letters().iter().map(|record| record.offset()).eq([1]));
+
+    let mut driver = rejecting().drive(&[("run.retry.max", "5")]);
+    assert_fails(push(&mut driver, 0, 3), ErrorKind::Handler, "t-0 at offset 1: the handler failed: not an order");
+    assert_eq!(driver.committed(T, 0), Some(1));
+}
+
+#[test]
+fn a_fatal_failure_commits_up_to_its_record_and_stops_without_a_retry_or_a_dead_letter() {
+    let spy = Spy::default()
+        .on_record(|_, record, _| if record.offset() == 1 { Err(Failure::fatal("the disk is full")) } else { Ok(()) });
+    let mut driver = spy.drive(&[("run.retry.max", "5"), ("run.dead.letter.topic", "failed")]);
+    assert_fails(push(&mut driver, 0, 3), ErrorKind::Handler, "t-0 at offset 1: the handler failed: the disk is full");
+    assert_eq!(spy.calls(), ["0@0", "0@1", "flush 0:0..1", "revoked [t-0, t-1] Clean"]);
+    assert_eq!((driver.committed(T, 0), driver.dead_letters().len()), (Some(1), 0));
+}
+
+#[test]
+fn an_error_shows_each_of_its_causes_once() {
+    let spy = Spy::default().on_record(|_, _, _| Err(layered_error().into()));
+    let error = push(&mut spy.drive(&[]), 0, 1).unwrap_err();
+    assert_eq!(error.to_string(), format!("t-0 at offset 0: the handler failed: {ALL_CAUSES}"));
 }

@@ -14,7 +14,7 @@ mod types;
 use std::fmt::Debug;
 
 use pinlane::testing::Cluster;
-use pinlane::{Error, ErrorKind};
+use pinlane::{BoxError, Error, ErrorKind};
 
 use crate::support::Brokers;
 
@@ -34,4 +34,20 @@ fn assert_fails<T: Debug>(outcome: Result<T, Error>, kind: ErrorKind, text: &str
     let error = outcome.unwrap_err();
     assert!(error.kind() == kind && error.to_string().contains(text), "expected {kind:?} with {text:?}: {error:?}");
     error
+}
+
+/// What [`layered_error`] and its causes say.
+const ALL_CAUSES: &str = "cannot bill the order: the request failed: connection refused";
+
+/// An error that keeps quiet about its cause, which in turn quotes its own.
+fn layered_error() -> BoxError {
+    #[derive(Debug, thiserror::Error)]
+    #[error("cannot bill the order")]
+    struct Billing(#[source] Request);
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("the request failed: {0}")]
+    struct Request(#[source] std::io::Error);
+
+    Box::new(Billing(Request(std::io::Error::other("connection refused"))))
 }
