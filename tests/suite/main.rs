@@ -16,6 +16,7 @@ mod dead_letters;
 mod decoding;
 mod groups;
 mod isolation;
+mod layers;
 mod leaders;
 mod library;
 mod manual;
