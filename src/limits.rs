@@ -233,18 +233,6 @@ pub(crate) const PRODUCER_CLOSE_TIME: std::time::Duration = std::time::Duration:
 
 // Binary
 
-/// How much a sink gathers before it writes. A pipe holds this much, and the buffer stays in cache.
-#[cfg(feature = "cli")]
-pub(crate) const SINK_BUFFER_BYTES: usize = 64 * KIB;
-
-/// The longest line that the `exec` sink's child may print: room for a stack trace in an error.
-#[cfg(feature = "cli")]
-pub(crate) const EXEC_ANSWER_BYTES: usize = 64 * KIB;
-
-/// How long that child has to exit once its input is closed. Its work is flushed by then.
-#[cfg(feature = "cli")]
-pub(crate) const EXEC_EXIT_WAIT: std::time::Duration = std::time::Duration::from_secs(3);
-
 /// The longest request to `admin.listen`, as in common web servers.
 #[cfg(feature = "cli")]
 pub(crate) const ADMIN_REQUEST_BYTES: usize = 8 * KIB;

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-use crate::admin::http::{self, Code, Response};
+use crate::admin::http::{self, HttpResponse, HttpStatus};
 use crate::config::{file, read_partitions_file};
 use crate::limits::ADMIN_REQUEST_BYTES;
 use crate::record::Fields;
@@ -38,7 +38,7 @@ pub(super) fn config(name: &str, input: &[u8]) {
 
 /// Reads the input as a child's answer, and sends it as a record's key and value, which must arrive unchanged.
 pub(super) fn exec(input: &[u8]) {
-    if let Some(answer) = exec::Answer::parse(input) {
+    if let Some(answer) = exec::ExecAnswer::parse(input) {
         let json: Value = serde_json::from_slice(input).unwrap();
         assert_eq!(json["id"].as_u64(), Some(answer.id));
         assert_eq!(json["error"].as_str(), answer.error.as_deref());
@@ -64,7 +64,7 @@ pub(super) fn admin(input: &[u8]) {
     let answer = http::answer(request, |path| {
         assert!([&b"GET "[..], b"HEAD "].iter().any(|method| request.trim_ascii_start().starts_with(method)));
         assert!(!path.contains(['?', '\r', '\n']));
-        Response::text(Code::Ok, "ok")
+        HttpResponse::text(HttpStatus::Ok, "ok")
     });
     assert!(answer.map_or(request.len() < ADMIN_REQUEST_BYTES, |answer| answer.starts_with(b"HTTP/1.1 ")));
 }

@@ -12,7 +12,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use crate::limits::{ADMIN_CONNECTIONS, ADMIN_REQUEST_BYTES, ADMIN_TIMEOUT};
 
 #[derive(Clone, Copy)]
-pub(crate) enum Code {
+pub(crate) enum HttpStatus {
     Ok,
     BadRequest,
     NotFound,
@@ -21,7 +21,7 @@ pub(crate) enum Code {
     Unavailable,
 }
 
-impl Code {
+impl HttpStatus {
     fn line(self) -> &'static str {
         match self {
             Self::Ok => "200 OK",
@@ -34,18 +34,18 @@ impl Code {
     }
 }
 
-pub(crate) struct Response {
-    code: Code,
+pub(crate) struct HttpResponse {
+    code: HttpStatus,
     content_type: &'static str,
     body: String,
 }
 
-impl Response {
+impl HttpResponse {
     pub(super) fn ok(content_type: &'static str, body: String) -> Self {
-        Self { code: Code::Ok, content_type, body }
+        Self { code: HttpStatus::Ok, content_type, body }
     }
 
-    pub(crate) fn text(code: Code, text: &str) -> Self {
+    pub(crate) fn text(code: HttpStatus, text: &str) -> Self {
         Self { code, content_type: "text/plain; charset=utf-8", body: format!("{text}\n") }
     }
 
@@ -62,13 +62,13 @@ impl Response {
     }
 }
 
-pub(super) fn serve(listener: &TcpListener, route: impl Fn(&str) -> Response) {
-    // Oldest first, which is also the order of their deadlines.
-    let mut connections = VecDeque::<Connection>::new();
+pub(super) fn serve(listener: &TcpListener, route: impl Fn(&str) -> HttpResponse) {
+    // The oldest connection comes first, which is also the order of their deadlines.
+    let mut connections = VecDeque::<HttpConnection>::new();
     loop {
         wait(listener, &connections);
         connections.retain_mut(|connection| Instant::now() < connection.deadline && connection.step(&route));
-        match listener.accept().and_then(|(stream, _)| Connection::new(stream)) {
+        match listener.accept().and_then(|(stream, _)| HttpConnection::new(stream)) {
             Ok(connection) => {
                 // The oldest gives way, so that clients which connect and say nothing cannot fail a probe.
                 if connections.len() == ADMIN_CONNECTIONS {
@@ -85,10 +85,10 @@ pub(super) fn serve(listener: &TcpListener, route: impl Fn(&str) -> Response) {
     }
 }
 
-fn wait(listener: &TcpListener, connections: &VecDeque<Connection>) {
+fn wait(listener: &TcpListener, connections: &VecDeque<HttpConnection>) {
     let mut fds = vec![PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
     fds.extend(connections.iter().map(|connection| {
-        let writing = matches!(connection.phase, Phase::Writing { .. });
+        let writing = matches!(connection.state, HttpState::Writing { .. });
         PollFd::new(connection.stream.as_fd(), if writing { PollFlags::POLLOUT } else { PollFlags::POLLIN })
     }));
     let left = connections.front().map(|oldest| oldest.deadline.saturating_duration_since(Instant::now()));
@@ -101,13 +101,13 @@ fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), WouldBlock | Interrupted | ConnectionAborted)
 }
 
-struct Connection {
+struct HttpConnection {
     stream: TcpStream,
     deadline: Instant,
-    phase: Phase,
+    state: HttpState,
 }
 
-enum Phase {
+enum HttpState {
     Reading(Vec<u8>),
     Writing {
         response: Vec<u8>,
@@ -117,56 +117,56 @@ enum Phase {
     Closing,
 }
 
-impl Connection {
+impl HttpConnection {
     fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        Ok(Self { stream, deadline: Instant::now() + ADMIN_TIMEOUT, phase: Phase::Reading(Vec::new()) })
+        Ok(Self { stream, deadline: Instant::now() + ADMIN_TIMEOUT, state: HttpState::Reading(Vec::new()) })
     }
 
     /// Reads or writes once. Returns whether to keep the connection.
-    fn step(&mut self, route: impl Fn(&str) -> Response) -> bool {
+    fn step(&mut self, route: impl Fn(&str) -> HttpResponse) -> bool {
         self.transfer(route).map_or_else(|error| is_transient(&error), |moved| moved > 0)
     }
 
-    fn transfer(&mut self, route: impl Fn(&str) -> Response) -> io::Result<usize> {
+    fn transfer(&mut self, route: impl Fn(&str) -> HttpResponse) -> io::Result<usize> {
         let mut block = [0; ADMIN_REQUEST_BYTES];
-        match &mut self.phase {
-            Phase::Reading(request) => {
+        match &mut self.state {
+            HttpState::Reading(request) => {
                 let read = self.stream.read(&mut block[request.len()..])?;
                 request.extend_from_slice(&block[request.len()..][..read]);
                 if let Some(response) = answer(request, route) {
-                    self.phase = Phase::Writing { response, sent: 0 };
+                    self.state = HttpState::Writing { response, sent: 0 };
                 }
                 Ok(read)
             }
-            Phase::Writing { response, sent } => {
+            HttpState::Writing { response, sent } => {
                 let written = self.stream.write(&response[*sent..])?;
                 *sent += written;
                 if *sent == response.len() {
-                    self.phase = Phase::Closing;
+                    self.state = HttpState::Closing;
                     self.stream.shutdown(Shutdown::Write)?;
                 }
                 Ok(written)
             }
-            Phase::Closing => self.stream.read(&mut block),
+            HttpState::Closing => self.stream.read(&mut block),
         }
     }
 }
 
-/// `None` while the request is incomplete.
-pub(crate) fn answer(bytes: &[u8], route: impl Fn(&str) -> Response) -> Option<Vec<u8>> {
+/// Returns `None` while the request is incomplete.
+pub(crate) fn answer(bytes: &[u8], route: impl Fn(&str) -> HttpResponse) -> Option<Vec<u8>> {
     let mut headers = [httparse::EMPTY_HEADER; 64];
     let mut request = httparse::Request::new(&mut headers);
     let response = match request.parse(bytes) {
         Ok(httparse::Status::Partial) if bytes.len() < ADMIN_REQUEST_BYTES => return None,
         Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
-            Response::text(Code::TooLarge, "the request is too large")
+            HttpResponse::text(HttpStatus::TooLarge, "the request is too large")
         }
-        Err(error) => Response::text(Code::BadRequest, &error.to_string()),
+        Err(error) => HttpResponse::text(HttpStatus::BadRequest, &error.to_string()),
         Ok(_) if matches!(request.method, Some("GET" | "HEAD")) => {
             route(request.path.and_then(|target| target.split('?').next()).unwrap_or_default())
         }
-        Ok(_) => Response::text(Code::NotAllowed, "this server is read-only"),
+        Ok(_) => HttpResponse::text(HttpStatus::NotAllowed, "this server is read-only"),
     };
     Some(response.encode(request.method != Some("HEAD")))
 }

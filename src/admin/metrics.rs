@@ -53,7 +53,7 @@ struct Scrape(Status);
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let mut page = Page(encoder);
+        let mut page = MetricsPage(encoder);
         page.runtime(&self.0)?;
         page.totals(&self.0)?;
         page.workers(self.0.workers())?;
@@ -87,9 +87,9 @@ impl Labelled for PartitionStatus {
     }
 }
 
-struct Page<'a>(DescriptorEncoder<'a>);
+struct MetricsPage<'a>(DescriptorEncoder<'a>);
 
-impl Page<'_> {
+impl MetricsPage<'_> {
     fn runtime(&mut self, status: &Status) -> fmt::Result {
         let version = vec![("version", env!("CARGO_PKG_VERSION").into())];
         self.family("build_info", "The version of pinlane.", [(version, Gauge::new(1_u64))])?;
@@ -163,12 +163,15 @@ impl Page<'_> {
         let mut family = self.0.encode_descriptor("latency_seconds", help, None, MetricType::Histogram)?;
         for latency in latencies {
             let within = |micros| (micros as f64 / 1e6, latency.count_within(Duration::from_micros(micros)));
-            let mut counted = 0;
             // The encoder wants each bucket's own count, and adds them up again.
-            let buckets: Vec<_> = (BUCKETS.into_iter().map(within).chain([(f64::INFINITY, latency.count())]))
-                .map(|(bound, total)| (bound, total - std::mem::replace(&mut counted, total)))
-                .collect();
-            let (labels, sum) = ([("stage", latency.stage().name())], latency.total().as_secs_f64());
+            let mut buckets = Vec::new();
+            let mut counted = 0;
+            for (bound, total) in BUCKETS.into_iter().map(within).chain([(f64::INFINITY, latency.count())]) {
+                buckets.push((bound, total - counted));
+                counted = total;
+            }
+            let labels = [("stage", latency.stage().name())];
+            let sum = latency.total().as_secs_f64();
             family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(sum, latency.count(), &buckets, None)?;
         }
         Ok(())

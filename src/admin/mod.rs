@@ -10,8 +10,8 @@ use std::thread;
 
 use prometheus_client::encoding::prometheus_text;
 
-use self::http::{Code, Response};
-use self::report::Report;
+use self::http::{HttpResponse, HttpStatus};
+use self::report::StatusJson;
 use crate::{Handle, Status};
 
 /// Starts a thread that answers on `address` until the process ends. Returns the address that it bound.
@@ -23,26 +23,27 @@ pub(crate) fn serve(address: impl ToSocketAddrs, handle: Handle) -> io::Result<S
     Ok(bound)
 }
 
-fn route(path: &str, handle: &Handle) -> Response {
+fn route(path: &str, handle: &Handle) -> HttpResponse {
     match path {
         "/livez" => probe(&handle.status(), Status::is_live),
         "/readyz" => probe(&handle.status(), Status::is_ready),
-        "/metrics" => Response::ok(prometheus_text::CONTENT_TYPE, metrics::render(handle.status())),
+        "/metrics" => HttpResponse::ok(prometheus_text::CONTENT_TYPE, metrics::render(handle.status())),
         "/status" => {
-            let json = serde_json::to_string(&Report::from(&handle.status())).expect("a report has only text as keys");
-            Response::ok("application/json", json + "\n")
+            let json =
+                serde_json::to_string(&StatusJson::from(&handle.status())).expect("a report has only text as keys");
+            HttpResponse::ok("application/json", json + "\n")
         }
-        _ => Response::text(Code::NotFound, "try /status, /metrics, /livez or /readyz"),
+        _ => HttpResponse::text(HttpStatus::NotFound, "try /status, /metrics, /livez or /readyz"),
     }
 }
 
-fn probe(status: &Status, passes: fn(&Status) -> bool) -> Response {
+fn probe(status: &Status, passes: fn(&Status) -> bool) -> HttpResponse {
     if passes(status) {
-        return Response::text(Code::Ok, "ok");
+        return HttpResponse::text(HttpStatus::Ok, "ok");
     }
     let stuck = status.workers().iter().filter(|worker| worker.is_stuck());
     let mut reasons = vec![status.state().to_string()];
     reasons.extend(stuck.map(|worker| format!("worker {} is stuck", worker.index())));
     reasons.extend_from_slice(status.problems());
-    Response::text(Code::Unavailable, &reasons.join("\n"))
+    HttpResponse::text(HttpStatus::Unavailable, &reasons.join("\n"))
 }

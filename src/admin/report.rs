@@ -22,43 +22,43 @@ macro_rules! object {
 }
 
 object! {
-    Report from status: Status {
+    StatusJson from status: Status {
         version: String = env!("CARGO_PKG_VERSION").into(),
         state: String = status.state().to_string(),
         live: bool = status.is_live(),
         ready: bool = status.is_ready(),
         problems: Vec<String> = status.problems().to_vec(),
-        group: Option<Group> = status.group().map(Group::from),
-        counters: Counters = Counters::from(&status.counters()),
+        group: Option<GroupJson> = status.group().map(GroupJson::from),
+        counters: CountersJson = CountersJson::from(&status.counters()),
         memory_used_bytes: u64 = status.memory_used(),
         memory_limit_bytes: u64 = status.memory_limit(),
-        latencies: Vec<Latency> = status.latencies().iter().map(Latency::from).collect(),
-        workers: Vec<Worker> = status.workers().iter().map(Worker::from).collect(),
-        brokers: Vec<Broker> = status.brokers().iter().map(Broker::from).collect(),
-        partitions: Vec<Partition> = status.partitions().iter().map(|one| Partition::new(one, status)).collect(),
+        latencies: Vec<LatencyJson> = status.latencies().iter().map(LatencyJson::from).collect(),
+        workers: Vec<WorkerJson> = status.workers().iter().map(WorkerJson::from).collect(),
+        brokers: Vec<BrokerJson> = status.brokers().iter().map(BrokerJson::from).collect(),
+        partitions: Vec<PartitionJson> = status.partitions().iter().map(|one| PartitionJson::new(one, status)).collect(),
     }
 }
 
 object! {
-    Group from group: GroupStatus {
+    GroupJson from group: GroupStatus {
         id: String = group.id().into(),
         protocol: Option<String> = group.protocol().map(String::from),
         member_id: Option<String> = group.member_id().map(String::from),
         generation: Option<i32> = group.generation(),
         leader: bool = group.is_leader(),
-        unassigned: Vec<Name> = group.unassigned().iter().map(Name::from).collect(),
+        unassigned: Vec<PartitionNameJson> = group.unassigned().iter().map(PartitionNameJson::from).collect(),
     }
 }
 
 object! {
-    Name from name: (String, i32) {
+    PartitionNameJson from name: (String, i32) {
         topic: String = name.0.clone(),
         partition: i32 = name.1,
     }
 }
 
 object! {
-    Counters from counters: status::Counters {
+    CountersJson from counters: status::Counters {
         records: u64 = counters.records(),
         bytes: u64 = counters.bytes(),
         commits: u64 = counters.commits(),
@@ -73,7 +73,7 @@ object! {
 }
 
 object! {
-    Latency from latency: status::Latency {
+    LatencyJson from latency: status::Latency {
         stage: String = latency.stage().to_string(),
         count: u64 = latency.count(),
         p50_seconds: f64 = latency.quantile(0.5).as_secs_f64(),
@@ -85,7 +85,7 @@ object! {
 }
 
 object! {
-    Worker from worker: WorkerStatus {
+    WorkerJson from worker: WorkerStatus {
         index: usize = worker.index(),
         core: Option<usize> = worker.core(),
         partitions: usize = worker.partitions(),
@@ -96,7 +96,7 @@ object! {
 }
 
 object! {
-    Broker from broker: BrokerStatus {
+    BrokerJson from broker: BrokerStatus {
         id: i32 = broker.id(),
         address: String = broker.address().into(),
         rack: Option<String> = broker.rack().map(String::from),
@@ -109,7 +109,7 @@ object! {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Partition {
+pub(crate) struct PartitionJson {
     pub topic: String,
     pub partition: i32,
     pub broker: Option<i32>,
@@ -126,7 +126,7 @@ pub(crate) struct Partition {
     pub waiting: Option<String>,
 }
 
-impl Partition {
+impl PartitionJson {
     fn new(partition: &PartitionStatus, status: &Status) -> Self {
         Self {
             topic: partition.topic().into(),

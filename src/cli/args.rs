@@ -25,13 +25,13 @@ pub(super) enum Command {
     #[command(flatten)]
     Consumer(ConsumerCommand),
     /// Watch a running consumer through its admin.listen address
-    Top(top::Options),
+    Top(top::TopArgs),
     /// Consume from three embedded brokers while their leaders move, and check every record
     Demo,
     /// Run an embedded Kafka cluster on loopback, for local development
-    Sandbox(sandbox::Options),
+    Sandbox(sandbox::SandboxArgs),
     /// Measure latency at a chosen rate, on your cluster or an embedded one
-    Bench(bench::Options),
+    Bench(bench::BenchArgs),
     /// Print a completion script for a shell
     Completions { shell: Shell },
 }
@@ -42,7 +42,7 @@ pub(super) enum ConsumerCommand {
     /// Consume until SIGINT or SIGTERM, or with run.until=end to the end
     Run(Sources),
     /// Print the effective settings with secrets hidden, or all that is wrong with them
-    Check(Check),
+    Check(CheckArgs),
 }
 
 /// A Kafka consumer.
@@ -62,7 +62,7 @@ impl Program {
 }
 
 #[derive(Args)]
-pub(super) struct Check {
+pub(super) struct CheckArgs {
     #[command(flatten)]
     pub sources: Sources,
     /// Also try each step from the name lookup to the group, and name the one that fails
@@ -85,7 +85,7 @@ impl Sources {
         let config = self.files.iter().try_fold(Config::extended(&SINK_KEYS), Config::load)?;
         self.settings.iter().zip(1..).try_fold(config, |config, (setting, number)| match setting.split_once('=') {
             Some((key, value)) => Ok(config.set(key, value)),
-            // Not quoted, and so not left to clap: it may be a password that lost its key.
+            // The text is not quoted, and so is not left to clap: it may be a password that lost its key.
             None => Err(Error::new(crate::ErrorKind::Config, format!("--set number {number} is not KEY=VALUE"))),
         })
     }

@@ -18,13 +18,13 @@ use crate::wire::{
     HeartbeatRequest, MetadataRequest, MetadataResponse, MetadataResponseTopic, Remedy, refusal, remedy,
 };
 
-pub(super) fn run(options: &super::args::Check) -> super::exit::Outcome {
+pub(super) fn run(options: &super::args::CheckArgs) -> super::exit::Outcome {
     Ok(check(&options.sources.load()?, options.connect, &mut io::stdout().lock())?)
 }
 
 fn check(config: &Config, connect: bool, out: &mut impl Write) -> Result<(), Error> {
     let settings = config.settings()?;
-    let mut report = Report(out);
+    let mut report = CheckOutput(out);
     for setting in config.effective() {
         report.line(format_args!("{:<63} # {}", format!("{} = {}", setting.key, setting.value), setting.origin))?;
     }
@@ -43,19 +43,19 @@ fn check(config: &Config, connect: bool, out: &mut impl Write) -> Result<(), Err
         return Ok(());
     }
 
-    let mut walk = Walk { settings: &settings, connector, report };
-    let (mut client, cluster) = walk.bootstrap()?;
-    let brokers = walk.brokers(&cluster);
-    walk.report.step("brokers", brokers)?;
-    let topics = walk.topics(&mut client, &partitions);
-    walk.report.step("topics", topics)?;
-    let group = walk.group(&mut client);
-    walk.report.step("group", group)
+    let mut connection = ConnectionCheck { settings: &settings, connector, report };
+    let (mut client, cluster) = connection.bootstrap()?;
+    let brokers = connection.brokers(&cluster);
+    connection.report.step("brokers", brokers)?;
+    let topics = connection.topics(&mut client, &partitions);
+    connection.report.step("topics", topics)?;
+    let group = connection.group(&mut client);
+    connection.report.step("group", group)
 }
 
-struct Report<W>(W);
+struct CheckOutput<W>(W);
 
-impl<W: Write> Report<W> {
+impl<W: Write> CheckOutput<W> {
     /// A reader that has left does not change the verdict.
     fn line(&mut self, line: impl Display) -> Result<(), Error> {
         match writeln!(self.0, "{line}") {
@@ -86,20 +86,21 @@ impl<W: Write> Report<W> {
 /// A connection to one address, and what it says of the cluster.
 type Visit = Result<(Client, MetadataResponse), NetError>;
 
-struct Walk<'a, W> {
+struct ConnectionCheck<'a, W> {
     settings: &'a Settings,
     connector: Connector,
-    report: Report<W>,
+    report: CheckOutput<W>,
 }
 
-impl<W: Write> Walk<'_, W> {
+impl<W: Write> ConnectionCheck<'_, W> {
     /// Passes if one address answers, as a consumer would, unless another shows that a setting is wrong.
     fn bootstrap(&mut self) -> Result<(Client, MetadataResponse), Error> {
         let addresses = &self.settings.net.bootstrap;
-        let (mut reached, mut errors) = (None, Vec::new());
+        let mut reached = None;
+        let mut errors = Vec::new();
         for (address, outcome) in addresses.iter().zip(self.visit(addresses)?) {
             match outcome {
-                Ok(found) => _ = reached.get_or_insert((address, found)),
+                Ok(found) => reached = reached.or(Some((address, found))),
                 Err(error) => errors.push((address, error)),
             }
         }
@@ -205,7 +206,8 @@ impl<W: Write> Walk<'_, W> {
 
     fn group(&self, client: &mut Client) -> Result<String, Error> {
         let Some(group) = &self.settings.group.id else { return Ok("no group.id, so nothing is committed".into()) };
-        let (give_up, mut failures) = (Instant::now() + CHECK_COORDINATOR_WAIT, 0);
+        let give_up = Instant::now() + CHECK_COORDINATOR_WAIT;
+        let mut failures = 0;
         loop {
             let found = client.call(&FindCoordinatorRequest { key: group.clone() })?;
             let (api, code) = if found.error_code.is_error() {
@@ -253,7 +255,8 @@ fn may_read(client: &mut Client, topics: &[MetadataResponseTopic]) -> Result<(),
     };
     let (sent, frame) =
         client.call_raw(&FetchRequest { topics: topics.iter().map(wanted).collect(), ..Default::default() })?;
-    let (mut decoder, mut rest) = (FetchDecoder::new(sent.version, sent.correlation), &frame[..]);
+    let mut decoder = FetchDecoder::new(sent.version, sent.correlation);
+    let mut rest = &frame[..];
     while let Some((used, item)) = decoder.next(rest)? {
         rest = &rest[used..];
         match item {

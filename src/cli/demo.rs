@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::exit::{Exit, Outcome};
 use super::text::{self, or_dash, table};
-use super::trial::{self, Plan};
+use super::trial::{self, TrialPlan};
 use crate::status::WorkerStatus;
 use crate::testing::Cluster;
 use crate::{Config, Status};
@@ -14,7 +14,7 @@ const BROKERS: i32 = 3;
 const PARTITIONS: i32 = 12;
 const WORKERS: usize = 2;
 const SECONDS: u64 = 6;
-/// Leaves two cores room for the producer and the brokers too, so that the latency shown is the runtime's.
+/// At this rate two cores can run the producer and the brokers too, so that the latency shown is the runtime's.
 const RATE: u64 = if cfg!(debug_assertions) { 5_000 } else { 100_000 };
 
 pub(super) fn run() -> Outcome {
@@ -23,7 +23,7 @@ pub(super) fn run() -> Outcome {
     let config =
         Config::new().set("bootstrap.servers", cluster.bootstrap()).set("group.id", "demo").set("run.workers", WORKERS);
     let plan =
-        Plan { config, topic: TOPIC.into(), rate: RATE, duration: Duration::from_secs(SECONDS), value_bytes: 100 };
+        TrialPlan { config, topic: TOPIC.into(), rate: RATE, duration: Duration::from_secs(SECONDS), value_bytes: 100 };
     text::print(format!(
         "{BROKERS} embedded brokers lead the {PARTITIONS} partitions of \"{TOPIC}\".\n\
          A producer writes {RATE} records a second for {SECONDS} s while leaders move.\n\
@@ -40,7 +40,8 @@ pub(super) fn run() -> Outcome {
         if second == 0 {
             return text::print(format!("Which broker feeds which partitions to which worker:\n{}\n", routes(status)));
         }
-        let handled = status.counters().records() - std::mem::replace(&mut records, status.counters().records());
+        let handled = status.counters().records() - records;
+        records = status.counters().records();
         let moved = move_leaders(&cluster, second as i32);
         text::print(format!("{second} s  {:>5} records/s  moving {moved}\n", text::count(handled as f64)))
     })?;

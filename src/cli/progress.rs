@@ -21,12 +21,12 @@ pub(super) fn suspend<T>(write: impl FnOnce() -> T) -> T {
 }
 
 /// Shows the bar until it is dropped.
-pub(super) struct Progress {
+pub(super) struct ProgressDisplay {
     bar: &'static ProgressBar,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Progress {
+impl ProgressDisplay {
     pub(super) fn start(handle: Handle) -> Self {
         let template = "{wide_bar} {percent:>3}%  {human_pos}/{human_len} offsets  {eta} left";
         let style = ProgressStyle::with_template(template).expect("the template is valid");
@@ -36,7 +36,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
         if let Some(thread) = self.thread.take() {
@@ -47,13 +47,16 @@ impl Drop for Progress {
 }
 
 fn follow(bar: &ProgressBar, handle: &Handle) {
-    // Remembered, so that the bar does not shrink when partitions are handed over at the end.
-    let mut spans = HashMap::new();
+    // Each partition is remembered, so that the bar does not shrink when partitions are handed over at the end.
+    let mut by_partition = HashMap::new();
     while !bar.is_finished() {
         for partition in handle.status().partitions() {
-            spans.extend(span(partition).map(|span| ((partition.topic().to_owned(), partition.index()), span)));
+            if let Some(offsets) = offsets(partition) {
+                by_partition.insert((partition.topic().to_owned(), partition.index()), offsets);
+            }
         }
-        let (done, total) = spans.values().fold((0, 0), |sum, span| (sum.0 + span.0, sum.1 + span.1));
+        let done = by_partition.values().map(|(done, _)| done).sum();
+        let total = by_partition.values().map(|(_, total)| total).sum();
         if total > 0 {
             bar.update(|state| {
                 state.set_len(total);
@@ -64,8 +67,8 @@ fn follow(bar: &ProgressBar, handle: &Handle) {
     }
 }
 
-/// How many offsets are done, and how many there are.
-fn span(partition: &PartitionStatus) -> Option<(u64, u64)> {
+/// Returns how many offsets are done, and how many there are.
+fn offsets(partition: &PartitionStatus) -> Option<(u64, u64)> {
     let start = partition.start()?;
     let total = u64::try_from(partition.until()? - start).ok()?;
     Some((u64::try_from(partition.position()? - start).ok()?.min(total), total))

@@ -7,7 +7,7 @@ use std::thread;
 use super::args::Sources;
 use super::exit::{self, Exit, Outcome};
 use super::logs;
-use super::progress::Progress;
+use super::progress::ProgressDisplay;
 use crate::config::Settings;
 use crate::sink::{self, Sink, SinkSettings};
 use crate::{Config, ErrorKind, Failure, Handler, Runtime, Worker, admin};
@@ -28,8 +28,9 @@ pub(super) fn with_sink(sources: &Sources) -> Outcome {
     let answers_records = settings.run.retry_max > 0 || settings.run.dead_letter_topic.is_some();
     let sink = Arc::new(Sink::open(&sink_settings, answers_records).map_err(|error| Exit::Failed(error.to_string()))?);
     // Records on the terminal would tear the bar apart.
-    let has_room = !(matches!(sink_settings, SinkSettings::Stdout(_)) && io::stdout().is_terminal());
-    let (_progress, shared) = (surround(&runtime, &settings, has_room)?, Arc::clone(&sink));
+    let allows_bar = !(matches!(sink_settings, SinkSettings::Stdout(_)) && io::stdout().is_terminal());
+    let _progress = surround(&runtime, &settings, allows_bar)?;
+    let shared = Arc::clone(&sink);
     let outcome = runtime.run(move |worker| shared.handler(worker));
     sink::kill_children();
     match outcome {
@@ -51,11 +52,11 @@ fn prepare(config: Config) -> Outcome<(Runtime, Settings)> {
 }
 
 /// Sets up signals, the probes and, where it applies, the progress bar.
-fn surround(runtime: &Runtime, settings: &Settings, has_room_for_bar: bool) -> Outcome<Option<Progress>> {
+fn surround(runtime: &Runtime, settings: &Settings, allows_bar: bool) -> Outcome<Option<ProgressDisplay>> {
     let handle = runtime.handle();
     exit::on_signal(move || {
         handle.stop();
-        // On a thread of its own, so that a blocked standard error cannot keep the second signal waiting.
+        // The line is logged on a thread of its own, so that a blocked standard error cannot keep the second signal waiting.
         let _ = thread::Builder::new().spawn(|| tracing::info!("stopping; a second signal exits at once"));
     })?;
     if let Some(address) = &settings.admin_listen {
@@ -63,6 +64,6 @@ fn surround(runtime: &Runtime, settings: &Settings, has_room_for_bar: bool) -> O
             .map_err(Exit::cannot(format_args!("listen on {address} (admin.listen)")))?;
         tracing::info!("serving probes, metrics and status on http://{bound}");
     }
-    let shows_bar = settings.run.until_end && has_room_for_bar && io::stderr().is_terminal();
-    Ok(shows_bar.then(|| Progress::start(runtime.handle())))
+    let shows_bar = settings.run.until_end && allows_bar && io::stderr().is_terminal();
+    Ok(shows_bar.then(|| ProgressDisplay::start(runtime.handle())))
 }

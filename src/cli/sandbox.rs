@@ -11,7 +11,7 @@ use super::text;
 use crate::testing::Cluster;
 
 #[derive(Args)]
-pub(super) struct Options {
+pub(super) struct SandboxArgs {
     /// The first broker's port on 127.0.0.1; 0 takes a free one
     #[arg(long, default_value_t = 9092)]
     port: u16,
@@ -46,7 +46,7 @@ fn topic(text: &str) -> Result<(String, Option<i32>), String> {
     Ok((topic_name(name)?, count.map(parse).transpose()?))
 }
 
-pub(super) fn run(options: &Options) -> Outcome {
+pub(super) fn run(options: &SandboxArgs) -> Outcome {
     let (stop, stopped) = mpsc::channel::<()>();
     exit::on_signal(move || drop(stop))?;
     let cluster = Cluster::sandbox(options.brokers, options.port, options.partitions).map_err(|error| {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::exit::{Exit, Outcome};
-use crate::admin::report::Latency;
+use crate::admin::report::LatencyJson;
 
 /// Writes to standard output. A reader that has left is no failure.
 pub(super) fn print(text: impl AsRef<[u8]>) -> Outcome {
@@ -29,8 +29,8 @@ pub(super) fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<I
     rows.iter().map(line).collect()
 }
 
-pub(super) fn latency_table(latencies: &[Latency]) -> Vec<String> {
-    let row = |it: &Latency| {
+pub(super) fn latency_table(latencies: &[LatencyJson]) -> Vec<String> {
+    let row = |it: &LatencyJson| {
         let time = |value| if it.count == 0 { "-".into() } else { seconds(value) };
         let [p50, p99, p999, max] = [it.p50_seconds, it.p99_seconds, it.p999_seconds, it.max_seconds].map(time);
         [it.stage.clone(), p50, p99, p999, max]

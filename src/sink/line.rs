@@ -61,7 +61,7 @@ fn push_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
         out.extend_from_slice(b"{\"base64\":\"");
         let start = out.len();
         out.resize(start + bytes.len().div_ceil(3) * 4, 0);
-        STANDARD.encode_slice(bytes, &mut out[start..]).expect("there are four bytes of room for every three");
+        STANDARD.encode_slice(bytes, &mut out[start..]).expect("there are four bytes of space for every three");
         out.extend_from_slice(b"\"}");
     }
 }

@@ -13,14 +13,14 @@ use serde::Serialize;
 use super::args::Sources;
 use super::exit::{Exit, Outcome};
 use super::sandbox::PARTITIONS_MAX;
-use super::trial::{self, MIN_VALUE_BYTES, Plan, Results};
+use super::trial::{self, MIN_VALUE_BYTES, TrialPlan, TrialResults};
 use super::{logs, text};
-use crate::admin::report::Latency;
+use crate::admin::report::LatencyJson;
 use crate::limits::BENCH_EMBEDDED_BYTES;
 use crate::testing::Cluster;
 use crate::{Config, Status};
 
-/// Emptied, so that a consumer's own file can be given as it is and that consumer is not disturbed.
+/// These keys are emptied, so that a consumer's own file can be given as it is and that consumer is not disturbed.
 const IGNORED_KEYS: [&str; 7] = [
     "run.topics",
     "run.pattern",
@@ -32,7 +32,7 @@ const IGNORED_KEYS: [&str; 7] = [
 ];
 
 #[derive(Args)]
-pub(super) struct Options {
+pub(super) struct BenchArgs {
     #[command(flatten)]
     sources: Sources,
     /// An existing topic to WRITE to and read from; required with bootstrap.servers
@@ -62,7 +62,7 @@ pub(super) struct Options {
 }
 
 #[derive(Serialize)]
-struct Json {
+struct BenchJson {
     embedded: bool,
     partitions: usize,
     workers: usize,
@@ -74,20 +74,21 @@ struct Json {
     lost: u64,
     repeated: u64,
     reordered: u64,
-    latencies: Vec<Latency>,
+    latencies: Vec<LatencyJson>,
 }
 
-pub(super) fn run(options: &Options) -> Outcome {
+pub(super) fn run(options: &BenchArgs) -> Outcome {
     let config = IGNORED_KEYS.iter().fold(options.sources.load()?, |config, key| config.set(key, ""));
     let config = config.set("group.id", &options.group).set("run.commit", !options.group.is_empty());
     let (config, topic, _cluster) = target(options, config)?;
     logs::install(&config.clone().set("run.partitions", &topic).settings()?.log);
-    // Created first, so that a bad path does not cost a run.
+    // The file is created first, so that a bad path does not cost a run.
     let create = |path| File::create(path).map_err(Exit::cannot(format_args!("create {path:?}")));
     let svg = options.svg.as_ref().map(create).transpose()?;
 
-    let (duration, value_bytes) = (Duration::from_secs(options.seconds), options.value_bytes as usize);
-    let plan = Plan { config, topic, rate: options.rate, duration, value_bytes };
+    let duration = Duration::from_secs(options.seconds);
+    let value_bytes = options.value_bytes as usize;
+    let plan = TrialPlan { config, topic, rate: options.rate, duration, value_bytes };
     let results =
         trial::run(
             &plan,
@@ -106,10 +107,10 @@ pub(super) fn run(options: &Options) -> Outcome {
     results.check()
 }
 
-/// The user's cluster and the topic they named, or else an embedded cluster.
-fn target(options: &Options, config: Config) -> Outcome<(Config, String, Option<Cluster>)> {
+/// Returns the user's cluster and the topic they named, or else an embedded cluster.
+fn target(options: &BenchArgs, config: Config) -> Outcome<(Config, String, Option<Cluster>)> {
     let refuse = |why: &str| Err(Exit::Misused(why.into()));
-    // With some sixty bytes of batch header for a record that travels alone.
+    // A record that travels alone has some sixty bytes of batch header.
     let bytes = options.rate.saturating_mul(options.seconds).saturating_mul(u64::from(options.value_bytes) + 64);
     match (&options.topic, config.get("bootstrap.servers").filter(|servers| !servers.is_empty())) {
         (Some(topic), _) => Ok((config, topic.clone(), None)),
@@ -127,7 +128,7 @@ fn target(options: &Options, config: Config) -> Outcome<(Config, String, Option<
     }
 }
 
-fn heading(options: &Options, status: &Status) -> String {
+fn heading(options: &BenchArgs, status: &Status) -> String {
     format!(
         "Sending {} records a second, of {} bytes each, for {} s.\nTopic: {}   partitions: {}   workers: {}\n\n",
         options.rate,
@@ -139,8 +140,8 @@ fn heading(options: &Options, status: &Status) -> String {
     )
 }
 
-fn json(options: &Options, results: &Results) -> String {
-    let json = Json {
+fn json(options: &BenchArgs, results: &TrialResults) -> String {
+    let json = BenchJson {
         embedded: options.topic.is_none(),
         partitions: results.status.partitions().len(),
         workers: results.status.workers().len(),

@@ -1,7 +1,7 @@
-//! Each stage's latency by percentile as SVG. Both axes are logarithmic, so the tail gets most of the room.
+//! Each stage's latency by percentile as SVG. Both axes are logarithmic, so the tail gets most of the space.
 
 use crate::cli::text;
-use crate::cli::trial::{Results, TOTAL};
+use crate::cli::trial::{TOTAL, TrialResults};
 
 const LEFT: f64 = 70.0;
 const RIGHT: f64 = 640.0;
@@ -17,10 +17,10 @@ const POINTS: u32 = 120;
 /// Okabe and Ito's palette, which colour-blind readers can tell apart.
 const COLOURS: [&str; 6] = ["#000000", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9"];
 
-pub(super) fn draw(results: &Results) -> String {
+pub(super) fn draw(results: &TrialResults) -> String {
     let stages = results.status.latencies().iter().filter(|latency| latency.count() > 0);
-    let mut curves = vec![(TOTAL, sample(|share| results.total_at(share)))];
-    curves.extend(stages.map(|it| (it.stage().name(), sample(|share| it.quantile(share).as_secs_f64()))));
+    let mut curves = vec![(TOTAL, sample(|quantile| results.total_at(quantile)))];
+    curves.extend(stages.map(|it| (it.stage().name(), sample(|quantile| it.quantile(quantile).as_secs_f64()))));
 
     let powers = || curves.iter().flat_map(|(_, powers)| powers.iter().copied());
     let low = powers().fold(f64::MAX, f64::min).floor();

@@ -4,12 +4,12 @@ use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Instant;
 
-use crate::admin::report::Report;
+use crate::admin::report::StatusJson;
 use crate::limits::{ADMIN_TIMEOUT, STATUS_BYTES};
 
-pub(super) fn status(address: &str) -> io::Result<Report> {
+pub(super) fn status(address: &str) -> io::Result<StatusJson> {
     let mut stream = connect(address)?;
-    // HTTP/1.0, so that a proxy on the way does not answer in chunks.
+    // The request is HTTP/1.0, so that a proxy on the way does not answer in chunks.
     stream.write_all(format!("GET /status HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
     let bytes = read_to_end(&mut stream)?;
     let foreign = |what: String| io::Error::other(format!("{what}; is that a consumer's admin.listen?"));
@@ -31,7 +31,9 @@ fn connect(address: &str) -> io::Result<TcpStream> {
 }
 
 fn read_to_end(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
-    let (asked, mut bytes, mut block) = (Instant::now(), Vec::new(), [0; 16 * 1024]);
+    let asked = Instant::now();
+    let mut bytes = Vec::new();
+    let mut block = [0; 16 * 1024];
     while let Some(left) = ADMIN_TIMEOUT.checked_sub(asked.elapsed()).filter(|left| !left.is_zero()) {
         stream.set_read_timeout(Some(left))?;
         match stream.read(&mut block) {

@@ -13,13 +13,13 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use ratatui::widgets::Paragraph;
 
-use self::view::View;
+use self::view::TopView;
 use super::exit::{self, Exit, Outcome};
 use super::text;
-use crate::admin::report::Report;
+use crate::admin::report::StatusJson;
 
 #[derive(Args)]
-pub(super) struct Options {
+pub(super) struct TopArgs {
     /// The consumer's admin.listen, as HOST:PORT
     #[arg(value_parser = address)]
     address: String,
@@ -41,14 +41,15 @@ fn address(text: &str) -> Result<String, &'static str> {
 }
 
 enum Update {
-    Status(Instant, io::Result<Box<Report>>),
+    Status(Instant, io::Result<Box<StatusJson>>),
     Signal,
 }
 
-pub(super) fn run(options: &Options) -> Outcome {
-    let (address, interval) = (options.address.clone(), Duration::from_millis(options.interval_ms));
+pub(super) fn run(options: &TopArgs) -> Outcome {
+    let address = options.address.clone();
+    let interval = Duration::from_millis(options.interval_ms);
     let read = || fetch::status(&address).map_err(Exit::cannot(format_args!("read http://{address}/status")));
-    let mut view = View::new(address.clone(), read()?, Instant::now());
+    let mut view = TopView::new(address.clone(), read()?, Instant::now());
     if options.once || !io::stdout().is_terminal() {
         // A rate takes two readings.
         thread::sleep(interval);
@@ -59,7 +60,7 @@ pub(super) fn run(options: &Options) -> Outcome {
     let (send, updates) = mpsc::channel();
     let signal = send.clone();
     exit::on_signal(move || drop(signal.send(Update::Signal)))?;
-    // On its own thread, so that keys work while the consumer is slow to answer.
+    // The status is read on its own thread, so that keys work while the consumer is slow to answer.
     thread::spawn(move || {
         loop {
             thread::sleep(interval);
@@ -73,8 +74,9 @@ pub(super) fn run(options: &Options) -> Outcome {
     shown.and(ratatui::try_restore()).map_err(Exit::cannot("draw on the terminal"))
 }
 
-fn show(terminal: &mut DefaultTerminal, mut view: View, updates: &Receiver<Update>) -> io::Result<()> {
-    let (mut scroll, mut is_stale) = (0, true);
+fn show(terminal: &mut DefaultTerminal, mut view: TopView, updates: &Receiver<Update>) -> io::Result<()> {
+    let mut scroll = 0;
+    let mut is_stale = true;
     loop {
         for update in updates.try_iter() {
             let Update::Status(at, report) = update else { return Ok(()) };
@@ -82,7 +84,8 @@ fn show(terminal: &mut DefaultTerminal, mut view: View, updates: &Receiver<Updat
             is_stale = true;
         }
         scroll = view.partitions().saturating_sub(1).min(scroll);
-        if std::mem::take(&mut is_stale) {
+        if is_stale {
+            is_stale = false;
             terminal.draw(|frame| {
                 let area = frame.area();
                 frame.render_widget(Paragraph::new(view.lines(area.width.into(), area.height.into(), scroll)), area);

@@ -7,28 +7,30 @@ use std::time::Instant;
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use crate::admin::report::{Broker, Partition, Report, Worker};
+use crate::admin::report::{BrokerJson, PartitionJson, StatusJson, WorkerJson};
 use crate::cli::text::{self, bytes, count, or_dash, table};
 
-pub(super) struct View {
+pub(super) struct TopView {
     address: String,
-    now: Report,
+    now: StatusJson,
     read_at: Instant,
     /// The reading before, and how many seconds earlier it was.
-    before: Option<(Report, f64)>,
+    before: Option<(StatusJson, f64)>,
     failure: Option<io::Error>,
 }
 
-impl View {
-    pub(super) fn new(address: String, now: Report, read_at: Instant) -> Self {
+impl TopView {
+    pub(super) fn new(address: String, now: StatusJson, read_at: Instant) -> Self {
         Self { address, now, read_at, before: None, failure: None }
     }
 
-    pub(super) fn update(&mut self, at: Instant, report: io::Result<Report>) {
+    pub(super) fn update(&mut self, at: Instant, report: io::Result<StatusJson>) {
         match report {
             Ok(report) => {
-                self.before = Some((std::mem::replace(&mut self.now, report), (at - self.read_at).as_secs_f64()));
-                (self.read_at, self.failure) = (at, None);
+                let before = std::mem::replace(&mut self.now, report);
+                self.before = Some((before, (at - self.read_at).as_secs_f64()));
+                self.read_at = at;
+                self.failure = None;
             }
             Err(error) => self.failure = Some(error),
         }
@@ -38,25 +40,27 @@ impl View {
         self.now.partitions.len()
     }
 
-    /// At most `height` lines, each at most `width` characters, passing over the `scroll` most lagging partitions.
+    /// Returns at most `height` lines, each at most `width` characters, passing over the `scroll` most lagging partitions.
     pub(super) fn lines(&self, width: usize, height: usize, scroll: usize) -> Vec<Line<'static>> {
-        let mut page = Page { width, lines: Vec::new() };
-        self.summary(&mut page);
+        let mut screen = Screen { width, lines: Vec::new() };
+        self.summary(&mut screen);
         let rows = (height / 4).max(2);
-        page.section(beside(self.workers(rows), text::latency_table(&self.now.latencies)));
-        page.section(self.brokers((height / 6).max(2)));
-        // Less a blank line, the heading and the footer.
-        let room = height.saturating_sub(page.lines.len() + 3);
-        page.section(self.lagging(width, scroll, room));
+        screen.section(beside(self.workers(rows), text::latency_table(&self.now.latencies)));
+        screen.section(self.brokers((height / 6).max(2)));
+        // A blank line, the heading and the footer take three rows.
+        let free_rows = height.saturating_sub(screen.lines.len() + 3);
+        screen.section(self.lagging(width, scroll, free_rows));
         let total = self.partitions();
-        let (first, last) = ((scroll + 1).min(total), (scroll + room).min(total));
-        page.push(&format!("{first}-{last} of {total} partitions, by lag   ↑↓ scroll   q quit"), Style::new().dim());
-        page.lines.truncate(height);
-        page.lines
+        let first = (scroll + 1).min(total);
+        let last = (scroll + free_rows).min(total);
+        screen.push(&format!("{first}-{last} of {total} partitions, by lag   ↑↓ scroll   q quit"), Style::new().dim());
+        screen.lines.truncate(height);
+        screen.lines
     }
 
-    fn summary(&self, page: &mut Page) {
-        let (now, totals) = (&self.now, &self.now.counters);
+    fn summary(&self, screen: &mut Screen) {
+        let now = &self.now;
+        let totals = &now.counters;
         let health = match (now.live, now.ready) {
             _ if self.failure.is_some() => "NO ANSWER".into(),
             (false, _) => format!("{}, STUCK", now.state),
@@ -66,7 +70,7 @@ impl View {
         let group = now.group.as_ref().map_or_else(String::new, |group| {
             format!("   group {} ({} {})", group.id, or_dash(group.protocol.as_ref()), or_dash(group.generation))
         });
-        page.push(&format!("pinlane {}   {health}{group}", self.address), Style::new().bold());
+        screen.push(&format!("pinlane {}   {health}{group}", self.address), Style::new().bold());
         let flow = format!(
             "{} records/s   {}/s   lag {}   memory {} of {}",
             self.rate(count, |report| Some(report.counters.records)),
@@ -75,7 +79,7 @@ impl View {
             bytes(now.memory_used_bytes as f64),
             bytes(now.memory_limit_bytes as f64),
         );
-        page.push(&flow, Style::new());
+        screen.push(&flow, Style::new());
         let events = [
             ("commits", totals.commits),
             ("rebalances", totals.rebalances),
@@ -83,15 +87,15 @@ impl View {
             ("retries", totals.retries),
             ("dead letters", totals.dead_letters),
         ];
-        page.push(&events.map(|(name, total)| format!("{name} {}", count(total as f64))).join("   "), Style::new());
+        screen.push(&events.map(|(name, total)| format!("{name} {}", count(total as f64))).join("   "), Style::new());
         let failure = self.failure.iter().map(|error| format!("no update: {error}"));
         for problem in failure.chain(now.problems.iter().cloned()).take(2) {
-            page.push(&problem, Style::new().red());
+            screen.push(&problem, Style::new().red());
         }
     }
 
     fn workers(&self, rows: usize) -> Vec<String> {
-        let row = |worker: &&Worker| {
+        let row = |worker: &&WorkerJson| {
             let rate = self.rate(count, |report| report.workers.get(worker.index).map(|it| it.records));
             let rate = if worker.stuck { "STUCK".into() } else { rate };
             let memory = bytes(worker.memory_used_bytes as f64);
@@ -103,8 +107,8 @@ impl View {
     }
 
     fn brokers(&self, rows: usize) -> Vec<String> {
-        let row = |broker: &Broker| {
-            let find = |report: &Report| report.brokers.iter().find(|other| other.id == broker.id).cloned();
+        let row = |broker: &BrokerJson| {
+            let find = |report: &StatusJson| report.brokers.iter().find(|other| other.id == broker.id).cloned();
             [
                 broker.id.to_string(),
                 clip(&broker.address, 28),
@@ -121,9 +125,9 @@ impl View {
 
     fn lagging(&self, width: usize, scroll: usize, rows: usize) -> Vec<String> {
         let mut partitions: Vec<_> = self.now.partitions.iter().collect();
-        // One that waits with no known lag may be the furthest behind.
+        // A partition that waits with no known lag may be the furthest behind.
         partitions.sort_by_key(|it| Reverse(it.lag.unwrap_or(if it.waiting.is_some() { u64::MAX } else { 0 })));
-        let row = |it: &&Partition| {
+        let row = |it: &&PartitionJson| {
             [
                 format!("{}-{}", clip(&it.topic, width.saturating_sub(64).max(8)), it.partition),
                 or_dash(it.broker),
@@ -138,20 +142,21 @@ impl View {
         table(titles, partitions.iter().skip(scroll).take(rows).map(row))
     }
 
-    /// A total's growth per second. A dash before the second reading, and after a restart.
-    fn rate(&self, show: fn(f64) -> String, total: impl Fn(&Report) -> Option<u64>) -> String {
-        let growth =
-            |(before, seconds): &(Report, f64)| Some(total(&self.now)?.checked_sub(total(before)?)? as f64 / seconds);
+    /// Shows a total's growth per second, or a dash before the second reading, and after a restart.
+    fn rate(&self, show: fn(f64) -> String, total: impl Fn(&StatusJson) -> Option<u64>) -> String {
+        let growth = |(before, seconds): &(StatusJson, f64)| {
+            Some(total(&self.now)?.checked_sub(total(before)?)? as f64 / seconds)
+        };
         or_dash(self.before.as_ref().and_then(growth).map(show))
     }
 }
 
-struct Page {
+struct Screen {
     width: usize,
     lines: Vec<Line<'static>>,
 }
 
-impl Page {
+impl Screen {
     /// Everything shown passes through here, so nothing that the server says can steer the terminal.
     fn push(&mut self, text: &str, style: Style) {
         self.lines.push(Line::styled(clip(&text.replace(char::is_control, " "), self.width), style));
@@ -197,20 +202,20 @@ mod tests {
 
     #[test]
     fn a_large_consumer_fits_any_terminal_with_its_most_lagging_partition_first() {
-        let partition = |partition| Partition {
+        let partition = |partition| PartitionJson {
             topic: "t".repeat(249),
             partition,
             lag: Some(partition as u64),
             ..Default::default()
         };
-        let report = Report {
+        let report = StatusJson {
             problems: vec!["\x1b[2Jgone".into()],
-            workers: (0..64).map(|index| Worker { index, stuck: index == 63, ..Default::default() }).collect(),
-            brokers: (0..30).map(|id| Broker { id, ..Default::default() }).collect(),
+            workers: (0..64).map(|index| WorkerJson { index, stuck: index == 63, ..Default::default() }).collect(),
+            brokers: (0..30).map(|id| BrokerJson { id, ..Default::default() }).collect(),
             partitions: (0..1024).map(partition).collect(),
             ..Default::default()
         };
-        let view = View::new("host:1".into(), report, Instant::now());
+        let view = TopView::new("host:1".into(), report, Instant::now());
         for (width, height) in [(1, 1), (20, 5), (80, 24), (200, 60)] {
             let lines = view.lines(width, height, 0);
             assert_eq!(lines.len(), height);
@@ -224,8 +229,8 @@ mod tests {
 
     #[test]
     fn a_consumer_that_stops_answering_is_not_shown_as_ready() {
-        let report = Report { live: true, ready: true, ..Default::default() };
-        let mut view = View::new("host:1".into(), report, Instant::now());
+        let report = StatusJson { live: true, ready: true, ..Default::default() };
+        let mut view = TopView::new("host:1".into(), report, Instant::now());
         view.update(Instant::now(), Err(io::ErrorKind::ConnectionRefused.into()));
         assert_eq!(view.lines(80, 24, 0)[0].to_string(), "pinlane host:1   NO ANSWER");
     }

@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use super::ledger::Stamp;
-use super::{Plan, Trial};
+use super::arrivals::Stamp;
+use super::{Trial, TrialPlan};
 use crate::limits::TRIAL_PATIENCE;
 use crate::net::Connector;
 use crate::produce::{Message, Options, Producer};
@@ -12,13 +12,13 @@ use crate::{Config, Error};
 
 pub(super) struct Load<'a> {
     producer: Producer,
-    plan: &'a Plan,
+    plan: &'a TrialPlan,
     partitions: usize,
 }
 
 impl<'a> Load<'a> {
     /// Writes an empty record to each partition, so that connecting is not measured and a refusal comes early.
-    pub(super) fn connect(config: &Config, plan: &'a Plan, partitions: usize) -> Result<Self, Error> {
+    pub(super) fn connect(config: &Config, plan: &'a TrialPlan, partitions: usize) -> Result<Self, Error> {
         let net = config.settings()?.net;
         let options = Options { linger: Duration::ZERO, ..Options::default() };
         let producer = Producer::start(Connector::new(&net)?, &net, plan.topic.as_str(), options)?;
@@ -32,10 +32,12 @@ impl<'a> Load<'a> {
 
     /// Returns how many records the brokers confirmed for each partition.
     pub(super) fn send(&self, trial: &Trial) -> Result<Vec<u64>, Error> {
-        let Plan { rate, duration, value_bytes, .. } = *self.plan;
-        let (first, mut sent) = (trial.began.elapsed(), vec![0; self.partitions]);
+        let TrialPlan { rate, duration, value_bytes, .. } = *self.plan;
+        let first = trial.began.elapsed();
+        let mut sent = vec![0; self.partitions];
         for (index, partition) in (0..rate * duration.as_secs()).zip((0..self.partitions).cycle()) {
-            let (planned, now) = (first + Duration::from_secs(index) / rate as u32, trial.began.elapsed());
+            let planned = first + Duration::from_secs(index) / rate as u32;
+            let now = trial.began.elapsed();
             if now > first + duration + LATE {
                 break;
             }

@@ -1,6 +1,6 @@
-//! What `demo` and `bench` share: load at a fixed rate through the real runtime, with every record timed and checked.
+//! What `demo` and `bench` quantile: load at a fixed rate through the real runtime, with every record timed and checked.
 
-mod ledger;
+mod arrivals;
 mod load;
 
 use std::collections::HashMap;
@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 
-use self::ledger::{Ledger, Stamp, Verdict};
+use self::arrivals::{PartitionArrivals, Stamp, Verdict};
 use super::exit::{Exit, Outcome};
 use super::text;
-use crate::admin::report::{Latency, Report};
+use crate::admin::report::{LatencyJson, StatusJson};
 use crate::limits::TRIAL_PATIENCE;
 use crate::{Config, Context, Failure, Handle, Handler, Partition, Record, Runtime, Start, Status};
 
@@ -24,7 +24,7 @@ pub(super) const TOTAL: &str = "end_to_end";
 
 const TICK: Duration = Duration::from_millis(10);
 
-pub(super) struct Plan {
+pub(super) struct TrialPlan {
     /// Everything but what to consume.
     pub config: Config,
     pub topic: String,
@@ -34,27 +34,27 @@ pub(super) struct Plan {
     pub value_bytes: usize,
 }
 
-pub(super) struct Results {
+pub(super) struct TrialResults {
     pub verdict: Verdict,
     /// From the first planned send to the last arrival.
     pub elapsed: Duration,
     /// Nanoseconds from each record's planned send to the handler.
     pub total: Histogram<u64>,
-    /// Taken before the runtime stopped.
+    /// The status is taken before the runtime stopped.
     pub status: Status,
 }
 
-impl Results {
+impl TrialResults {
     pub(super) fn rate(&self) -> f64 {
         (self.verdict.sent - self.verdict.lost) as f64 / self.elapsed.as_secs_f64()
     }
 
-    pub(super) fn total_at(&self, share: f64) -> f64 {
-        self.total.value_at_quantile(share) as f64 / 1e9
+    pub(super) fn total_at(&self, quantile: f64) -> f64 {
+        self.total.value_at_quantile(quantile) as f64 / 1e9
     }
 
-    pub(super) fn latencies(&self) -> Vec<Latency> {
-        let total = Latency {
+    pub(super) fn latencies(&self) -> Vec<LatencyJson> {
+        let total = LatencyJson {
             stage: TOTAL.into(),
             count: self.total.len(),
             p50_seconds: self.total_at(0.5),
@@ -63,7 +63,7 @@ impl Results {
             p999_seconds: self.total_at(0.999),
             max_seconds: self.total_at(1.0),
         };
-        [total].into_iter().chain(Report::from(&self.status).latencies).collect()
+        [total].into_iter().chain(StatusJson::from(&self.status).latencies).collect()
     }
 
     pub(super) fn summary(&self) -> String {
@@ -83,11 +83,11 @@ impl Results {
 }
 
 /// Calls `watch` as the load starts and then once a second, with the seconds gone by.
-pub(super) fn run(plan: &Plan, watch: impl FnMut(u64, &Status) -> Outcome) -> Outcome<Results> {
+pub(super) fn run(plan: &TrialPlan, watch: impl FnMut(u64, &Status) -> Outcome) -> Outcome<TrialResults> {
     let config = plan.config.clone().set("run.partitions", &plan.topic);
     let runtime = Runtime::new(config.clone())?;
     let handle = runtime.handle();
-    let trial = Arc::new(Trial { id: fastrand::u64(..), began: Instant::now(), books: Mutex::default() });
+    let trial = Arc::new(Trial { id: fastrand::u64(..), began: Instant::now(), workers: Mutex::default() });
     let shared = Arc::clone(&trial);
     thread::scope(|scope| {
         let consumer = scope.spawn(move || runtime.run(move |_| Ok(Checker::new(&shared))));
@@ -110,12 +110,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 struct Trial {
     id: u64,
     began: Instant,
-    /// One for each worker. Others lock it only to read the results.
-    books: Mutex<Vec<Arc<Mutex<Book>>>>,
+    /// Each worker has an entry. Other threads lock it only to read the results.
+    workers: Mutex<Vec<Arc<Mutex<WorkerArrivals>>>>,
 }
 
-struct Book {
-    ledgers: HashMap<i32, Ledger>,
+struct WorkerArrivals {
+    partitions: HashMap<i32, PartitionArrivals>,
     nanos: Histogram<u64>,
 }
 
@@ -126,34 +126,38 @@ fn histogram() -> Histogram<u64> {
 impl Trial {
     /// A partition stays on one worker, so what another worker got of it counts as repeated.
     fn verdict(&self, sent: &[u64]) -> Verdict {
-        let (mut verdict, mut unsettled) = (Verdict::default(), (0..).zip(sent).collect::<HashMap<i32, _>>());
-        for book in lock(&self.books).iter() {
-            for (index, ledger) in &lock(book).ledgers {
-                match unsettled.remove(index) {
-                    Some(&sent) => ledger.settle(sent, &mut verdict),
+        let mut verdict = Verdict::default();
+        let mut uncounted: HashMap<i32, _> = (0..).zip(sent).collect();
+        for arrivals in lock(&self.workers).iter() {
+            for (index, partition_arrivals) in &lock(arrivals).partitions {
+                let sent = uncounted.remove(index);
+                match sent {
+                    Some(&sent) => partition_arrivals.add_to(sent, &mut verdict),
                     None => verdict.repeated += 1,
                 }
             }
         }
-        unsettled.into_values().for_each(|&sent| Ledger::default().settle(sent, &mut verdict));
+        for &sent in uncounted.into_values() {
+            PartitionArrivals::default().add_to(sent, &mut verdict);
+        }
         verdict
     }
 
     fn total(&self) -> Histogram<u64> {
-        lock(&self.books).iter().fold(histogram(), |sum, book| sum + &lock(book).nanos)
+        lock(&self.workers).iter().fold(histogram(), |sum, arrivals| sum + &lock(arrivals).nanos)
     }
 }
 
 struct Checker {
     trial: Arc<Trial>,
-    book: Arc<Mutex<Book>>,
+    arrivals: Arc<Mutex<WorkerArrivals>>,
 }
 
 impl Checker {
     fn new(trial: &Arc<Trial>) -> Self {
-        let book = Arc::new(Mutex::new(Book { ledgers: HashMap::new(), nanos: histogram() }));
-        lock(&trial.books).push(Arc::clone(&book));
-        Self { trial: Arc::clone(trial), book }
+        let arrivals = Arc::new(Mutex::new(WorkerArrivals { partitions: HashMap::new(), nanos: histogram() }));
+        lock(&trial.workers).push(Arc::clone(&arrivals));
+        Self { trial: Arc::clone(trial), arrivals }
     }
 }
 
@@ -161,9 +165,9 @@ impl Handler for Checker {
     fn record(&mut self, record: Record<'_>, _: &mut Context<'_>) -> Result<(), Failure> {
         if let Some(stamp) = record.value().and_then(Stamp::read).filter(|stamp| stamp.trial == self.trial.id) {
             let now = self.trial.began.elapsed().as_nanos() as u64;
-            let mut book = lock(&self.book);
-            book.nanos.saturating_record(now.saturating_sub(stamp.planned));
-            book.ledgers.entry(record.partition().index()).or_default().enter(stamp.number);
+            let mut arrivals = lock(&self.arrivals);
+            arrivals.nanos.saturating_record(now.saturating_sub(stamp.planned));
+            arrivals.partitions.entry(record.partition().index()).or_default().record(stamp.number);
         }
         Ok(())
     }
@@ -173,20 +177,22 @@ impl Handler for Checker {
     }
 
     fn assigned(&mut self, partitions: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
-        partitions.iter().for_each(|partition| cx.seek(partition, Start::Latest));
+        for partition in partitions {
+            cx.seek(partition, Start::Latest);
+        }
         Ok(())
     }
 }
 
 struct Supervisor<'a> {
-    plan: &'a Plan,
+    plan: &'a TrialPlan,
     trial: &'a Trial,
     handle: &'a Handle,
     consumer: &'a ScopedJoinHandle<'a, Result<(), crate::Error>>,
 }
 
 impl Supervisor<'_> {
-    fn run(&self, config: &Config, mut watch: impl FnMut(u64, &Status) -> Outcome) -> Outcome<Results> {
+    fn run(&self, config: &Config, mut watch: impl FnMut(u64, &Status) -> Outcome) -> Outcome<TrialResults> {
         let partitions = self.await_start()?;
         let load = load::Load::connect(config, self.plan, partitions)?;
         let started = Instant::now();
@@ -201,15 +207,22 @@ impl Supervisor<'_> {
             }
             joined(producer).map_err(Exit::from)
         })?;
-        let (mut verdict, mut progress) = (self.trial.verdict(&sent), Instant::now());
+        let mut verdict = self.trial.verdict(&sent);
+        let mut progress = Instant::now();
         while verdict.lost > 0 && progress.elapsed() < TRIAL_PATIENCE && !self.consumer.is_finished() {
             thread::sleep(TICK);
-            let before = std::mem::replace(&mut verdict, self.trial.verdict(&sent));
-            if verdict.lost < before.lost {
+            let lost_before = verdict.lost;
+            verdict = self.trial.verdict(&sent);
+            if verdict.lost < lost_before {
                 progress = Instant::now();
             }
         }
-        Ok(Results { verdict, elapsed: progress - started, total: self.trial.total(), status: self.handle.status() })
+        Ok(TrialResults {
+            verdict,
+            elapsed: progress - started,
+            total: self.trial.total(),
+            status: self.handle.status(),
+        })
     }
 
     /// Waits until every partition has found its end, since a record sent before that would be passed over.

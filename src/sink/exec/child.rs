@@ -14,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use crate::limits::{EXEC_ANSWER_BYTES, EXEC_EXIT_WAIT};
+use crate::sink::limits::{EXEC_ANSWER_BYTES, EXEC_EXIT_WAIT};
 
 /// The process groups of the children that have not been reaped.
 static GROUPS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
@@ -34,11 +34,11 @@ pub(crate) fn kill_children() {
 #[error("sink.command {program:?} {what}")]
 pub(super) struct ChildError {
     program: String,
-    what: Misdeed,
+    what: ChildProblem,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Misdeed {
+enum ChildProblem {
     #[error("cannot be started: {0}")]
     Spawn(io::Error),
     #[error("cannot be reached: {0}")]
@@ -59,7 +59,7 @@ enum Misdeed {
     TooLong,
 }
 
-pub(super) struct Child {
+pub(super) struct ChildProcess {
     program: String,
     process: process::Child,
     /// `None` once it is closed, which tells the child to exit.
@@ -71,7 +71,7 @@ pub(super) struct Child {
     is_hung: bool,
 }
 
-impl Child {
+impl ChildProcess {
     pub(super) fn spawn(
         command: &[String],
         environment: [(&str, usize); 2],
@@ -86,13 +86,13 @@ impl Child {
             // Ctrl-C signals the terminal's whole group, and the child has to outlive it to answer the last flush.
             .process_group(0)
             .spawn()
-            .map_err(|error| ChildError { program: program.clone(), what: Misdeed::Spawn(error) })?;
+            .map_err(|error| ChildError { program: program.clone(), what: ChildProblem::Spawn(error) })?;
         let (input, output) = process.stdin.take().zip(process.stdout.take()).expect("both are piped");
         let unblocked = fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK));
-        let (program, printed) = (program.clone(), Vec::new());
-        let child = Self { program, process, input: Some(input), output, printed, timeout, is_hung: false };
+        let program = program.clone();
+        let child = Self { program, process, input: Some(input), output, printed: Vec::new(), timeout, is_hung: false };
         groups().push(child.group());
-        unblocked.map_err(|errno| child.error(Misdeed::Pipe(errno.into())))?;
+        unblocked.map_err(|errno| child.error(ChildProblem::Pipe(errno.into())))?;
         Ok(child)
     }
 
@@ -101,18 +101,21 @@ impl Child {
         let mut progress = Instant::now();
         while !bytes.is_empty() {
             if !self.printed.is_empty() {
-                return Err(self.error(Misdeed::Unasked(excerpt(&self.printed))));
+                return Err(self.error(ChildProblem::Unasked(excerpt(&self.printed))));
             }
             match self.input.as_ref().expect("open until the drop").write(bytes) {
-                Ok(written) => (bytes, progress) = (&bytes[written..], Instant::now()),
+                Ok(written) => {
+                    bytes = &bytes[written..];
+                    progress = Instant::now();
+                }
                 Err(error) => match error.kind() {
                     io::ErrorKind::Interrupted => {}
                     io::ErrorKind::BrokenPipe => return Err(self.gone("input")),
                     io::ErrorKind::WouldBlock if progress.elapsed() >= self.timeout => {
-                        return Err(self.hung(Misdeed::NotReading(self.timeout)));
+                        return Err(self.hung(ChildProblem::NotReading(self.timeout)));
                     }
                     io::ErrorKind::WouldBlock => self.wait(progress, true)?,
-                    _ => return Err(self.error(Misdeed::Pipe(error))),
+                    _ => return Err(self.error(ChildProblem::Pipe(error))),
                 },
             }
         }
@@ -125,37 +128,37 @@ impl Child {
             if let Some(end) = self.printed.iter().take(EXEC_ANSWER_BYTES).position(|&byte| byte == b'\n') {
                 return Ok(self.printed.drain(..=end).collect());
             } else if self.printed.len() >= EXEC_ANSWER_BYTES {
-                return Err(self.error(Misdeed::TooLong));
+                return Err(self.error(ChildProblem::TooLong));
             } else if asked.elapsed() >= self.timeout {
-                return Err(self.hung(Misdeed::Silent(call, self.timeout)));
+                return Err(self.hung(ChildProblem::Silent(call, self.timeout)));
             }
             self.wait(asked, false)?;
         }
     }
 
     pub(super) fn wrong_answer(&self, line: &[u8], id: u64) -> ChildError {
-        self.error(Misdeed::WrongAnswer(excerpt(line), id))
+        self.error(ChildProblem::WrongAnswer(excerpt(line), id))
     }
 
-    /// Waits until the timeout for output, which it reads, or for room in the input.
+    /// Waits until the timeout for output, which it reads, or for space in the input.
     ///
-    /// It reads while it waits for room, or a child that prints too much would block and pass for a hung one.
-    fn wait(&mut self, since: Instant, for_room: bool) -> Result<(), ChildError> {
+    /// It reads while it waits for space, or a child that prints too much would block and pass for a hung one.
+    fn wait(&mut self, since: Instant, for_space: bool) -> Result<(), ChildError> {
         let input = self.input.as_ref().expect("open until the drop");
         let mut fds =
             [PollFd::new(self.output.as_fd(), PollFlags::POLLIN), PollFd::new(input.as_fd(), PollFlags::POLLOUT)];
         let left = self.timeout.saturating_sub(since.elapsed()).max(Duration::from_millis(1));
-        match poll(&mut fds[..if for_room { 2 } else { 1 }], PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX)) {
+        match poll(&mut fds[..if for_space { 2 } else { 1 }], PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX)) {
             Ok(_) if fds[0].any() == Some(true) => {}
             Ok(_) | Err(Errno::EINTR) => return Ok(()),
-            Err(errno) => return Err(self.error(Misdeed::Pipe(errno.into()))),
+            Err(errno) => return Err(self.error(ChildProblem::Pipe(errno.into()))),
         }
         let mut block = [0; 4096];
         match self.output.read(&mut block) {
             Ok(0) => return Err(self.gone("output")),
             Ok(read) => self.printed.extend_from_slice(&block[..read]),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(self.error(Misdeed::Pipe(error))),
+            Err(error) => return Err(self.error(ChildProblem::Pipe(error))),
         }
         Ok(())
     }
@@ -163,15 +166,16 @@ impl Child {
     /// A closed pipe nearly always means an exit, and the status says more than the pipe does.
     fn gone(&mut self, stream: &'static str) -> ChildError {
         match self.reap() {
-            Some(status) => self.error(Misdeed::Ended(status)),
-            None => self.hung(Misdeed::Closed(stream)),
+            Some(status) => self.error(ChildProblem::Ended(status)),
+            None => self.hung(ChildProblem::Closed(stream)),
         }
     }
 
     fn reap(&mut self) -> Option<ExitStatus> {
-        let (since, group) = (Instant::now(), self.group());
+        let since = Instant::now();
+        let group = self.group();
         while since.elapsed() < EXEC_EXIT_WAIT.min(self.timeout) {
-            // Held across the reaping, so that `kill_children` never signals a number that was given out again.
+            // The lock is held across the reaping, so that `kill_children` never signals a number that was given out again.
             let mut groups = groups();
             if let Ok(Some(status)) = self.process.try_wait() {
                 groups.retain(|&other| other != group);
@@ -187,17 +191,17 @@ impl Child {
         Pid::from_raw(self.process.id().cast_signed())
     }
 
-    fn hung(&mut self, what: Misdeed) -> ChildError {
+    fn hung(&mut self, what: ChildProblem) -> ChildError {
         self.is_hung = true;
         self.error(what)
     }
 
-    fn error(&self, what: Misdeed) -> ChildError {
+    fn error(&self, what: ChildProblem) -> ChildError {
         ChildError { program: self.program.clone(), what }
     }
 }
 
-impl Drop for Child {
+impl Drop for ChildProcess {
     fn drop(&mut self) {
         self.input = None;
         if self.is_hung || self.reap().is_none() {

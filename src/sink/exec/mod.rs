@@ -8,14 +8,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::child::kill_children;
-use self::child::{Child, ChildError};
+use self::child::{ChildError, ChildProcess};
 use super::fault::Fault;
 use super::line;
-use crate::limits::SINK_BUFFER_BYTES;
+use crate::sink::limits::SINK_BUFFER_BYTES;
 use crate::{Context, Failure, Handler, Partition, Record, Revoke, Worker};
 
 #[derive(Clone)]
-pub(super) struct Program {
+pub(super) struct ExecProgram {
     /// The program, then its arguments.
     pub command: Vec<String>,
     pub timeout: Duration,
@@ -25,31 +25,34 @@ pub(super) struct Program {
 
 #[derive(Serialize)]
 #[serde(tag = "call", rename_all = "lowercase")]
-enum Call<'a> {
-    Assigned { partitions: Vec<Name<'a>> },
+enum ExecCall<'a> {
+    Assigned { partitions: Vec<PartitionName<'a>> },
     Flush { id: u64 },
-    Revoked { partitions: Vec<Name<'a>>, lost: bool },
+    Revoked { partitions: Vec<PartitionName<'a>>, lost: bool },
 }
 
 #[derive(Serialize)]
-struct Name<'a> {
+struct PartitionName<'a> {
     topic: &'a str,
     partition: i32,
 }
 
-fn names(partitions: &[Partition]) -> Vec<Name<'_>> {
-    partitions.iter().map(|partition| Name { topic: partition.topic(), partition: partition.index() }).collect()
+fn names(partitions: &[Partition]) -> Vec<PartitionName<'_>> {
+    partitions
+        .iter()
+        .map(|partition| PartitionName { topic: partition.topic(), partition: partition.index() })
+        .collect()
 }
 
 /// Unknown members are refused, or a child that echoes its input, or misspells `error`, would confirm everything.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Answer {
+pub(crate) struct ExecAnswer {
     pub id: u64,
     pub error: Option<String>,
 }
 
-impl Answer {
+impl ExecAnswer {
     /// Serde would take an array for a struct as well.
     pub(crate) fn parse(line: &[u8]) -> Option<Self> {
         serde_json::from_slice(line).ok().filter(|_| line.trim_ascii_start().starts_with(b"{"))
@@ -57,7 +60,7 @@ impl Answer {
 }
 
 pub(super) struct ExecSink {
-    child: Child,
+    child: ChildProcess,
     answers_records: bool,
     lines: Vec<u8>,
     last_id: u64,
@@ -65,14 +68,14 @@ pub(super) struct ExecSink {
 }
 
 impl ExecSink {
-    pub(super) fn start(program: &Program, worker: &Worker) -> Result<Self, Failure> {
+    pub(super) fn start(program: &ExecProgram, worker: &Worker) -> Result<Self, Failure> {
         let environment = [("PINLANE_WORKER", worker.index()), ("PINLANE_WORKERS", worker.count())];
-        let child = Child::spawn(&program.command, environment, program.timeout)?;
+        let child = ChildProcess::spawn(&program.command, environment, program.timeout)?;
         let answers_records = program.answers_records;
         Ok(Self { child, answers_records, lines: Vec::new(), last_id: 0, fault: Fault::default() })
     }
 
-    fn push_call(&mut self, call: &Call<'_>) {
+    fn push_call(&mut self, call: &ExecCall<'_>) {
         line::push_json(&mut self.lines, call);
         self.lines.push(b'\n');
     }
@@ -100,7 +103,7 @@ impl ExecSink {
     fn ask(&mut self, call: &'static str) -> Result<Option<String>, ChildError> {
         self.send()?;
         let line = self.child.read_line(call)?;
-        match Answer::parse(&line) {
+        match ExecAnswer::parse(&line) {
             Some(answer) if answer.id == self.last_id => Ok(answer.error),
             _ => Err(self.child.wrong_answer(&line, self.last_id)),
         }
@@ -131,7 +134,7 @@ impl Handler for ExecSink {
     fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
         self.fault.raise()?;
         self.last_id += 1;
-        self.push_call(&Call::Flush { id: self.last_id });
+        self.push_call(&ExecCall::Flush { id: self.last_id });
         if let Some(message) = self.ask("flush")? {
             return Err(format!("sink.command answered a flush with an error: {}", printable(&message)).into());
         }
@@ -146,13 +149,13 @@ impl Handler for ExecSink {
 
     fn assigned(&mut self, partitions: &[Partition], _: &mut Context<'_>) -> Result<(), Failure> {
         self.fault.raise()?;
-        self.push_call(&Call::Assigned { partitions: names(partitions) });
+        self.push_call(&ExecCall::Assigned { partitions: names(partitions) });
         Ok(self.send()?)
     }
 
     fn revoked(&mut self, partitions: &[Partition], how: Revoke) -> Result<(), Failure> {
         self.fault.raise()?;
-        self.push_call(&Call::Revoked { partitions: names(partitions), lost: how != Revoke::Clean });
+        self.push_call(&ExecCall::Revoked { partitions: names(partitions), lost: how != Revoke::Clean });
         Ok(self.send()?)
     }
 }

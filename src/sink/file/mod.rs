@@ -3,7 +3,7 @@
 //! A worker has one buffer, for the partition it is being given, and holds a file open only while it writes or syncs.
 
 pub(super) mod keys;
-mod log;
+mod partition;
 mod tail;
 
 use std::collections::BTreeSet;
@@ -14,10 +14,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use self::log::Log;
+use self::partition::PartitionFiles;
 use super::fault::Fault;
 use super::line;
-use crate::limits::SINK_BUFFER_BYTES;
+use crate::sink::limits::SINK_BUFFER_BYTES;
 use crate::{Context, Failure, Handler, Partition, Record, Revoke, Start};
 
 #[derive(Debug, thiserror::Error)]
@@ -44,13 +44,13 @@ fn sync_directory(path: &Path) -> Result<(), FileError> {
 }
 
 /// `sink.path`, locked for as long as this lives.
-pub(super) struct Root {
+pub(super) struct SinkDirectory {
     path: PathBuf,
     roll_bytes: u64,
     _lock: File,
 }
 
-impl Root {
+impl SinkDirectory {
     pub(super) fn lock(path: &Path, roll_bytes: u64) -> Result<Self, FileError> {
         let path = path::absolute(path).map_err(cannot("find", path))?;
         let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
@@ -80,8 +80,8 @@ fn directory_name(topic: &str) -> String {
 }
 
 pub(super) struct FileSink {
-    root: Arc<Root>,
-    logs: FxHashMap<Partition, Log>,
+    root: Arc<SinkDirectory>,
+    partitions: FxHashMap<Partition, PartitionFiles>,
     /// The partition that `lines` belongs to.
     current: Option<Partition>,
     lines: Vec<u8>,
@@ -89,8 +89,8 @@ pub(super) struct FileSink {
 }
 
 impl FileSink {
-    pub(super) fn new(root: Arc<Root>) -> Self {
-        Self { root, logs: FxHashMap::default(), current: None, lines: Vec::new(), fault: Fault::default() }
+    pub(super) fn new(root: Arc<SinkDirectory>) -> Self {
+        Self { root, partitions: FxHashMap::default(), current: None, lines: Vec::new(), fault: Fault::default() }
     }
 
     fn append(&mut self, record: &Record<'_>) -> Result<(), FileError> {
@@ -98,27 +98,27 @@ impl FileSink {
             self.write_out()?;
             self.current = Some(record.partition().clone());
         }
-        let log = self.logs.get_mut(record.partition()).expect("`assigned` comes before a partition's records");
-        log.advance(record.offset())?;
-        if log.is_full(self.lines.len(), self.root.roll_bytes) {
-            log.write(&mut self.lines)?;
-            log.roll(record.offset())?;
+        let files = self.partitions.get_mut(record.partition()).expect("`assigned` comes before a partition's records");
+        files.advance(record.offset())?;
+        if files.is_full(self.lines.len(), self.root.roll_bytes) {
+            files.write(&mut self.lines)?;
+            files.roll(record.offset())?;
         }
         line::push_record(&mut self.lines, record);
-        if self.lines.len() >= SINK_BUFFER_BYTES { log.write(&mut self.lines) } else { Ok(()) }
+        if self.lines.len() >= SINK_BUFFER_BYTES { files.write(&mut self.lines) } else { Ok(()) }
     }
 
     fn write_out(&mut self) -> Result<(), FileError> {
-        let log = self.current.as_ref().and_then(|partition| self.logs.get_mut(partition));
-        log.map_or(Ok(()), |log| log.write(&mut self.lines))
+        let files = self.current.as_ref().and_then(|partition| self.partitions.get_mut(partition));
+        files.map_or(Ok(()), |files| files.write(&mut self.lines))
     }
 
     /// Makes durable all that is written, and the names that lead to it.
     fn sync(&mut self) -> Result<(), FileError> {
         let mut directories = BTreeSet::new();
-        for log in self.logs.values_mut() {
-            log.sync()?;
-            directories.extend(log.take_unsynced_directories());
+        for files in self.partitions.values_mut() {
+            files.sync()?;
+            directories.extend(files.take_unsynced_directories());
         }
         directories.iter().try_for_each(|directory| sync_directory(directory))
     }
@@ -149,12 +149,12 @@ impl Handler for FileSink {
     fn assigned(&mut self, partitions: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
         self.fault.raise()?;
         for partition in partitions {
-            let log = Log::recover(self.root.directory(partition.topic(), partition.index()), partition)?;
+            let files = PartitionFiles::recover(self.root.directory(partition.topic(), partition.index()), partition)?;
             // The files win over the commit, be it behind them or ahead: they never get a repeat or a gap.
-            if let Some(next) = log.next() {
+            if let Some(next) = files.next() {
                 cx.seek(partition, Start::Offset(next));
             }
-            self.logs.insert(partition.clone(), log);
+            self.partitions.insert(partition.clone(), files);
         }
         // A seek moves the commit, and what a killed process wrote may be only in the page cache.
         Ok(self.sync()?)
@@ -164,7 +164,7 @@ impl Handler for FileSink {
         self.fault.raise()?;
         self.write_out()?;
         for partition in partitions {
-            self.logs.remove(partition);
+            self.partitions.remove(partition);
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use self::keys::SinkFormat;
 use super::fault::Fault;
 use super::line;
-use crate::limits::SINK_BUFFER_BYTES;
+use crate::sink::limits::SINK_BUFFER_BYTES;
 use crate::{Context, Failure, Handler, Record};
 
 static READER_LEFT: AtomicBool = AtomicBool::new(false);

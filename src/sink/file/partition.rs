@@ -8,7 +8,7 @@ use super::{FileError, cannot, sync_directory, tail};
 use crate::Partition;
 use crate::sink::line;
 
-pub(super) struct Log {
+pub(super) struct PartitionFiles {
     directory: PathBuf,
     newest: Option<Segment>,
     /// One past the last offset accepted.
@@ -25,7 +25,7 @@ struct Segment {
     is_synced: bool,
 }
 
-impl Log {
+impl PartitionFiles {
     /// Finds the newest file, cuts off a line that was left unfinished, and reads the offset of the last whole one.
     pub(super) fn recover(directory: PathBuf, partition: &Partition) -> Result<Self, FileError> {
         let Some(first) = newest_segment(&directory).map_err(cannot("list", &directory))? else {
@@ -106,9 +106,10 @@ impl Log {
         Ok(())
     }
 
-    /// The partition's directory, the topic's and the root, if the caller has to sync them.
+    /// Returns the partition's directory, the topic's and the root, if the caller has to sync them.
     pub(super) fn take_unsynced_directories(&mut self) -> impl Iterator<Item = PathBuf> {
-        let count = if std::mem::take(&mut self.has_unsynced_name) { 3 } else { 0 };
+        let count = if self.has_unsynced_name { 3 } else { 0 };
+        self.has_unsynced_name = false;
         self.directory.ancestors().take(count).map(Path::to_owned)
     }
 }

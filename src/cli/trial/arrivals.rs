@@ -27,7 +27,7 @@ impl Stamp {
 
 /// One partition's arrivals.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct PartitionArrivals {
     /// One past the highest number seen.
     next: u64,
     /// The ranges below `next` that have not arrived.
@@ -36,10 +36,12 @@ pub(super) struct Ledger {
     reordered: u64,
 }
 
-impl Ledger {
-    pub(super) fn enter(&mut self, number: u64) {
+impl PartitionArrivals {
+    pub(super) fn record(&mut self, number: u64) {
         if number >= self.next {
-            self.missing.extend((number > self.next).then_some(self.next..number));
+            if number > self.next {
+                self.missing.push(self.next..number);
+            }
             self.next = number.saturating_add(1);
         } else if let Some(at) = self.missing.iter().position(|range| range.contains(&number)) {
             let range = self.missing.swap_remove(at);
@@ -51,7 +53,7 @@ impl Ledger {
     }
 
     /// Adds this partition to `verdict`, given that the numbers below `sent` were produced.
-    pub(super) fn settle(&self, sent: u64, verdict: &mut Verdict) {
+    pub(super) fn add_to(&self, sent: u64, verdict: &mut Verdict) {
         let skipped: u64 = self.missing.iter().map(|range| range.end.min(sent).saturating_sub(range.start)).sum();
         verdict.sent += sent;
         verdict.lost += skipped + sent.saturating_sub(self.next);
@@ -81,9 +83,10 @@ mod tests {
     #[test]
     fn each_kind_of_damage_is_counted_and_fails_the_check() {
         let check = |numbers: &[u64], sent| {
-            let (mut ledger, mut verdict) = (Ledger::default(), Verdict::default());
-            numbers.iter().for_each(|&number| ledger.enter(number));
-            ledger.settle(sent, &mut verdict);
+            let mut arrivals = PartitionArrivals::default();
+            let mut verdict = Verdict::default();
+            numbers.iter().for_each(|&number| arrivals.record(number));
+            arrivals.add_to(sent, &mut verdict);
             (verdict.lost, verdict.repeated, verdict.reordered, verdict.is_clean())
         };
         assert_eq!(check(&[0, 1, 2], 3), (0, 0, 0, true));
