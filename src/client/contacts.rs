@@ -1,4 +1,4 @@
-//! Which brokers the conductor can talk to, and whom to try when a question finds nobody.
+//! Which brokers a client can reach, and which to dial when a request finds no idle connection.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -8,21 +8,21 @@ use crate::error::{Error, ErrorKind};
 use crate::ids::{Address, BrokerId};
 use crate::limits::{REPORT_INTERVAL, SECOND_OPINION};
 
-/// The far end of one of the conductor's connections.
+/// The far end of one of a client's connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Peer {
     /// An entry of `bootstrap.servers`.
     Seed(usize),
     Broker(BrokerId),
-    /// The coordinator, for commits.
+    /// The coordinator, for commits and their lookup.
     Offsets,
     /// The coordinator again, because it may hold a join for minutes.
     Membership,
 }
 
 impl Peer {
-    pub(crate) fn is_general(self) -> bool {
-        matches!(self, Self::Seed(_) | Self::Broker(_))
+    pub(crate) fn is_coordinator(self) -> bool {
+        matches!(self, Self::Offsets | Self::Membership)
     }
 }
 
@@ -31,12 +31,19 @@ pub(crate) struct Contacts {
     up: BTreeSet<Peer>,
     /// The last failure of each peer that is down, and the time of the first.
     down: BTreeMap<Peer, (Error, Instant)>,
-    /// Since when a question has found no free connection, and how many have failed meanwhile.
-    search: Option<(Instant, usize)>,
+    search: Option<BrokerSearch>,
     /// Where in the list of brokers or seeds a search starts, so that processes spread out.
     offset: usize,
     /// Since when no broker has been connected.
     cut_off: Option<Instant>,
+}
+
+/// A request that any broker could answer is waiting for an idle connection.
+#[derive(Clone, Copy)]
+struct BrokerSearch {
+    since: Instant,
+    /// The number of connections that have failed meanwhile.
+    failures: usize,
 }
 
 impl Contacts {
@@ -78,8 +85,10 @@ impl Contacts {
         let Some(error) = error else { return };
         let since = self.down.get(&peer).map_or(now, |(_, since)| *since);
         self.down.insert(peer, (error, since));
-        if let Some((_, failures)) = self.search.as_mut().filter(|_| peer.is_general()) {
-            *failures += 1;
+        if !peer.is_coordinator()
+            && let Some(search) = &mut self.search
+        {
+            search.failures += 1;
         }
     }
 
@@ -87,31 +96,38 @@ impl Contacts {
         self.up.iter().filter(|peer| matches!(peer, Peer::Broker(_))).count()
     }
 
-    /// Whom to dial. `is_needy` says that a question which any broker could answer has found no free connection.
-    pub(crate) fn scouts(&mut self, view: &View, is_needy: bool, now: Instant) -> Vec<Peer> {
-        self.search = is_needy.then(|| self.search.unwrap_or((now, 0)));
+    fn has_seed_or_broker_up(&self) -> bool {
+        self.up.iter().any(|peer| !peer.is_coordinator())
+    }
+
+    /// The peers to dial. `is_overdue` says that a request which any broker could answer has found no idle connection.
+    ///
+    /// A search starts with one peer, and adds another for each failure and for each `SECOND_OPINION` that it lasts.
+    pub(super) fn candidates(&mut self, view: &View, is_overdue: bool, now: Instant) -> Vec<Peer> {
+        self.search = is_overdue.then(|| self.search.unwrap_or(BrokerSearch { since: now, failures: 0 }));
         self.down.retain(|peer, _| !matches!(peer, Peer::Broker(id) if !view.brokers.contains_key(id)));
-        let mut scouts: Vec<_> = view.brokers.keys().map(|id| Peer::Broker(*id)).filter(|p| !self.is_up(*p)).collect();
-        let turn = self.offset.wrapping_add(view.revision as usize) % scouts.len().max(1);
-        scouts.rotate_left(turn);
-        scouts.sort_by_key(|peer| self.is_down(*peer));
-        let Some((since, failures)) = self.search else {
+        let brokers = view.brokers.keys().map(|id| Peer::Broker(*id));
+        let mut candidates: Vec<_> = brokers.filter(|peer| !self.is_up(*peer)).collect();
+        let first = self.offset.wrapping_add(view.revision as usize) % candidates.len().max(1);
+        candidates.rotate_left(first);
+        candidates.sort_by_key(|peer| self.is_down(*peer));
+        let Some(search) = self.search else {
             // With two brokers to ask in turn, one that is cut off from its cluster cannot mislead for long.
-            scouts.truncate(usize::from(self.brokers_up() < 2));
-            return scouts;
+            candidates.truncate(usize::from(self.brokers_up() < 2));
+            return candidates;
         };
         let seeds = (0..self.seeds.len()).map(|index| Peer::Seed((index + self.offset) % self.seeds.len()));
-        scouts.extend(seeds.filter(|peer| !self.is_up(*peer)));
-        let waited = now.saturating_duration_since(since).div_duration_f32(SECOND_OPINION) as usize;
-        scouts.truncate(waited + failures + usize::from(!self.up.iter().any(|peer| peer.is_general())));
-        scouts
+        candidates.extend(seeds.filter(|peer| !self.is_up(*peer)));
+        let waits = now.saturating_duration_since(search.since).div_duration_f32(SECOND_OPINION) as usize;
+        candidates.truncate(waits + search.failures + usize::from(!self.has_seed_or_broker_up()));
+        candidates
     }
 
     /// Why no broker is connected.
     pub(crate) fn unreachable(&self) -> Error {
-        let mut causes = self.down.iter().filter(|(peer, _)| peer.is_general());
+        let mut causes = self.down.iter().filter(|(peer, _)| !peer.is_coordinator());
         let error = match causes.next_back() {
-            Some((Peer::Broker(_), (cause, _))) if self.up.iter().any(|peer| peer.is_general()) => {
+            Some((Peer::Broker(_), (cause, _))) if self.has_seed_or_broker_up() => {
                 format!("cannot reach the address that the cluster advertises (advertised.listeners): {cause}")
             }
             Some((_, (cause, _))) => format!("cannot reach the cluster: {cause}"),
@@ -124,7 +140,7 @@ impl Contacts {
     }
 
     /// The failure of a peer that has been down for more than a moment.
-    pub(crate) fn trouble(&self, peer: Peer, now: Instant) -> Option<&Error> {
+    pub(crate) fn lasting_failure(&self, peer: Peer, now: Instant) -> Option<&Error> {
         self.down.get(&peer).filter(|(_, since)| now >= *since + REPORT_INTERVAL).map(|(error, _)| error)
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps the view fresh, and keeps stale answers from setting it back.
+//! The metadata cache. It keeps the view fresh, and keeps stale responses from setting it back.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -15,32 +15,36 @@ pub(crate) struct Metadata {
     settings: NetSettings,
     wanted: Wanted,
     due: Instant,
-    /// Numbers the requests. A reply to one at or below `applied` is stale.
+    /// The number of the newest request.
     serial: u64,
+    /// The response to a request with this number or a lower one is stale.
     applied: u64,
-    flights: BTreeMap<Peer, u64>,
+    /// The number of each request in flight, and when it was sent.
+    in_flight: BTreeMap<Peer, (u64, Instant)>,
+    /// When the request that the view comes from was sent.
+    as_of: Option<Instant>,
     /// A refresh has been asked for since the last request went out.
     hurried: bool,
-    /// Hurried refreshes in a row that moved no leader.
+    /// The number of hurried refreshes in a row that moved no leader.
     futile: u32,
     answered: Option<Instant>,
     cluster_id: Option<String>,
-    history: BTreeMap<TopicName, History>,
+    history: BTreeMap<TopicName, TopicHistory>,
     /// Topics that may not be described, or whose names are not legal.
     refused: BTreeMap<TopicName, Error>,
-    /// A reply has listed all topics, so any that turns up later is new.
+    /// A response has listed all topics, so any that turns up later is new.
     has_seen_all: bool,
 }
 
 #[derive(Default)]
-struct History {
+struct TopicHistory {
     /// The partitions that the topic had when it was first asked about.
     baseline: usize,
     /// Since when it has been missing, and how it looked before.
     gone: Option<(Instant, Option<Topic>)>,
     /// The id of a deleted topic of the same name.
     retired: TopicId,
-    /// Since when every reply has had an older leader epoch than the view.
+    /// Since when every response has had an older leader epoch than the view.
     behind: Option<Instant>,
 }
 
@@ -53,7 +57,8 @@ impl Metadata {
             due: now,
             serial: 0,
             applied: 0,
-            flights: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
+            as_of: None,
             hurried: false,
             futile: 0,
             answered: None,
@@ -66,11 +71,13 @@ impl Metadata {
 
     pub(crate) fn want(&mut self, wanted: Wanted, now: Instant) {
         if wanted != self.wanted {
-            (self.wanted, self.applied, self.due) = (wanted, self.serial, now);
+            self.wanted = wanted;
+            self.applied = self.serial;
+            self.due = now;
         }
     }
 
-    /// Asks for a reply to a request made from now on.
+    /// Asks for a response to a request made from now on.
     pub(crate) fn refresh(&mut self, now: Instant) {
         self.futile = 0;
         self.hurry(now);
@@ -85,6 +92,11 @@ impl Metadata {
         }
     }
 
+    /// The view holds every change that its broker knew of before this time.
+    pub(crate) fn as_of(&self) -> Option<Instant> {
+        self.as_of
+    }
+
     pub(crate) fn deadline(&self) -> Instant {
         self.due
     }
@@ -93,9 +105,10 @@ impl Metadata {
         if now < self.due {
             return None;
         }
-        self.futile = if std::mem::take(&mut self.hurried) { self.futile.saturating_add(1) } else { 0 };
+        self.futile = if self.hurried { self.futile.saturating_add(1) } else { 0 };
+        self.hurried = false;
         self.serial += 1;
-        self.flights.insert(peer, self.serial);
+        self.in_flight.insert(peer, (self.serial, now));
         self.due = now + SECOND_OPINION;
         let topics = match &self.wanted {
             Wanted::All => None,
@@ -105,50 +118,58 @@ impl Metadata {
     }
 
     pub(crate) fn handle_closed(&mut self, peer: Peer, now: Instant) {
-        if self.flights.remove(&peer).is_some_and(|serial| serial > self.applied) {
+        let lost = self.in_flight.remove(&peer);
+        if lost.is_some_and(|(serial, _)| serial > self.applied) {
             self.due = self.due.min(now);
         }
     }
 
-    pub(crate) fn handle_reply(&mut self, peer: Peer, reply: MetadataResponse, now: Instant) -> Result<(), Error> {
-        if self.flights.remove(&peer).is_none_or(|serial| serial <= self.applied) {
+    pub(crate) fn handle_response(
+        &mut self,
+        peer: Peer,
+        response: MetadataResponse,
+        now: Instant,
+    ) -> Result<(), Error> {
+        let Some((serial, sent_at)) = self.in_flight.remove(&peer) else { return Ok(()) };
+        if serial <= self.applied {
             return Ok(());
         }
         self.applied = self.serial;
         self.answered = Some(now);
         self.due = now + self.settings.metadata_max_age.clamp(TICK, METADATA_INTERVAL);
-        let outcome = self.apply(reply, now);
+        let outcome = self.apply(response, sent_at, now);
         if self.hurried {
             self.hurry(now);
         }
         outcome
     }
 
-    fn apply(&mut self, reply: MetadataResponse, now: Instant) -> Result<(), Error> {
+    fn apply(&mut self, response: MetadataResponse, sent_at: Instant, now: Instant) -> Result<(), Error> {
         // A broker that is starting knows of no brokers, and of no topics either.
-        if reply.error_code.is_error() || reply.brokers.is_empty() {
+        if response.error_code.is_error() || response.brokers.is_empty() {
             self.hurried = true;
-            match reply.error_code.is_error().then(|| remedy(Api::Metadata, reply.error_code)) {
-                Some(Remedy::Stop) => return Err(refusal(Api::Metadata, reply.error_code)),
+            match response.error_code.is_error().then(|| remedy(Api::Metadata, response.error_code)) {
+                Some(Remedy::Stop) => return Err(refusal(Api::Metadata, response.error_code)),
                 Some(Remedy::Rebootstrap) => self.view.brokers.clear(),
                 _ => {}
             }
             return Ok(());
         }
-        if let Some(id) = reply.cluster_id
-            && let known = self.cluster_id.get_or_insert_with(|| id.clone())
-            && *known != id
-        {
-            let why = format!("a broker answered for cluster {id:?}, but the offsets in use belong to {known:?}");
-            return Err(Error::new(ErrorKind::Broker, why));
+        if let Some(id) = response.cluster_id {
+            let known = self.cluster_id.get_or_insert_with(|| id.clone());
+            if *known != id {
+                let why = format!("a broker answered for cluster {id:?}, but the offsets in use belong to {known:?}");
+                return Err(Error::new(ErrorKind::Broker, why));
+            }
         }
-        let brokers = reply.brokers.into_iter();
+        let brokers = response.brokers.into_iter();
         self.view.brokers = brokers.map(|b| (b.node_id, Broker { address: b.address, rack: b.rack })).collect();
         let mut before = std::mem::take(&mut self.view.topics);
         let mut missing = BTreeSet::new();
         self.refused.clear();
-        for topic in reply.topics {
-            let (name, code) = (topic.name.clone(), topic.error_code);
+        for topic in response.topics {
+            let name = topic.name.clone();
+            let code = topic.error_code;
             if code == Code::UNKNOWN_TOPIC_OR_PARTITION {
                 missing.insert(name);
             } else if code.is_error() && remedy(Api::Metadata, code) == Remedy::Stop {
@@ -173,31 +194,33 @@ impl Metadata {
         self.has_seen_all |= self.wanted == Wanted::All;
         self.view.missing = missing;
         self.view.revision += 1;
+        self.as_of = Some(sent_at);
         Ok(())
     }
 
-    fn merge(&mut self, reply: MetadataResponseTopic, old: Option<Topic>, now: Instant) {
-        let baseline = if self.has_seen_all { 0 } else { reply.partitions.len() };
-        let history = self.history.entry(reply.name.clone()).or_insert(History { baseline, ..History::default() });
+    fn merge(&mut self, response: MetadataResponseTopic, old: Option<Topic>, now: Instant) {
+        let baseline = if self.has_seen_all { 0 } else { response.partitions.len() };
+        let history =
+            self.history.entry(response.name.clone()).or_insert(TopicHistory { baseline, ..TopicHistory::default() });
         let mut topic = old.or(history.gone.take().and_then(|(_, topic)| topic)).unwrap_or_default();
-        if reply.topic_id != TopicId::NONE && reply.topic_id == history.retired {
-            self.view.topics.insert(reply.name, topic);
+        if response.topic_id != TopicId::NONE && response.topic_id == history.retired {
+            self.view.topics.insert(response.name, topic);
             return;
         }
-        if topic.id.differs_from(reply.topic_id) {
-            *history = History { retired: topic.id, ..History::default() };
+        if topic.id.differs_from(response.topic_id) {
+            *history = TopicHistory { retired: topic.id, ..TopicHistory::default() };
             topic = Topic::default();
         }
-        if reply.topic_id != TopicId::NONE {
-            topic.id = reply.topic_id;
+        if response.topic_id != TopicId::NONE {
+            topic.id = response.topic_id;
         }
-        topic.internal = reply.is_internal;
-        let count = topic.partitions.len().max(reply.partitions.len());
+        topic.internal = response.is_internal;
+        let count = topic.partitions.len().max(response.partitions.len());
         topic.partitions.resize(count, Leadership { epoch: NO_EPOCH, ..Leadership::default() });
         // Without ids, a topic that was created anew looks like a lasting step back.
         let overrules = topic.id == TopicId::NONE && history.behind.is_some_and(|since| now >= since + DELETED_GRACE);
         let mut is_behind = false;
-        for part in reply.partitions {
+        for part in response.partitions {
             let index = usize::try_from(part.partition_index).ok();
             let Some(known) = index.and_then(|index| topic.partitions.get_mut(index)) else { continue };
             if (0..known.epoch).contains(&part.leader_epoch) && !overrules {
@@ -212,7 +235,7 @@ impl Metadata {
             *known = Leadership { leader, epoch: part.leader_epoch, replicas };
         }
         history.behind = is_behind.then(|| history.behind.unwrap_or(now));
-        self.view.topics.insert(reply.name, topic);
+        self.view.topics.insert(response.name, topic);
     }
 
     /// A broker that refused a Fetch has named the leader.
@@ -246,7 +269,8 @@ impl Metadata {
     }
 
     pub(crate) fn problems(&self, now: Instant) -> impl Iterator<Item = String> {
-        let lasts = move |history: &History| history.behind.is_some_and(|since| now >= since + 2 * METADATA_INTERVAL);
+        let lasts =
+            move |history: &TopicHistory| history.behind.is_some_and(|since| now >= since + 2 * METADATA_INTERVAL);
         let behind = self.history.iter().filter(move |(_, history)| lasts(history));
         behind.map(|(name, _)| {
             format!("topic {name:?}: brokers keep reporting an older leader epoch than was seen before")
@@ -271,9 +295,10 @@ mod tests {
         let part = MetadataResponsePartition { leader_id: BrokerId(leader), leader_epoch, ..Default::default() };
         let (name, topic_id) = ("orders".into(), TopicId([1; 16]));
         let topics = vec![MetadataResponseTopic { name, topic_id, partitions: vec![part], ..Default::default() }];
-        let reply = MetadataResponse { brokers: vec![MetadataResponseBroker::default()], topics, ..Default::default() };
+        let response =
+            MetadataResponse { brokers: vec![MetadataResponseBroker::default()], topics, ..Default::default() };
         metadata.poll_request(peer, now).unwrap();
-        metadata.handle_reply(peer, reply, now).unwrap();
+        metadata.handle_response(peer, response, now).unwrap();
         metadata.view.topics["orders"].partitions[0].leader.unwrap().0
     }
 

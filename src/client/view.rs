@@ -10,7 +10,7 @@ pub(crate) struct View {
     pub topics: BTreeMap<TopicName, Topic>,
     /// Topics that were asked for by name and do not exist.
     pub missing: BTreeSet<TopicName>,
-    /// Rises with every metadata reply. Zero before the first.
+    /// This counts the metadata responses, so it is zero before the first.
     pub revision: u64,
 }
 
@@ -24,7 +24,7 @@ pub(crate) struct Broker {
 pub(crate) struct Topic {
     pub id: TopicId,
     pub internal: bool,
-    /// By partition number.
+    /// The index is the partition's number.
     pub partitions: Vec<Leadership>,
 }
 
@@ -48,6 +48,10 @@ impl View {
     pub(crate) fn leadership(&self, partition: &TopicPartition, id: TopicId) -> Option<&Leadership> {
         let topic = self.topics.get(&partition.topic).filter(|topic| !topic.id.differs_from(id))?;
         topic.partitions.get(usize::try_from(partition.index).ok()?)
+    }
+
+    pub(crate) fn partition_count(&self, topic: &str) -> Option<usize> {
+        self.topics.get(topic).map(|topic| topic.partitions.len())
     }
 
     pub(crate) fn topic_id(&self, name: &str) -> TopicId {

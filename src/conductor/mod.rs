@@ -1,35 +1,31 @@
 //! The thread for all that is not fetching or handling: metadata, placement, the group and commits.
 //!
-//! The [`Hub`] holds the state machines and has no socket, thread or clock. This module gives it those.
+//! The [`Conductor`] holds the state machines and has no socket, thread or clock. This module gives it those. Its
+//! connections are its own, because a Fetch that a broker holds would delay every request behind it.
 
 mod assignments;
-mod calls;
-mod fleet;
-pub(crate) mod hub;
-mod links;
-mod listing;
-pub(crate) mod router;
-pub(crate) mod talk;
+mod fetchers;
+mod membership;
+mod reporter;
+mod router;
+mod shutdown;
+mod sources;
+mod state;
 mod watchdog;
 
-use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use mio::{Events, Poll, Token};
-
-use self::fleet::Fetchers;
-use self::hub::Hub;
-use self::links::Links;
+use self::fetchers::Fetchers;
+pub(crate) use self::state::{Conductor, FetcherCommand};
 use crate::channel::{Lease, Receiver, Sender, ToConductor, ToWorker, WorkerThread, poll_waker};
+use crate::client::{Dispatcher, Sockets};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind, catch};
 use crate::memory::BufferPool;
 use crate::metrics::status::State;
 use crate::metrics::{StatusCell, WorkerGauges};
 use crate::net::Connector;
-
-const WAKER: Token = Token(0);
 
 /// The conductor's ties to one worker or stream.
 #[derive(Clone)]
@@ -45,32 +41,32 @@ pub(crate) struct WorkerHandle {
 pub(crate) struct Wiring {
     pub settings: Arc<Settings>,
     pub status: Arc<StatusCell>,
-    /// To its own mailbox, for fetchers.
+    /// Sends to the conductor itself. Each fetcher gets a clone.
     pub conductor: Sender<ToConductor>,
     pub workers: Vec<WorkerHandle>,
     pub lease: Arc<Lease>,
-    /// The crew are streams on the caller's threads, not handlers.
+    /// The workers are streams on the caller's threads, and not handlers.
     pub has_streams: bool,
 }
 
 /// How the runtime ended.
 pub(crate) struct Ending {
     pub outcome: Result<(), Error>,
-    /// By worker. One that has not is abandoned.
+    /// Whether each worker has exited. One that has not is abandoned.
     pub exited: Vec<bool>,
 }
 
 /// The body of the thread. Whatever happens, every worker hears how it ended.
 pub(crate) fn conduct(wiring: &Wiring, connector: Connector, inbox: Receiver<ToConductor>) -> Ending {
-    let ending = catch("the conductor", || drive(wiring, connector, &inbox)).and_then(|ending| {
-        ending.map_err(|error| Error::new(ErrorKind::Io, "cannot wait for sockets").caused_by(error))
-    });
+    let ending = catch("the conductor", || drive(wiring, connector, &inbox)).flatten();
     let ending = ending.unwrap_or_else(|error| {
         wiring.status.lock().thread_died = true;
         Ending { outcome: Err(error), exited: vec![false; wiring.workers.len()] }
     });
     wiring.status.lock().state = State::Stopped;
-    wiring.workers.iter().for_each(|worker| worker.sender.send_urgent(ToWorker::Finish(ending.outcome.clone())));
+    for worker in &wiring.workers {
+        worker.sender.send_urgent(ToWorker::Finish(ending.outcome.clone()));
+    }
     for message in inbox.waiting() {
         if let ToConductor::Commit(_, promise) = message {
             promise.settle(ending.outcome.clone());
@@ -79,34 +75,29 @@ pub(crate) fn conduct(wiring: &Wiring, connector: Connector, inbox: Receiver<ToC
     ending
 }
 
-fn drive(wiring: &Wiring, connector: Connector, inbox: &Receiver<ToConductor>) -> io::Result<Ending> {
-    let mut poll = Poll::new()?;
-    let interrupt = Arc::new(mio::Waker::new(poll.registry(), WAKER)?);
-    let (waker, mut events) = (poll_waker(&interrupt), Events::with_capacity(64));
-    let mut hub = Hub::new(wiring.clone(), fastrand::u64(..), Instant::now());
-    let mut links = Links::new(connector.clone(), interrupt, wiring.settings.net.reconnect_backoff);
+fn drive(wiring: &Wiring, connector: Connector, inbox: &Receiver<ToConductor>) -> Result<Ending, Error> {
+    let sockets = Sockets::new(connector.clone())
+        .map_err(|error| Error::new(ErrorKind::Io, "cannot wait for sockets").caused_by(error))?;
+    let waker = poll_waker(sockets.waker());
+    let mut dispatcher = Dispatcher::new(sockets, wiring.settings.net.reconnect_backoff);
+    let mut conductor = Conductor::new(wiring.clone(), fastrand::u64(..), Instant::now());
     let mut fetchers = Fetchers::new(wiring.clone(), connector);
     loop {
         let now = Instant::now();
         inbox.notify.clear();
-        // No more than are there now, so that busy streams cannot keep the sockets waiting.
-        inbox.waiting().for_each(|message| hub.handle_message(message, now));
-        links.listen(&mut hub, poll.registry(), now);
-        hub.step(now);
-        fetchers.run_errands(&mut hub, now);
-        if let Some(ending) = hub.ending(now) {
+        // Only the messages that are there now are taken, so that busy streams cannot keep the sockets waiting.
+        for message in inbox.waiting() {
+            conductor.handle_message(message, now);
+        }
+        dispatcher.receive(&mut conductor, now);
+        conductor.step(now);
+        fetchers.run_commands(&mut conductor, now);
+        if let Some(ending) = conductor.ending(now) {
             return Ok(ending);
         }
-        let timeout = if links.speak(&mut hub, now) || !inbox.notify.prepare_to_sleep(&waker) {
-            Duration::ZERO
-        } else {
-            let deadline = hub.deadline(now);
-            links.deadline().map_or(deadline, |links| links.min(deadline)).saturating_duration_since(Instant::now())
-        };
-        match poll.poll(&mut events, Some(timeout)) {
-            Ok(()) => events.iter().for_each(|event| links.note(event)),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
+        let connections_due = dispatcher.transmit(&mut conductor, now);
+        let may_sleep = inbox.notify.prepare_to_sleep(&waker);
+        let conductor_due = if may_sleep { conductor.deadline(now) } else { now };
+        dispatcher.wait(connections_due.into_iter().chain([conductor_due]).min(), now)?;
     }
 }

@@ -1,4 +1,4 @@
-//! Makes busy workers look at the clock, and notices one that no longer does.
+//! Interrupts busy workers so that they look at the clock, and notices one that no longer does.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -7,48 +7,75 @@ use super::Wiring;
 use crate::error::{Error, ErrorKind};
 use crate::limits::TICK;
 
+/// A stream that awaits `ready` has no timer, so it is woken on every tick of this many.
+const TICKS_PER_STREAM_WAKE: u32 = 10;
+
 pub(super) struct Watchdog {
+    wiring: Wiring,
     period: Duration,
-    last: Instant,
+    last_tick: Instant,
     ticks: u32,
-    /// For each worker: how often it had answered its bell, and for how long that has not changed.
-    silences: Vec<(u64, Duration)>,
+    workers: Vec<WatchedWorker>,
+}
+
+#[derive(Clone, Default)]
+struct WatchedWorker {
+    /// How often the worker had looked for messages at the last tick.
+    clears: u64,
+    /// For how long that count has not changed while the worker was awake.
+    silence: Duration,
+    is_stuck: bool,
 }
 
 impl Watchdog {
-    pub(super) fn new(wiring: &Wiring, now: Instant) -> Self {
-        let period = wiring.settings.run.flush.clamp(TICK / 20, TICK);
-        Self { period, last: now, ticks: 0, silences: vec![(0, Duration::ZERO); wiring.workers.len()] }
+    pub(super) fn new(wiring: Wiring, now: Instant) -> Self {
+        Self {
+            period: wiring.settings.run.flush.clamp(TICK / 20, TICK),
+            last_tick: now,
+            ticks: 0,
+            workers: vec![WatchedWorker::default(); wiring.workers.len()],
+            wiring,
+        }
     }
 
     pub(super) fn deadline(&self) -> Instant {
-        self.last + self.period
+        self.last_tick + self.period
     }
 
-    /// Call at the deadline. It reports a stuck worker once.
-    pub(super) fn tick(&mut self, wiring: &Wiring, has_exited: impl Fn(usize) -> bool, now: Instant) -> Option<Error> {
+    /// Call it at the deadline. It reports a stuck worker once.
+    pub(super) fn tick(&mut self, has_exited: impl Fn(usize) -> bool, now: Instant) -> Option<Error> {
         // Time in which this thread did not run either, as in a frozen process, is not a worker's fault.
-        let passed = now.saturating_duration_since(std::mem::replace(&mut self.last, now)).min(2 * TICK);
-        let (limit, mut verdict) = (wiring.settings.group.max_poll_interval, None);
+        let elapsed = now.saturating_duration_since(self.last_tick).min(2 * TICK);
+        self.last_tick = now;
         self.ticks = self.ticks.wrapping_add(1);
-        for (index, (worker, silence)) in wiring.workers.iter().zip(&mut self.silences).enumerate() {
-            let notify = worker.sender.notify();
-            let is_alive = notify.clears() != silence.0 || notify.is_asleep() || has_exited(index);
-            *silence = (notify.clears(), if is_alive { Duration::ZERO } else { silence.1 + passed });
+        let mut newly_stuck = None;
+        for (index, (handle, worker)) in self.wiring.workers.iter().zip(&mut self.workers).enumerate() {
+            let notify = handle.sender.notify();
+            let clears = notify.clears();
+            let is_alive = clears != worker.clears || notify.is_asleep() || has_exited(index);
+            worker.clears = clears;
+            worker.silence = if is_alive { Duration::ZERO } else { worker.silence + elapsed };
             notify.interrupt();
-            // A stream that awaits `ready` has no timer, and one that gave up waiting still looks asleep.
-            if wiring.has_streams && self.ticks.is_multiple_of(10) {
+            // A stream that has given up waiting still looks asleep, until it is woken and does not answer.
+            if self.wiring.has_streams && self.ticks.is_multiple_of(TICKS_PER_STREAM_WAKE) {
                 notify.notify_owner();
             }
-            if silence.1 > limit && !worker.gauges.stuck.swap(true, Relaxed) {
-                let what = if wiring.has_streams {
-                    format!("stream {index} has not been polled")
-                } else {
-                    format!("worker {index} is stuck: its handler has not returned")
-                };
-                verdict = Some(Error::new(ErrorKind::Stuck, format!("{what} for {limit:?} (max.poll.interval.ms)")));
+            if worker.silence > self.wiring.settings.group.max_poll_interval && !worker.is_stuck {
+                worker.is_stuck = true;
+                handle.gauges.stuck.store(true, Relaxed);
+                newly_stuck = Some(index);
             }
         }
-        verdict
+        newly_stuck.map(|index| self.stuck_error(index))
+    }
+
+    fn stuck_error(&self, index: usize) -> Error {
+        let what = if self.wiring.has_streams {
+            format!("stream {index} has not been polled")
+        } else {
+            format!("worker {index} is stuck: its handler has not returned")
+        };
+        let limit = self.wiring.settings.group.max_poll_interval;
+        Error::new(ErrorKind::Stuck, format!("{what} for {limit:?} (max.poll.interval.ms)"))
     }
 }

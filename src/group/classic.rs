@@ -19,7 +19,7 @@ use super::leader::Leader;
 use super::payload::{self, NO_GENERATION};
 use super::session::{Lifecycle, Session, millis};
 use super::timer::{OnTimeout, ReplyTimeout};
-use super::{GroupEvent, GroupRequest, Identity};
+use super::{GroupEvent, Identity, Request};
 use crate::client::View;
 use crate::config::{Assignor, Settings};
 use crate::error::{Error, ErrorKind};
@@ -109,7 +109,7 @@ impl ClassicMember {
         }
     }
 
-    pub(super) fn request(&mut self, session: &Session) -> (GroupRequest, Option<ReplyTimeout>) {
+    pub(super) fn request(&mut self, session: &Session) -> (Request, Option<ReplyTimeout>) {
         if matches!(self.state, ClassicState::Rejoin) && may_rejoin(session) {
             self.state = ClassicState::Join;
         }
@@ -119,13 +119,13 @@ impl ClassicMember {
         let group_instance_id = session.settings.instance_id.clone();
         if matches!(session.lifecycle, Lifecycle::Leaving { .. }) {
             let members = vec![MemberIdentity { member_id, group_instance_id, reason: Some("stopping".into()) }];
-            return (GroupRequest::Leave(LeaveGroupRequest { group_id, members }), Some(session.heartbeat_timeout()));
+            return (Request::LeaveGroup(LeaveGroupRequest { group_id, members }), Some(session.heartbeat_timeout()));
         }
         let must_heartbeat = self.must_heartbeat_first;
         self.must_heartbeat_first = false;
         let rebalance_timeout = self.join_or_sync_timeout(session);
         match &self.state {
-            ClassicState::Join if !must_heartbeat => (GroupRequest::Join(self.join(session)), rebalance_timeout),
+            ClassicState::Join if !must_heartbeat => (Request::JoinGroup(self.join(session)), rebalance_timeout),
             ClassicState::Sync(assignments) if !must_heartbeat => {
                 let sync = SyncGroupRequest {
                     group_id,
@@ -136,11 +136,11 @@ impl ClassicMember {
                     protocol_name: Some(assignor::name(self.assignor).into()),
                     assignments: assignments.clone(),
                 };
-                (GroupRequest::Sync(sync), rebalance_timeout)
+                (Request::SyncGroup(sync), rebalance_timeout)
             }
             _ => {
                 let heartbeat = HeartbeatRequest { group_id, generation_id, member_id, group_instance_id };
-                (GroupRequest::Heartbeat(heartbeat), Some(session.heartbeat_timeout()))
+                (Request::Heartbeat(heartbeat), Some(session.heartbeat_timeout()))
             }
         }
     }

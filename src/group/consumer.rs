@@ -16,7 +16,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
 use super::session::{Lifecycle, Session, millis};
 use super::timer::ReplyTimeout;
-use super::{GroupRequest, Identity};
+use super::{Identity, Request};
 use crate::client::View;
 use crate::config::{GroupProtocol, Settings};
 use crate::ids::{TopicId, TopicName, TopicPartition};
@@ -76,7 +76,7 @@ impl ConsumerMember {
 
     /// Every heartbeat carries the whole state and is answered with the whole assignment, so none depends on the
     /// last having arrived.
-    pub(super) fn request(&mut self, session: &Session) -> (GroupRequest, Option<ReplyTimeout>) {
+    pub(super) fn request(&mut self, session: &Session) -> (Request, Option<ReplyTimeout>) {
         self.has_sent = true;
         let instance_id = session.settings.instance_id.clone();
         let mut request = ConsumerGroupHeartbeatRequest {
@@ -94,7 +94,7 @@ impl ConsumerMember {
             request.server_assignor = self.assignor.clone();
             request.topic_partitions = Some(self.claims(session));
         }
-        (GroupRequest::Consumer(request), Some(session.heartbeat_timeout()))
+        (Request::ConsumerGroupHeartbeat(request), Some(session.heartbeat_timeout()))
     }
 
     /// Returns the partitions to list as owned. The coordinator may give away whatever a heartbeat leaves out, so the

@@ -10,7 +10,7 @@ use super::assignor::partitions;
 use super::classic::ClassicMember;
 use super::consumer::{ConsumerMember, HeartbeatOutcome};
 use super::session::{Lifecycle, Session};
-use super::{GroupEvent, GroupReply, GroupRequest, Identity, Wanted};
+use super::{GroupEvent, Identity, Request, Response, Wanted};
 use crate::client::View;
 use crate::config::{GroupProtocol, Settings, Subscription};
 use crate::error::{Error, ErrorKind};
@@ -61,7 +61,7 @@ impl Member {
     }
 
     /// Returns the request that is due, if any. Call it whenever the connection to the coordinator is idle.
-    pub(crate) fn poll_request(&mut self, now: Instant, view: &View, versions: &Versions) -> Option<GroupRequest> {
+    pub(crate) fn poll_request(&mut self, now: Instant, view: &View, versions: &Versions) -> Option<Request> {
         self.is_connected = true;
         self.observe(now, view);
         if self.protocol.is_none() && self.session.lifecycle == Lifecycle::Running {
@@ -78,7 +78,7 @@ impl Member {
         Some(request)
     }
 
-    pub(crate) fn handle_reply(&mut self, now: Instant, reply: GroupReply) {
+    pub(crate) fn handle_reply(&mut self, now: Instant, reply: Response) {
         let session = &mut self.session;
         // A reply that waited in the socket while the process was frozen must not hide that the lease ran out.
         session.check_lease(now);
@@ -87,16 +87,17 @@ impl Member {
             return;
         }
         match reply {
-            GroupReply::Join(reply) => self.classic.handle_join(session, now, sent, reply, self.revision),
-            GroupReply::Sync(reply) => self.classic.handle_sync(session, now, sent, &reply),
-            GroupReply::Heartbeat(reply) => self.classic.handle_heartbeat(session, now, sent, reply.error_code),
-            GroupReply::Leave(reply) => ClassicMember::handle_leave(session, now, reply.error_code),
-            GroupReply::Consumer(reply) => {
+            Response::JoinGroup(reply) => self.classic.handle_join(session, now, sent, reply, self.revision),
+            Response::SyncGroup(reply) => self.classic.handle_sync(session, now, sent, &reply),
+            Response::Heartbeat(reply) => self.classic.handle_heartbeat(session, now, sent, reply.error_code),
+            Response::LeaveGroup(reply) => ClassicMember::handle_leave(session, now, reply.error_code),
+            Response::ConsumerGroupHeartbeat(reply) => {
                 let outcome = self.consumer.handle_reply(session, now, sent, reply);
                 if outcome == HeartbeatOutcome::FallBackToClassic {
                     self.protocol = Some(Protocol::Classic);
                 }
             }
+            _ => unreachable!("a member makes no other request"),
         }
     }
 

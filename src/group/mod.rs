@@ -24,46 +24,11 @@ mod session;
 mod tests;
 mod timer;
 
-use std::time::Duration;
-
 pub(crate) use member::Member;
 
-use crate::client::Wanted;
+use crate::client::{Request, Response, Wanted};
 use crate::error::Error;
 use crate::ids::TopicPartition;
-use crate::wire::{
-    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest, HeartbeatResponse,
-    JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
-};
-
-#[derive(Debug)]
-pub(crate) enum GroupRequest {
-    Join(JoinGroupRequest),
-    Sync(SyncGroupRequest),
-    Heartbeat(HeartbeatRequest),
-    Leave(LeaveGroupRequest),
-    Consumer(ConsumerGroupHeartbeatRequest),
-}
-
-impl GroupRequest {
-    /// Returns how long the broker may hold this request before it answers.
-    pub(crate) fn parked(&self) -> Duration {
-        match self {
-            Self::Join(join) => Duration::from_millis(join.rebalance_timeout_ms.unsigned_abs().into()),
-            Self::Sync(_) => crate::limits::MAX_SYNC_WAIT,
-            Self::Heartbeat(_) | Self::Leave(_) | Self::Consumer(_) => Duration::ZERO,
-        }
-    }
-}
-
-#[derive(Debug)]
-pub(crate) enum GroupReply {
-    Join(JoinGroupResponse),
-    Sync(SyncGroupResponse),
-    Heartbeat(HeartbeatResponse),
-    Leave(LeaveGroupResponse),
-    Consumer(ConsumerGroupHeartbeatResponse),
-}
 
 #[derive(Debug)]
 pub(crate) enum GroupEvent {

@@ -239,8 +239,8 @@ impl Latency {
         Duration::try_from_secs_f64(self.nanos.mean() * self.count() as f64 / 1e9).unwrap_or(Duration::MAX)
     }
 
-    /// The time within which this share of them lie, such as `0.99`.
-    pub fn quantile(&self, share: f64) -> Duration {
-        Duration::from_nanos(self.nanos.value_at_quantile(share))
+    /// The time within which this fraction of them lie, such as `0.99`.
+    pub fn quantile(&self, fraction: f64) -> Duration {
+        Duration::from_nanos(self.nanos.value_at_quantile(fraction))
     }
 }

@@ -27,9 +27,9 @@ pub(crate) struct Connection {
     address: Address,
     token: Token,
     helpers: Helpers,
-    phase: Phase,
-    /// When the phase must have ended, for any but `Ready`.
-    phase_due: Instant,
+    state: ConnectionState,
+    /// When the state must have ended, for any but `Ready`.
+    state_due: Instant,
     /// Present from the TCP connection until a failure.
     link: Option<Link>,
     versions: Versions,
@@ -42,7 +42,7 @@ pub(crate) struct Connection {
     expiring: bool,
 }
 
-enum Phase {
+enum ConnectionState {
     Loading {
         credentials: Task<Credentials>,
         since: Instant,
@@ -68,8 +68,8 @@ impl Connection {
         now: Instant,
     ) -> Self {
         Self {
-            phase: Phase::Loading { credentials, since: now },
-            phase_due: now + connector.settings().setup_timeout,
+            state: ConnectionState::Loading { credentials, since: now },
+            state_due: now + connector.settings().setup_timeout,
             connector,
             address: address.clone(),
             token,
@@ -89,11 +89,16 @@ impl Connection {
         Self { doubtful: false, ..self }
     }
 
+    /// Marks the events of this connection's socket.
+    pub(crate) fn token(&self) -> Token {
+        self.token
+    }
+
     /// Remembers the readiness that an event with this connection's token reports.
     pub(crate) fn note(&mut self, event: &Event) {
-        match (&mut self.link, &mut self.phase) {
+        match (&mut self.link, &mut self.state) {
             (Some(link), _) => link.socket.note(event),
-            (None, Phase::Dialing(dial, _)) => dial.note(),
+            (None, ConnectionState::Dialing(dial, _)) => dial.note(),
             (None, _) => {}
         }
     }
@@ -101,16 +106,16 @@ impl Connection {
     /// Advances setup, re-authentication and pending writes, enforces deadlines and notices an idle close. It makes no
     /// system call when there is nothing to do. A close during a request is reported by `receive` or `read`.
     pub(crate) fn drive(&mut self, registry: &Registry, now: Instant) -> Result<(), NetError> {
-        if let Phase::Ready = self.phase
+        if let ConnectionState::Ready = self.state
             && let Err(cause) = self.tend(now)
         {
             self.fail(self.step(), cause);
         }
-        while !matches!(self.phase, Phase::Ready | Phase::Failed(_)) {
+        while !matches!(self.state, ConnectionState::Ready | ConnectionState::Failed(_)) {
             let step = self.step();
             match self.advance(registry, now) {
                 Ok(true) => {}
-                Ok(false) if now < self.phase_due => break,
+                Ok(false) if now < self.state_due => break,
                 Ok(false) => self.fail(step, Cause::TimedOut(self.connector.settings().setup_timeout)),
                 Err(cause) => self.fail(step, cause),
             }
@@ -125,7 +130,10 @@ impl Connection {
 
     /// Whether a request may be sent now. Ask before each: a reply may leave a throttle or a renewal to wait for.
     pub(crate) fn is_idle(&self) -> bool {
-        matches!(self.phase, Phase::Ready) && !self.in_flight() && !self.expiring && self.throttled_until.is_none()
+        matches!(self.state, ConnectionState::Ready)
+            && !self.in_flight()
+            && !self.expiring
+            && self.throttled_until.is_none()
     }
 
     /// Empty until established.
@@ -135,28 +143,33 @@ impl Connection {
 
     /// When to drive it even if nothing happens. It may lie in the past.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        match &self.phase {
+        match &self.state {
             // No helper thread will wake the loop when there was nothing to load.
-            Phase::Loading { credentials, since } if credentials.is_finished() => Some(*since),
-            Phase::Dialing(dial, _) => Some(dial.deadline().unwrap_or(self.phase_due)),
-            Phase::Ready => {
+            ConnectionState::Loading { credentials, since } if credentials.is_finished() => Some(*since),
+            ConnectionState::Dialing(dial, _) => Some(dial.deadline().unwrap_or(self.state_due)),
+            ConnectionState::Ready => {
                 self.link.as_ref()?.due().or(self.throttled_until).or_else(|| {
                     self.renewal.map(|renewal| if self.expiring { renewal.begin_at } else { renewal.hold_at })
                 })
             }
-            _ => Some(self.phase_due),
+            _ => Some(self.state_due),
         }
     }
 
-    /// Writes `request` in the newest version that both sides speak. Only for an idle connection. `parked` is how long
+    /// Writes `request` in the newest version that both sides speak. Only for an idle connection. `hold_time` is how long
     /// the broker may hold it on purpose, and is added to the request timeout.
-    pub(crate) fn send<R: Request>(&mut self, request: &R, now: Instant, parked: Duration) -> Result<Sent, NetError> {
-        let allowed = self.connector.settings().request_timeout + parked;
-        let sent = match (&self.phase, &mut self.link) {
-            (Phase::Ready, Some(link)) if link.due().is_none() => {
+    pub(crate) fn send<R: Request>(
+        &mut self,
+        request: &R,
+        now: Instant,
+        hold_time: Duration,
+    ) -> Result<Sent, NetError> {
+        let allowed = self.connector.settings().request_timeout + hold_time;
+        let sent = match (&self.state, &mut self.link) {
+            (ConnectionState::Ready, Some(link)) if link.due().is_none() => {
                 self.versions.pick(request).map_err(Cause::from).and_then(|v| link.send(request, v, now, allowed))
             }
-            (Phase::Failed(error), _) => return Err(error.clone()),
+            (ConnectionState::Failed(error), _) => return Err(error.clone()),
             _ => Err(Cause::Busy),
         };
         debug_assert!(!matches!(sent, Err(Cause::Busy)), "{} sent on a connection that is not idle", R::API);
@@ -187,7 +200,7 @@ impl Connection {
 
     /// Ends a reply that was taken through [`read`](Self::read).
     pub(crate) fn end_reply(&mut self) {
-        if let (Phase::Ready, Some(link)) = (&self.phase, &mut self.link) {
+        if let (ConnectionState::Ready, Some(link)) = (&self.state, &mut self.link) {
             link.end_reply();
             self.replied(Instant::now);
         }
@@ -195,23 +208,23 @@ impl Connection {
 
     /// What it is doing or waiting for.
     pub(super) fn step(&self) -> Step {
-        match &self.phase {
-            Phase::Loading { .. } => Step::Credentials,
-            Phase::Resolving(..) => Step::Dns,
-            Phase::Dialing(..) => Step::Tcp,
-            Phase::Handshaking(_) => Step::Tls,
-            Phase::Negotiating(..) => Step::Versions,
-            Phase::LoggingIn(_) if self.established => Step::Reauthentication,
-            Phase::LoggingIn(_) => Step::Sasl,
-            Phase::Ready if self.in_flight() => Step::Request,
-            Phase::Ready => Step::Idle,
-            Phase::Probing(error, _) | Phase::Failed(error) => error.step,
+        match &self.state {
+            ConnectionState::Loading { .. } => Step::Credentials,
+            ConnectionState::Resolving(..) => Step::Dns,
+            ConnectionState::Dialing(..) => Step::Tcp,
+            ConnectionState::Handshaking(_) => Step::Tls,
+            ConnectionState::Negotiating(..) => Step::Versions,
+            ConnectionState::LoggingIn(_) if self.established => Step::Reauthentication,
+            ConnectionState::LoggingIn(_) => Step::Sasl,
+            ConnectionState::Ready if self.in_flight() => Step::Request,
+            ConnectionState::Ready => Step::Idle,
+            ConnectionState::Probing(error, _) | ConnectionState::Failed(error) => error.step,
         }
     }
 
     /// Whether the caller has a request in flight, as opposed to setup having one.
     fn in_flight(&self) -> bool {
-        matches!(self.phase, Phase::Ready) && self.link.as_ref().is_some_and(|link| link.due().is_some())
+        matches!(self.state, ConnectionState::Ready) && self.link.as_ref().is_some_and(|link| link.due().is_some())
     }
 
     /// Works on the caller's request in flight. Without one, as during a probe, nothing has come.
@@ -226,7 +239,8 @@ impl Connection {
     }
 
     fn replied(&mut self, now: impl FnOnce() -> Instant) {
-        if std::mem::take(&mut self.doubtful) {
+        if self.doubtful {
+            self.doubtful = false;
             self.connector.prove(&self.address);
         }
         self.expiring = self.renewal.is_some_and(|renewal| now() >= renewal.hold_at);
@@ -247,42 +261,42 @@ impl Connection {
         self.expiring |= now >= renewal.hold_at;
         if now >= renewal.begin_at && self.throttled_until.is_none() {
             let sasl = sasl.clone();
-            self.phase = Phase::LoggingIn(Login::Reading(self.helpers.spawn(move || sasl::open(&sasl))));
-            self.phase_due = now + self.connector.settings().setup_timeout;
+            self.state = ConnectionState::LoggingIn(Login::Reading(self.helpers.spawn(move || sasl::open(&sasl))));
+            self.state_due = now + self.connector.settings().setup_timeout;
         }
         Ok(())
     }
 
-    /// Works on a phase of setup. False if it has to wait.
+    /// Works on a state of setup. False if it has to wait.
     fn advance(&mut self, registry: &Registry, now: Instant) -> Result<bool, Cause> {
         let settings = self.connector.settings();
         if let Some(link) = &mut self.link {
             link.socket.flush_or_listen()?;
         }
-        self.phase = match (&mut self.phase, &mut self.link) {
-            (Phase::Loading { credentials, .. }, _) => {
+        self.state = match (&mut self.state, &mut self.link) {
+            (ConnectionState::Loading { credentials, .. }, _) => {
                 let Some(credentials) = credentials.take()? else { return Ok(false) };
-                Phase::Resolving(connector::resolve(&self.address, &self.helpers), credentials)
+                ConnectionState::Resolving(connector::resolve(&self.address, &self.helpers), credentials)
             }
-            (Phase::Resolving(addresses, credentials), _) => {
+            (ConnectionState::Resolving(addresses, credentials), _) => {
                 let Some(addresses) = addresses.take()? else { return Ok(false) };
-                Phase::Dialing(Dial::new(addresses, self.token, self.phase_due), std::mem::take(credentials))
+                ConnectionState::Dialing(Dial::new(addresses, self.token, self.state_due), std::mem::take(credentials))
             }
-            (Phase::Dialing(dial, credentials), _) => {
+            (ConnectionState::Dialing(dial, credentials), _) => {
                 let Some(socket) = dial.drive(settings, registry, now)? else { return Ok(false) };
                 let tls = credentials.tls.take().map(|config| Session::new(config, &self.address.host)).transpose()?;
                 self.link = Some(Link::new(socket, tls, settings));
-                Phase::Handshaking(credentials.sasl.take())
+                ConnectionState::Handshaking(credentials.sasl.take())
             }
-            (Phase::Handshaking(opening), Some(link)) => {
+            (ConnectionState::Handshaking(opening), Some(link)) => {
                 if !link.handshake()? {
                     return Ok(false);
                 }
                 let version = *Api::ApiVersions.versions().end();
                 link.send(&ApiVersionsRequest::default(), version, now, settings.setup_timeout)?;
-                Phase::Negotiating(opening.take(), version)
+                ConnectionState::Negotiating(opening.take(), version)
             }
-            (Phase::Negotiating(opening, asked), Some(link)) => {
+            (ConnectionState::Negotiating(opening, asked), Some(link)) => {
                 let Some(reply) = link.receive::<ApiVersionsRequest>(MAX_SETUP_REPLY_BYTES)? else { return Ok(false) };
                 let versions = Versions::from(&reply);
                 match reply.error_code {
@@ -300,15 +314,15 @@ impl Connection {
                     code => return Err(Cause::Declined(code)),
                 }
                 self.established = opening.is_none();
-                opening
-                    .take()
-                    .map_or(Phase::Ready, |opening| Phase::LoggingIn(Login::Reading(Task::finished(Ok(opening)))))
+                opening.take().map_or(ConnectionState::Ready, |opening| {
+                    ConnectionState::LoggingIn(Login::Reading(Task::finished(Ok(opening))))
+                })
             }
-            (Phase::LoggingIn(_), Some(_)) => return self.log_in(now),
-            (Phase::Probing(error, verdict), _) => match verdict.take() {
-                Ok(None) if now < self.phase_due => return Ok(false),
-                Ok(Some(Some(cause))) => Phase::Failed(NetError { cause, ..error.clone() }),
-                _ => Phase::Failed(error.clone()),
+            (ConnectionState::LoggingIn(_), Some(_)) => return self.log_in(now),
+            (ConnectionState::Probing(error, verdict), _) => match verdict.take() {
+                Ok(None) if now < self.state_due => return Ok(false),
+                Ok(Some(Some(cause))) => ConnectionState::Failed(NetError { cause, ..error.clone() }),
+                _ => ConnectionState::Failed(error.clone()),
             },
             _ => return Ok(false),
         };
@@ -316,22 +330,24 @@ impl Connection {
     }
 
     fn log_in(&mut self, now: Instant) -> Result<bool, Cause> {
-        let (Phase::LoggingIn(login), Some(link)) = (std::mem::replace(&mut self.phase, Phase::Ready), &mut self.link)
+        let (ConnectionState::LoggingIn(login), Some(link)) =
+            (std::mem::replace(&mut self.state, ConnectionState::Ready), &mut self.link)
         else {
-            unreachable!("only `advance` calls this, in that phase");
+            unreachable!("only `advance` calls this, in that state");
         };
         let mut means =
             Means { link, versions: &self.versions, connector: &self.connector, helpers: &self.helpers, now };
         match self.connector.judge(login.advance(&mut means), now)? {
-            Progress::Waiting(login) => self.phase = Phase::LoggingIn(login),
+            Progress::Waiting(login) => self.state = ConnectionState::LoggingIn(login),
             Progress::Done(session) => {
                 let renewed_at = self.established.then_some(now);
                 self.renewal = session.and_then(|(start, lifetime)| Renewal::plan(start, lifetime, renewed_at));
-                // Idle until the next `drive` however short the session, so that each lets one request through.
-                (self.established, self.expiring) = (true, false);
+                // However short the session, the connection is idle until the next `drive`, so that one request gets through.
+                self.established = true;
+                self.expiring = false;
             }
         }
-        Ok(matches!(self.phase, Phase::Ready))
+        Ok(matches!(self.state, ConnectionState::Ready))
     }
 
     /// Closes the connection, and starts a probe if a wrong `security.protocol` would explain the failure.
@@ -365,17 +381,20 @@ impl Connection {
             return;
         };
         error.cause = Cause::ClosedPerhaps(suspicion.hint());
-        let (connector, address) = (self.connector.clone(), self.address.clone());
-        self.phase = Phase::Probing(error, self.helpers.spawn(move || Ok(suspicion.confirm(&connector, &address))));
-        self.phase_due = Instant::now() + MAX_PROBE_TIME;
+        let connector = self.connector.clone();
+        let address = self.address.clone();
+        self.state =
+            ConnectionState::Probing(error, self.helpers.spawn(move || Ok(suspicion.confirm(&connector, &address))));
+        self.state_due = Instant::now() + MAX_PROBE_TIME;
     }
 
     fn give_up(&mut self, error: NetError) -> NetError {
-        (self.phase, self.link) = (Phase::Failed(error.clone()), None);
+        self.state = ConnectionState::Failed(error.clone());
+        self.link = None;
         error
     }
 
     fn unless_failed<T>(&self, value: T) -> Result<T, NetError> {
-        if let Phase::Failed(error) = &self.phase { Err(error.clone()) } else { Ok(value) }
+        if let ConnectionState::Failed(error) = &self.state { Err(error.clone()) } else { Ok(value) }
     }
 }

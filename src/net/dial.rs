@@ -24,7 +24,7 @@ pub(super) struct Dial {
 struct Attempt {
     stream: TcpStream,
     /// An event has come since the last look.
-    stirred: bool,
+    has_event: bool,
     /// When to try the next address, if there is one. A silent address must not use up the time of the others.
     move_on: Option<Instant>,
 }
@@ -36,7 +36,7 @@ impl Dial {
 
     pub(super) fn note(&mut self) {
         if let Some(attempt) = &mut self.attempt {
-            attempt.stirred = true;
+            attempt.has_event = true;
         }
     }
 
@@ -66,8 +66,9 @@ impl Dial {
             match open(address, settings, registry, self.token) {
                 Ok(stream) => {
                     let others = self.untried.len() as u32;
-                    let share = self.give_up.saturating_duration_since(now) / (others + 1);
-                    self.attempt = Some(Attempt { stream, stirred: false, move_on: (others > 0).then(|| now + share) });
+                    let allowed = self.give_up.saturating_duration_since(now) / (others + 1);
+                    self.attempt =
+                        Some(Attempt { stream, has_event: false, move_on: (others > 0).then(|| now + allowed) });
                     return Ok(None);
                 }
                 Err(error) => failure = error,
@@ -79,9 +80,10 @@ impl Dial {
 
 impl Attempt {
     fn is_connected(&mut self) -> io::Result<bool> {
-        if !std::mem::take(&mut self.stirred) {
+        if !self.has_event {
             return Ok(false);
         }
+        self.has_event = false;
         if let Some(error) = self.stream.take_error()? {
             return Err(error);
         }

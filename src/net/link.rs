@@ -26,7 +26,7 @@ pub(super) struct Link {
     tls: Option<Session>,
     client_id: String,
     next_correlation: i32,
-    flight: Option<Flight>,
+    pending: Option<PendingRequest>,
     /// `inbox[..filled]` is the reply so far, with its size.
     inbox: Vec<u8>,
     filled: usize,
@@ -34,7 +34,7 @@ pub(super) struct Link {
     recognised: bool,
 }
 
-struct Flight {
+struct PendingRequest {
     sent: Sent,
     at: Instant,
     allowed: Duration,
@@ -47,7 +47,7 @@ impl Link {
             tls,
             client_id: settings.client_id.clone(),
             next_correlation: FIRST_CORRELATION,
-            flight: None,
+            pending: None,
             inbox: Vec::new(),
             filled: 0,
             recognised: false,
@@ -65,14 +65,14 @@ impl Link {
 
     /// When the reply in flight is due, if there is one.
     pub(super) fn due(&self) -> Option<Instant> {
-        self.flight.as_ref().map(|flight| flight.at + flight.allowed)
+        self.pending.as_ref().map(|pending| pending.at + pending.allowed)
     }
 
     /// Bytes that wait to be read may finish the reply, and then it is we who are late.
     pub(super) fn check_due(&self, now: Instant) -> Result<(), Cause> {
-        match &self.flight {
-            Some(flight) if now >= flight.at + flight.allowed && !self.is_readable() => {
-                Err(Cause::TimedOut(flight.allowed))
+        match &self.pending {
+            Some(pending) if now >= pending.at + pending.allowed && !self.is_readable() => {
+                Err(Cause::TimedOut(pending.allowed))
             }
             _ => Ok(()),
         }
@@ -89,10 +89,10 @@ impl Link {
         now: Instant,
         allowed: Duration,
     ) -> Result<Sent, Cause> {
-        debug_assert!(self.flight.is_none(), "a second request before the first reply");
+        debug_assert!(self.pending.is_none(), "a second request before the first reply");
         let sent = Sent { version, correlation: self.next_correlation };
         self.next_correlation = sent.correlation.checked_add(1).unwrap_or(0);
-        self.flight = Some(Flight { sent, at: now, allowed });
+        self.pending = Some(PendingRequest { sent, at: now, allowed });
         match &mut self.tls {
             None => wire::encode_request(&mut self.socket.outbox, request, version, sent.correlation, &self.client_id),
             Some(tls) => {
@@ -112,7 +112,7 @@ impl Link {
 
     /// The reply in flight, once all of it has come.
     pub(super) fn receive<R: Request>(&mut self, limit: usize) -> Result<Option<R::Response>, Cause> {
-        let Some(Flight { sent, .. }) = self.flight else { return Ok(None) };
+        let Some(PendingRequest { sent, .. }) = self.pending else { return Ok(None) };
         loop {
             let length =
                 self.inbox[..self.filled].first_chunk().map(|size| self.length::<R>(*size, limit)).transpose()?;
@@ -137,7 +137,7 @@ impl Link {
     }
 
     pub(super) fn end_reply(&mut self) {
-        self.flight = None;
+        self.pending = None;
         self.filled = 0;
         self.inbox.truncate(KEPT_BUFFER_BYTES);
         self.inbox.shrink_to(KEPT_BUFFER_BYTES);

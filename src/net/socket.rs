@@ -47,24 +47,28 @@ impl Socket {
     /// Makes the next read report a close.
     pub(super) fn close(&mut self) {
         let _ = self.stream.shutdown(Shutdown::Both);
-        (self.readable, self.closing) = (true, true);
+        self.readable = true;
+        self.closing = true;
     }
 
     /// One `readv` at most. Zero means that it would block.
     pub(super) fn read(&mut self, bufs: &mut [IoSliceMut<'_>]) -> Result<usize, Cause> {
         let slices = bufs.len().min(MAX_READ_SLICES);
         let bufs = &mut bufs[..slices];
-        let room: usize = bufs.iter().map(|buf| buf.len()).sum();
-        while self.readable && room > 0 {
+        let capacity: usize = bufs.iter().map(|buf| buf.len()).sum();
+        while self.readable && capacity > 0 {
             match self.stream.read_vectored(bufs) {
                 Ok(0) => return Err(Cause::Closed),
                 Ok(count) => {
-                    if count < room {
+                    if count < capacity {
                         self.assume_drained();
                     }
                     return Ok(count);
                 }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => (self.readable, self.closing) = (false, false),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.readable = false;
+                    self.closing = false;
+                }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return Err(error.into()),
             }
@@ -92,7 +96,11 @@ impl Socket {
     /// Like `flush`, but leaves a close for `read` to find, behind whatever the peer said about its reason.
     pub(super) fn flush_or_listen(&mut self) -> Result<(), Cause> {
         match self.flush() {
-            Err(Cause::Closed) => (self.readable, self.closing, self.writable) = (true, true, false),
+            Err(Cause::Closed) => {
+                self.readable = true;
+                self.closing = true;
+                self.writable = false;
+            }
             other => other?,
         }
         Ok(())

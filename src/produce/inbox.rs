@@ -1,4 +1,4 @@
-//! What callers and the producer's thread share: new messages, the count of bytes held, and the order to stop.
+//! What callers and the producer's thread share: new messages, the count of bytes held, and the request to stop.
 
 use std::mem;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -12,16 +12,16 @@ use crate::error::{Error, ErrorKind};
 use crate::limits::PRODUCER_QUEUE_BYTES;
 
 pub(super) struct Inbox {
-    pub waker: Arc<Waker>,
-    state: Mutex<State>,
+    waker: Arc<Waker>,
+    state: Mutex<InboxState>,
     /// Signalled when messages settle and when the thread ends.
     progress: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct InboxState {
     arrived: Vec<(Message, Option<Done>)>,
-    /// Of every message that has not settled.
+    /// The size of every message that has not settled.
     bytes: usize,
     flushers: usize,
     /// The first failure that no callback was told of.
@@ -32,21 +32,22 @@ struct State {
     ended: bool,
 }
 
-pub(super) struct Orders {
+/// What callers want of the thread, apart from their messages.
+pub(super) struct Urgency {
     /// Someone waits, so nothing lingers.
     pub hurry: bool,
     pub close_by: Option<Instant>,
 }
 
-impl State {
+impl InboxState {
     /// A message larger than the whole queue gets in when that is empty.
-    fn has_room(&self, message: &Message) -> bool {
+    fn has_space(&self, message: &Message) -> bool {
         self.ended || self.bytes == 0 || self.bytes + charge(message) <= PRODUCER_QUEUE_BYTES
     }
 }
 
 fn charge(message: &Message) -> usize {
-    message.size() + size_of::<super::queue::Pending>()
+    message.size() + size_of::<super::queue::QueuedMessage>()
 }
 
 impl Inbox {
@@ -56,9 +57,9 @@ impl Inbox {
 
     pub(super) fn push(&self, message: Message, done: Option<Done>) -> Result<(), Error> {
         let mut state = self.lock();
-        if !state.has_room(&message) {
+        if !state.has_space(&message) {
             // Every message held has a deadline, so this wait has one.
-            state = self.hurry_until(state, Duration::MAX, |state| state.has_room(&message));
+            state = self.hurry_until(state, Duration::MAX, |state| state.has_space(&message));
         }
         let unreported = state.unreported.take();
         self.admit(state, message, done);
@@ -67,7 +68,7 @@ impl Inbox {
 
     pub(super) fn try_push(&self, message: Message, done: Option<Done>) -> Result<(), Full> {
         let state = self.lock();
-        if !state.has_room(&message) {
+        if !state.has_space(&message) {
             return Err(Full);
         }
         self.admit(state, message, done);
@@ -92,15 +93,16 @@ impl Inbox {
     }
 
     /// Swaps the new messages into `arrived`, which is empty.
-    pub(super) fn take(&self, arrived: &mut Vec<(Message, Option<Done>)>) -> Orders {
+    pub(super) fn take(&self, arrived: &mut Vec<(Message, Option<Done>)>) -> Urgency {
         let mut state = self.lock();
         mem::swap(&mut state.arrived, arrived);
-        Orders { hurry: state.flushers > 0, close_by: state.close_by }
+        Urgency { hurry: state.flushers > 0, close_by: state.close_by }
     }
 
-    /// Runs the callbacks, and only then makes room, so that a flush returns after them.
+    /// Runs the callbacks, and only then frees their space, so that a flush returns after them.
     pub(super) fn settle(&self, settled: Settled, trouble: Option<&Error>) {
-        let (mut bytes, mut unreported) = (0, None);
+        let mut bytes = 0;
+        let mut unreported = None;
         for (pending, result) in settled {
             bytes += charge(&pending.message);
             match pending.done {
@@ -124,11 +126,13 @@ impl Inbox {
         state.ended = true;
         let arrived = mem::take(&mut state.arrived);
         drop(state);
-        arrived.into_iter().filter_map(|(_, done)| done).for_each(|done| done(Err(stopped())));
+        for done in arrived.into_iter().filter_map(|(_, done)| done) {
+            done(Err(stopped()));
+        }
         self.progress.notify_all();
     }
 
-    fn admit(&self, mut state: MutexGuard<'_, State>, message: Message, done: Option<Done>) {
+    fn admit(&self, mut state: MutexGuard<'_, InboxState>, message: Message, done: Option<Done>) {
         if state.ended {
             match done {
                 Some(done) => {
@@ -150,10 +154,10 @@ impl Inbox {
 
     fn hurry_until<'a>(
         &self,
-        mut state: MutexGuard<'a, State>,
+        mut state: MutexGuard<'a, InboxState>,
         timeout: Duration,
-        ready: impl Fn(&State) -> bool,
-    ) -> MutexGuard<'a, State> {
+        ready: impl Fn(&InboxState) -> bool,
+    ) -> MutexGuard<'a, InboxState> {
         state.flushers += 1;
         self.wake();
         let waited = self.progress.wait_timeout_while(state, timeout, |state| !ready(state));
@@ -168,7 +172,7 @@ impl Inbox {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, InboxState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

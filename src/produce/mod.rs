@@ -3,29 +3,28 @@
 //! It is idempotent and waits for all in-sync replicas. A partition has one batch in flight, so retries neither repeat
 //! nor reorder records. It opens no connection before its first message.
 
+mod driver;
 mod inbox;
 mod outbox;
 mod partitioner;
 mod queue;
-mod sender;
 #[cfg(all(test, feature = "testing"))]
 mod tests;
 
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use mio::{Poll, Waker};
-
+use crate::client::{Dispatcher, Sockets};
 use crate::config::NetSettings;
 use crate::error::{Error, ErrorKind};
 use crate::ids::TopicName;
 use crate::limits::{KIB, PRODUCER_CLOSE_TIME};
 use crate::net::Connector;
 use crate::wire::Codec;
+use driver::ProducerThread;
 use inbox::Inbox;
 use outbox::Outbox;
-use sender::Sender;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {
@@ -66,7 +65,7 @@ impl Message {
 /// or a stop the message may have been written all the same.
 pub(crate) type Done = Box<dyn FnOnce(Result<(), Error>) + Send>;
 
-/// [`Producer::try_send`] had no room.
+/// [`Producer::try_send`] found the queue full.
 pub(crate) struct Full;
 
 /// Every message succeeds or fails within five request timeouts. Dropping the producer gives what is queued
@@ -81,12 +80,14 @@ impl Producer {
         options: Options,
     ) -> Result<Self, Error> {
         let failed = |error| Error::new(ErrorKind::Io, "cannot start the producer").caused_by(error);
-        let poll = Poll::new().map_err(failed)?;
-        let waker = Arc::new(Waker::new(poll.registry(), sender::WAKER).map_err(failed)?);
-        let inbox = Arc::new(Inbox::new(waker));
-        let outbox = Outbox::new(topic.into(), options, settings);
-        let sender = Sender::new(poll, connector, settings, inbox.clone(), outbox);
-        thread::Builder::new().name("pinlane-produce".into()).spawn(move || sender.run()).map_err(failed)?;
+        let sockets = Sockets::new(connector).map_err(failed)?;
+        let inbox = Arc::new(Inbox::new(Arc::clone(sockets.waker())));
+        let driver = ProducerThread {
+            dispatcher: Dispatcher::new(sockets, settings.reconnect_backoff),
+            inbox: Arc::clone(&inbox),
+            outbox: Outbox::new(topic.into(), options, settings, Instant::now()),
+        };
+        thread::Builder::new().name("pinlane-produce".into()).spawn(move || driver.run()).map_err(failed)?;
         Ok(Self(inbox))
     }
 

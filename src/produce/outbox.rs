@@ -1,84 +1,88 @@
-//! The producer's state machine: it routes messages, says what to ask of whom, and acts on the answers.
+//! The producer's state machine: it routes messages to partitions, says what to send to each broker, and acts on the
+//! responses. It has no socket, thread or clock.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::time::{Duration, Instant};
 
 use super::Options;
 use super::inbox::overdue;
 use super::partitioner::partition_of;
-use super::queue::{Pending, Queue, Settled};
+use super::queue::{PartitionQueue, QueuedMessage, Settled};
+use crate::client::{Caller, Closure, ClusterCache, Peer, Request, Response, Wanted};
 use crate::config::{Backoff, NetSettings};
 use crate::error::{Error, ErrorKind};
-use crate::ids::{Address, BrokerId, TopicName, TopicPartition};
+use crate::ids::{BrokerId, TopicId, TopicName, TopicPartition};
 use crate::limits::{DELIVERY_TIMEOUTS, MAX_MESSAGE_BYTES, MIB, MISSING_TOPIC_TIME, PRODUCE_REQUEST_BYTES};
 use crate::wire::{
-    Api, Code, InitProducerIdResponse, MetadataRequest, MetadataResponse, PartitionProduceData,
-    PartitionProduceResponse, ProduceRequest, ProduceResponse, ProducerStamp, Remedy, TopicProduceData, refusal,
-    remedy,
+    Api, Code, InitProducerIdRequest, InitProducerIdResponse, MetadataResponse, PartitionProduceData,
+    PartitionProduceResponse, ProduceRequest, ProduceResponse, ProducerStamp, Remedy, TopicProduceData, Versions,
+    refusal, remedy,
 };
-
-/// A question that any broker can answer.
-pub(super) enum Question {
-    Metadata(MetadataRequest),
-    ProducerId,
-}
 
 pub(super) struct Outbox {
     topic: TopicName,
     options: Options,
     request_timeout: Duration,
     backoff: Backoff,
-    metadata_max_age: Duration,
-    auto_create: bool,
+    cluster: ClusterCache,
 
     /// Messages that wait to learn how many partitions there are.
-    unrouted: VecDeque<Pending>,
-    queues: Vec<Queue>,
-    /// Where messages without a key go, and how many bytes have gone there.
-    sticky: (usize, usize),
+    unrouted: VecDeque<QueuedMessage>,
+    queues: Vec<PartitionQueue>,
+    sticky: StickyPartition,
     /// The partition that a request starts at, so that none starves when requests are full.
     rotation: usize,
-    /// The newest producer id.
-    identity: Option<ProducerStamp>,
+    /// The partitions in the Produce that each broker has yet to answer.
+    in_flight: BTreeMap<Peer, Vec<i32>>,
+    /// A caller is waiting, so no batch lingers.
+    hurry: bool,
+    producer_id: ProducerIdLookup,
 
-    brokers: Vec<(BrokerId, Address)>,
-    /// When the metadata in use was asked for. `None` once it is in doubt.
-    metadata_from: Option<Instant>,
-    missing_since: Option<Instant>,
-    /// Questions since the last write, and when the next may be put.
-    questions: u32,
-    ask_at: Option<Instant>,
-
+    /// The latest thing that went wrong since the last write.
     trouble: Option<Error>,
     settled: Settled,
 }
 
+/// Where messages without a key go, and how many bytes have gone there.
+#[derive(Clone, Copy)]
+struct StickyPartition {
+    index: usize,
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct ProducerIdLookup {
+    newest: Option<ProducerStamp>,
+    /// The peer that has the InitProducerId in flight.
+    asked: Option<Peer>,
+    failures: u32,
+    retry_at: Option<Instant>,
+}
+
 impl Outbox {
-    pub(super) fn new(topic: TopicName, options: Options, settings: &NetSettings) -> Self {
+    pub(super) fn new(topic: TopicName, options: Options, settings: &NetSettings, now: Instant) -> Self {
+        let mut cluster = ClusterCache::new(settings, None, fastrand::u64(..), now);
+        cluster.metadata.want(Wanted::Named(vec![topic.clone()]), now);
         Self {
             topic,
             options,
             request_timeout: settings.request_timeout,
             backoff: settings.retry_backoff,
-            metadata_max_age: settings.metadata_max_age,
-            auto_create: settings.auto_create_topics,
+            cluster,
             unrouted: VecDeque::new(),
             queues: Vec::new(),
-            sticky: (usize::from(fastrand::u16(..)), 0),
+            sticky: StickyPartition { index: usize::from(fastrand::u16(..)), bytes: 0 },
             rotation: 0,
-            identity: None,
-            brokers: Vec::new(),
-            metadata_from: None,
-            missing_since: None,
-            questions: 0,
-            ask_at: None,
+            in_flight: BTreeMap::new(),
+            hurry: false,
+            producer_id: ProducerIdLookup::default(),
             trouble: None,
             settled: Settled::new(),
         }
     }
 
-    pub(super) fn push(&mut self, pending: Pending) {
+    pub(super) fn push(&mut self, pending: QueuedMessage) {
         let size = pending.message.size();
         if size > MAX_MESSAGE_BYTES {
             let why = format!("a record of {size} bytes is larger than the limit of {} MiB", MAX_MESSAGE_BYTES / MIB);
@@ -90,8 +94,12 @@ impl Outbox {
     }
 
     /// Routes what can be routed, and fails what has waited too long.
-    pub(super) fn step(&mut self, now: Instant) {
+    pub(super) fn step(&mut self, hurry: bool, now: Instant) {
+        self.hurry = hurry;
         self.route();
+        if !self.unrouted.is_empty() || self.waiting_queues().any(|queue| queue.leader.is_none()) {
+            self.cluster.metadata.hurry(now);
+        }
         let allowed = self.delivery_time();
         if let Some(time) = now.checked_sub(allowed)
             && self.oldest().is_some_and(|since| since <= time)
@@ -101,14 +109,9 @@ impl Outbox {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.unrouted.is_empty() && self.queues.iter().all(Queue::is_empty)
+        self.unrouted.is_empty() && self.queues.iter().all(PartitionQueue::is_empty)
     }
 
-    pub(super) fn brokers(&self) -> &[(BrokerId, Address)] {
-        &self.brokers
-    }
-
-    /// The latest thing that went wrong since the last write.
     pub(super) fn trouble(&self) -> Option<&Error> {
         self.trouble.as_ref()
     }
@@ -118,147 +121,122 @@ impl Outbox {
     }
 
     /// The next time after `now` at which there may be something new to do.
-    pub(super) fn deadline(&self, now: Instant, hurry: bool) -> Option<Instant> {
-        let due = self.queues.iter().filter_map(|queue| queue.due(&self.options, hurry));
-        let expiry = self.oldest().map(|since| since + self.delivery_time());
-        due.chain(self.ask_at).filter(|at| *at > now).chain(expiry).min()
-    }
-
-    pub(super) fn question(&self, now: Instant) -> Option<Question> {
-        if self.is_empty() || self.ask_at.is_some_and(|at| now < at) {
+    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
+        if self.is_empty() {
             return None;
         }
-        let waiting = || self.queues.iter().filter(|queue| !queue.is_empty());
-        let stale = self.metadata_from.is_none_or(|from| now.duration_since(from) > self.metadata_max_age);
-
-        let needs_id = waiting().any(|queue| self.stamp_for(queue).is_none());
-        let needs_metadata = stale || !self.unrouted.is_empty() || waiting().any(|queue| queue.leader.is_none());
-        // When both are open they take turns, so that one that keeps failing does not shut the other out.
-        if needs_id && !(needs_metadata && self.questions % 2 == 1) {
-            return Some(Question::ProducerId);
-        }
-        let topics = Some(vec![self.topic.clone()]);
-        needs_metadata
-            .then_some(Question::Metadata(MetadataRequest { topics, allow_auto_topic_creation: self.auto_create }))
+        let batches = self.queues.iter().filter_map(|queue| queue.due(&self.options, self.hurry));
+        let requests = batches.chain(self.producer_id.retry_at).filter(|due| *due > now);
+        let expiry = self.oldest().map(|since| since + self.delivery_time());
+        requests.chain(self.cluster.deadline(now)).chain(expiry).min()
     }
 
-    pub(super) fn handle_metadata(&mut self, now: Instant, asked_at: Instant, reply: MetadataResponse) {
-        let first = self.queues.is_empty();
-        self.pause_questions(now);
-        if reply.error_code.is_error() {
-            self.brokers.clear();
-            return self.declined(now, Api::Metadata, reply.error_code);
+    /// Fails every message, including those that a broker has yet to confirm.
+    pub(super) fn abandon(&mut self, error: &Error, now: Instant) {
+        while let Some(&peer) = self.in_flight.keys().next() {
+            self.handle_produce(peer, &ProduceResponse::default(), now);
         }
-        if !reply.brokers.is_empty() {
-            self.brokers = reply.brokers.into_iter().map(|broker| (broker.node_id, broker.address)).collect();
+        self.fail_until(now, error);
+    }
+
+    fn waiting_queues(&self) -> impl Iterator<Item = &PartitionQueue> {
+        self.queues.iter().filter(|queue| !queue.is_empty())
+    }
+
+    fn handle_metadata(&mut self, peer: Peer, response: MetadataResponse, now: Instant) {
+        if let Err(error) = self.cluster.metadata.handle_response(peer, response, now) {
+            return self.fail_all(error, now);
         }
-        let Some(topic) = reply.topics.into_iter().find(|topic| topic.name == self.topic) else { return };
-        if topic.error_code == Code::UNKNOWN_TOPIC_OR_PARTITION {
+        if let Some(error) = self.cluster.metadata.refusal(&self.topic) {
+            return self.fail_all(error.clone(), now);
+        }
+        let view = self.cluster.view();
+        let count = view.partition_count(&self.topic).unwrap_or(0);
+        for index in self.queues.len()..count {
+            self.queues.push(PartitionQueue::new(TopicPartition { topic: self.topic.clone(), index: index as i32 }));
+        }
+        for queue in &mut self.queues {
+            let leader = view.leadership(&queue.partition, TopicId::NONE).and_then(|leadership| leadership.leader);
+            queue.leader = leader.filter(|id| view.brokers.contains_key(id));
+        }
+        if view.missing.contains(&self.topic) {
             // A topic that was just created takes a moment to reach every broker.
-            let since = *self.missing_since.get_or_insert(now);
-            if now.duration_since(since) >= MISSING_TOPIC_TIME.min(self.request_timeout) {
-                self.missing_since = None;
-                self.fail_until(now, &refusal(Api::Metadata, topic.error_code));
+            let error = refusal(Api::Metadata, Code::UNKNOWN_TOPIC_OR_PARTITION);
+            if let Some(time) = now.checked_sub(MISSING_TOPIC_TIME.min(self.request_timeout)) {
+                self.fail_until(time, &error);
             }
-        }
-        if topic.error_code.is_error() {
-            return self.declined(now, Api::Metadata, topic.error_code);
-        }
-        for index in self.queues.len()..topic.partitions.len() {
-            self.queues.push(Queue::new(TopicPartition { topic: self.topic.clone(), index: index as i32 }));
-        }
-        self.queues.iter_mut().for_each(|queue| queue.leader = None);
-        for partition in topic.partitions {
-            if let Some(queue) = usize::try_from(partition.partition_index).ok().and_then(|at| self.queues.get_mut(at))
-            {
-                queue.leader = Some(partition.leader_id).filter(|id| self.brokers.iter().any(|broker| broker.0 == *id));
-            }
-        }
-        (self.metadata_from, self.missing_since) = (Some(asked_at), None);
-        if self.queues.iter().any(|queue| queue.leader.is_none()) {
+            self.trouble = Some(error);
+        } else if count == 0 || self.queues.iter().any(|queue| queue.leader.is_none()) {
             self.trouble = Some(refusal(Api::Metadata, Code::LEADER_NOT_AVAILABLE));
         }
-        if first && !self.queues.is_empty() {
-            self.ask_at = None;
+    }
+
+    fn needs_producer_id(&self, now: Instant) -> bool {
+        self.producer_id.asked.is_none()
+            && self.producer_id.retry_at.is_none_or(|time| time <= now)
+            && self.waiting_queues().any(|queue| self.stamp_for(queue).is_none())
+    }
+
+    fn handle_producer_id(&mut self, response: &InitProducerIdResponse, now: Instant) {
+        let code = response.error_code;
+        if !code.is_error() {
+            let stamp = ProducerStamp { id: response.producer_id, epoch: response.producer_epoch, sequence: 0 };
+            self.producer_id = ProducerIdLookup { newest: Some(stamp), ..ProducerIdLookup::default() };
+            return;
+        }
+        self.producer_id.asked = None;
+        self.producer_id.failures += 1;
+        self.producer_id.retry_at = Some(now + self.backoff.after(self.producer_id.failures));
+        let error = refusal(Api::InitProducerId, code);
+        match remedy(Api::InitProducerId, code) {
+            Remedy::Stop => self.fail_all(error, now),
+            _ => self.trouble = Some(error),
         }
     }
 
-    pub(super) fn handle_producer_id(&mut self, now: Instant, reply: &InitProducerIdResponse) {
-        if reply.error_code.is_error() {
-            self.pause_questions(now);
-            self.declined(now, Api::InitProducerId, reply.error_code);
-        } else {
-            self.identity = Some(ProducerStamp { id: reply.producer_id, epoch: reply.producer_epoch, sequence: 0 });
-        }
-    }
-
-    /// A connection failed. `leader` is the broker that it wrote to, if it was not the one for questions.
-    pub(super) fn handle_failure(&mut self, now: Instant, leader: Option<BrokerId>, error: Error, fatal: bool) {
-        if leader.is_some() {
-            self.metadata_from = None;
-        }
-        if fatal && leader.is_none() {
-            self.fail_until(now, &error);
-        } else if fatal {
-            for queue in self.queues.iter_mut().filter(|queue| queue.leader == leader) {
-                queue.fail_until(now, || error.clone(), &mut self.settled);
-            }
-        }
-        self.trouble = Some(error);
-    }
-
-    /// Whether any message waits for this broker.
-    pub(super) fn needs(&self, broker: BrokerId) -> bool {
-        self.queues.iter().any(|queue| queue.leader == Some(broker) && !queue.is_empty())
-    }
-
-    /// What to write to `broker`, and the partitions in it. [`Self::handle_produce`] must follow.
-    pub(super) fn produce(
-        &mut self,
-        now: Instant,
-        broker: BrokerId,
-        hurry: bool,
-    ) -> Option<(ProduceRequest, Vec<i32>)> {
-        let (mut partition_data, mut bytes, count) = (Vec::new(), 0, self.queues.len());
-        let start = self.rotation;
-        for at in (0..count).map(|step| (start + step) % count) {
-            let queue = &self.queues[at];
-            if queue.leader != Some(broker) || queue.due(&self.options, hurry).is_none_or(|due| now < due) {
+    /// Takes the batches that are due for `broker`, which are then in flight.
+    fn poll_produce(&mut self, broker: BrokerId, now: Instant) -> Option<ProduceRequest> {
+        let mut partition_data = Vec::new();
+        let mut bytes = 0;
+        for index in (self.rotation..self.queues.len()).chain(0..self.rotation) {
+            let queue = &self.queues[index];
+            if queue.leader != Some(broker) || queue.due(&self.options, self.hurry).is_none_or(|due| now < due) {
                 continue;
             }
-            self.queues[at].stamp = self.stamp_for(queue);
-            let room = if bytes == 0 { usize::MAX } else { PRODUCE_REQUEST_BYTES.saturating_sub(bytes) };
-            if let Some(records) = self.queues[at].send(&self.options, room) {
+            self.queues[index].stamp = self.stamp_for(queue);
+            let space = if bytes == 0 { usize::MAX } else { PRODUCE_REQUEST_BYTES.saturating_sub(bytes) };
+            if let Some(records) = self.queues[index].send(&self.options, space) {
                 bytes += records.len();
-                partition_data.push(PartitionProduceData { index: at as i32, records });
-                if self.sticky.0 % count == at {
-                    self.sticky = (at + 1, 0);
+                partition_data.push(PartitionProduceData { index: index as i32, records });
+                if self.sticky.index % self.queues.len() == index {
+                    self.sticky = StickyPartition { index: index + 1, bytes: 0 };
                 }
-            } else if self.queues[at].stamp.is_some() {
-                self.rotation = at;
+            } else if self.queues[index].stamp.is_some() {
+                self.rotation = index;
                 break;
             }
         }
-        let sent: Vec<i32> = partition_data.iter().map(|partition| partition.index).collect();
-        (!sent.is_empty()).then(|| {
-            let timeout_ms = self.request_timeout.as_millis().try_into().unwrap_or(i32::MAX);
-            let topic_data = vec![TopicProduceData { name: self.topic.clone(), partition_data }];
-            (ProduceRequest { timeout_ms, topic_data, ..ProduceRequest::default() }, sent)
-        })
+        if partition_data.is_empty() {
+            return None;
+        }
+        self.in_flight.insert(Peer::Broker(broker), partition_data.iter().map(|partition| partition.index).collect());
+        let timeout_ms = self.request_timeout.as_millis().try_into().unwrap_or(i32::MAX);
+        let topic_data = vec![TopicProduceData { name: self.topic.clone(), partition_data }];
+        Some(ProduceRequest { timeout_ms, topic_data, ..ProduceRequest::default() })
     }
 
-    /// A partition that the reply leaves out is sent again, so a lost reply is an empty one.
-    pub(super) fn handle_produce(&mut self, now: Instant, sent: &[i32], reply: &ProduceResponse) {
-        let answers = reply.responses.iter().flat_map(|topic| &topic.partition_responses);
+    /// A partition that the response leaves out is sent again, so a lost response is treated as an empty one.
+    fn handle_produce(&mut self, peer: Peer, response: &ProduceResponse, now: Instant) {
+        let answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
         let answers: rustc_hash::FxHashMap<_, _> = answers.map(|answer| (answer.index, answer)).collect();
-        for index in sent {
-            let queue = &mut self.queues[*index as usize];
+        for index in self.in_flight.remove(&peer).unwrap_or_default() {
+            let queue = &mut self.queues[index as usize];
             queue.in_flight = false;
-            if let Some(answer) = answers.get(index) {
+            if let Some(answer) = answers.get(&index) {
                 let code = answer.error_code;
                 if matches!(code, Code::NONE | Code::DUPLICATE_SEQUENCE_NUMBER) {
                     queue.written(&mut self.settled);
-                    (self.questions, self.trouble) = (0, None);
+                    self.trouble = None;
                     continue;
                 }
                 match remedy(Api::Produce, code) {
@@ -268,7 +246,7 @@ impl Outbox {
                     }
                     Remedy::Fenced => queue.renounce(),
                     Remedy::Retry => {}
-                    _ => self.metadata_from = None,
+                    _ => self.cluster.metadata.hurry(now),
                 }
                 self.trouble = Some(explain(answer));
             }
@@ -277,8 +255,13 @@ impl Outbox {
         }
     }
 
+    fn fail_all(&mut self, error: Error, now: Instant) {
+        self.fail_until(now, &error);
+        self.trouble = Some(error);
+    }
+
     /// Fails what arrived by `time`, unless a broker has it now.
-    pub(super) fn fail_until(&mut self, time: Instant, error: &Error) {
+    fn fail_until(&mut self, time: Instant, error: &Error) {
         for queue in &mut self.queues {
             queue.fail_until(time, || error.clone(), &mut self.settled);
         }
@@ -292,53 +275,49 @@ impl Outbox {
         while count > 0
             && let Some(pending) = self.unrouted.pop_front()
         {
-            let at = match (pending.message.partition, &pending.message.key) {
+            let index = match (pending.message.partition, &pending.message.key) {
                 (Some(index), _) => usize::try_from(index).unwrap_or(usize::MAX),
                 (None, Some(key)) => partition_of(key, count),
                 (None, None) => self.sticky_partition(pending.message.size()),
             };
-            if let Some(queue) = self.queues.get_mut(at) {
+            if let Some(queue) = self.queues.get_mut(index) {
                 queue.push(pending);
-            } else if self.metadata_from.is_some_and(|from| from >= pending.since) {
+            } else if self.cluster.metadata.as_of().is_some_and(|time| time >= pending.since) {
                 let partition =
                     TopicPartition { topic: self.topic.clone(), index: pending.message.partition.unwrap_or(-1) };
                 let why = format!("there is no such partition; the topic has {count}");
                 self.settled.push((pending, Err(Error::new(ErrorKind::UnknownTopic, why).in_partition(&partition))));
             } else {
                 // The topic may have grown since the metadata was asked for.
-                return self.unrouted.push_front(pending);
+                self.unrouted.push_front(pending);
+                return;
             }
         }
     }
 
     /// Fills one batch at a time, passing over partitions without a leader.
     fn sticky_partition(&mut self, size: usize) -> usize {
-        let (count, (at, bytes)) = (self.queues.len(), self.sticky);
-        let (start, bytes) = if bytes >= self.options.batch_bytes { (at + 1, 0) } else { (at, bytes) };
-        let led = (start..start + count).find(|at| self.queues[at % count].leader.is_some());
-        self.sticky = (led.unwrap_or(start) % count, bytes + size);
-        self.sticky.0
-    }
-
-    fn stamp_for(&self, queue: &Queue) -> Option<ProducerStamp> {
-        queue.stamp.or(self.identity.filter(|newest| Some(newest.id) != queue.spent_id))
-    }
-
-    fn declined(&mut self, now: Instant, api: Api, code: Code) {
-        let error = refusal(api, code);
-        if remedy(api, code) == Remedy::Stop {
-            self.fail_until(now, &error);
+        if self.sticky.bytes >= self.options.batch_bytes {
+            self.sticky = StickyPartition { index: self.sticky.index + 1, bytes: 0 };
         }
-        self.trouble = Some(error);
+        let count = self.queues.len();
+        let start = self.sticky.index;
+        let with_leader = (start..start + count).find(|index| self.queues[index % count].leader.is_some());
+        self.sticky.index = with_leader.unwrap_or(start) % count;
+        self.sticky.bytes += size;
+        self.sticky.index
     }
 
-    fn pause_questions(&mut self, now: Instant) {
-        self.questions += 1;
-        self.ask_at = Some(now + self.backoff.after(self.questions));
+    fn stamp_for(&self, queue: &PartitionQueue) -> Option<ProducerStamp> {
+        queue.stamp.or(self.producer_id.newest.filter(|newest| Some(newest.id) != queue.spent_id))
     }
 
     fn oldest(&self) -> Option<Instant> {
-        self.queues.iter().filter_map(Queue::waiting_since).chain(self.unrouted.front().map(|first| first.since)).min()
+        self.queues
+            .iter()
+            .filter_map(PartitionQueue::waiting_since)
+            .chain(self.unrouted.front().map(|first| first.since))
+            .min()
     }
 
     fn delivery_time(&self) -> Duration {
@@ -347,6 +326,64 @@ impl Outbox {
 
     fn about_topic(&self, error: Error) -> Error {
         Error::new(error.kind(), format!("cannot write to {}", self.topic.escape_debug())).caused_by(error)
+    }
+}
+
+/// A producer with nothing to write opens no connection and sends no request.
+impl Caller for Outbox {
+    fn cluster(&mut self) -> &mut ClusterCache {
+        &mut self.cluster
+    }
+
+    fn peers_wanted(&mut self, now: Instant) -> Vec<Peer> {
+        if self.is_empty() {
+            return Vec::new();
+        }
+        let mut peers = self.cluster.peers_wanted(self.needs_producer_id(now), now);
+        peers.extend(self.waiting_queues().filter_map(|queue| queue.leader).map(Peer::Broker));
+        peers
+    }
+
+    fn poll_request(&mut self, peer: Peer, _: &Versions, now: Instant) -> Option<Request> {
+        if self.is_empty() {
+            return None;
+        }
+        if let Some(request) = self.cluster.poll_request(peer, now) {
+            return Some(request);
+        }
+        if self.needs_producer_id(now) {
+            self.producer_id.asked = Some(peer);
+            return Some(Request::InitProducerId(InitProducerIdRequest::default()));
+        }
+        self.poll_produce(self.cluster.broker_id(peer)?, now).map(Request::Produce)
+    }
+
+    fn handle_response(&mut self, peer: Peer, response: Response, now: Instant) {
+        match response {
+            Response::Metadata(response) => self.handle_metadata(peer, response, now),
+            Response::InitProducerId(response) => self.handle_producer_id(&response, now),
+            Response::Produce(response) => self.handle_produce(peer, &response, now),
+            _ => unreachable!("the producer makes no other request"),
+        }
+    }
+
+    fn handle_closed(&mut self, peer: Peer, closure: &Closure, now: Instant) {
+        self.handle_produce(peer, &ProduceResponse::default(), now);
+        if self.producer_id.asked == Some(peer) {
+            self.producer_id.asked = None;
+        }
+        let Some(error) = closure.error() else { return };
+        self.cluster.metadata.hurry(now);
+        self.trouble = Some(error.clone());
+        match (closure, peer) {
+            (Closure::Fatal(_), Peer::Broker(broker)) => {
+                for queue in self.queues.iter_mut().filter(|queue| queue.leader == Some(broker)) {
+                    queue.fail_until(now, || error.clone(), &mut self.settled);
+                }
+            }
+            (Closure::Fatal(_), _) => self.fail_until(now, error),
+            _ => {}
+        }
     }
 }
 

@@ -8,16 +8,16 @@ use crate::error::Error;
 use crate::ids::{BrokerId, TopicPartition};
 use crate::wire::{BatchBuilder, ProducerStamp};
 
-pub(super) struct Pending {
+pub(super) struct QueuedMessage {
     /// Its timestamp has been filled in.
     pub message: Message,
     pub done: Option<Done>,
     pub since: Instant,
 }
 
-pub(super) type Settled = Vec<(Pending, Result<(), Error>)>;
+pub(super) type Settled = Vec<(QueuedMessage, Result<(), Error>)>;
 
-pub(super) struct Queue {
+pub(super) struct PartitionQueue {
     pub partition: TopicPartition,
     pub leader: Option<BrokerId>,
     /// The identity and sequence of the next batch. Each partition has its own, so that one can start afresh alone.
@@ -27,21 +27,21 @@ pub(super) struct Queue {
     pub in_flight: bool,
     pub failures: u32,
     pub retry_at: Option<Instant>,
-    messages: VecDeque<Pending>,
+    messages: VecDeque<QueuedMessage>,
     bytes: usize,
-    batch: Option<Batch>,
+    batch: Option<SealedBatch>,
     /// Lowered when the broker refuses a batch for what one of its records may be to blame for.
     most_records: usize,
 }
 
 /// The first `count` messages, encoded. A retry sends the same ones, or the broker could not tell that it is one.
-struct Batch {
+struct SealedBatch {
     count: usize,
     bytes: Vec<u8>,
     sends: u32,
 }
 
-impl Queue {
+impl PartitionQueue {
     pub(super) fn new(partition: TopicPartition) -> Self {
         Self {
             partition,
@@ -58,7 +58,7 @@ impl Queue {
         }
     }
 
-    pub(super) fn push(&mut self, pending: Pending) {
+    pub(super) fn push(&mut self, pending: QueuedMessage) {
         self.bytes += pending.message.size();
         self.messages.push_back(pending);
     }
@@ -79,13 +79,13 @@ impl Queue {
         Some(self.retry_at.unwrap_or(if lingers { since + options.linger } else { since }))
     }
 
-    /// The batch to send next, if it takes no more than `room`. It is then in flight.
-    pub(super) fn send(&mut self, options: &Options, room: usize) -> Option<Vec<u8>> {
+    /// The batch to send next, if it takes no more than `space`. It is then in flight.
+    pub(super) fn send(&mut self, options: &Options, space: usize) -> Option<Vec<u8>> {
         let stamp = self.stamp?;
         let batch = self.batch.get_or_insert_with(|| {
             let mut builder = BatchBuilder::new(options.codec);
             builder.producer = stamp;
-            for Pending { message, .. } in self.messages.iter().take(self.most_records) {
+            for QueuedMessage { message, .. } in self.messages.iter().take(self.most_records) {
                 if builder.count() > 0 && builder.size() + message.size() > options.batch_bytes {
                     break;
                 }
@@ -93,13 +93,14 @@ impl Queue {
                 let timestamp = message.timestamp.unwrap_or(-1);
                 builder.push(timestamp, message.key.as_deref(), message.value.as_deref(), headers);
             }
-            Batch { count: builder.count(), bytes: builder.finish(), sends: 0 }
+            SealedBatch { count: builder.count(), bytes: builder.finish(), sends: 0 }
         });
-        if batch.bytes.len() > room {
+        if batch.bytes.len() > space {
             return None;
         }
         batch.sends += 1;
-        (self.in_flight, self.retry_at) = (true, None);
+        self.in_flight = true;
+        self.retry_at = None;
         Some(batch.bytes.clone())
     }
 

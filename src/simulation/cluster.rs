@@ -9,9 +9,7 @@ use super::consumer::ConsumerGroup;
 use super::log::Log;
 use super::wire::Served;
 use super::world::{Mode, Seen, TOPIC, World};
-use crate::conductor::router::Lookup;
-use crate::conductor::talk::{Answer, Question};
-use crate::group::{GroupReply, GroupRequest};
+use crate::client::{Request as Question, Response as Answer};
 use crate::ids::{Address, BrokerId, Position, TopicId};
 use crate::wire::*;
 
@@ -129,19 +127,21 @@ impl World {
     ) -> Served<Answer> {
         Served::Answer(match question {
             Question::Metadata(_) => Answer::Metadata(self.metadata()),
-            Question::Coordinator(_) => {
+            Question::FindCoordinator(_) => {
                 let id = self.cluster.coordinator;
                 let error_code =
                     if self.cluster.brokers[id].is_up { Code::NONE } else { Code::COORDINATOR_NOT_AVAILABLE };
                 let (node_id, address) = (BrokerId(id as i32), address(id));
-                Answer::Coordinator(FindCoordinatorResponse { error_code, node_id, address, ..Default::default() })
+                Answer::FindCoordinator(FindCoordinatorResponse { error_code, node_id, address, ..Default::default() })
             }
-            Question::Lookup(Lookup::Offsets(request)) => Answer::Offsets(self.cluster.list_offsets(broker, request)),
-            Question::Lookup(Lookup::Epochs(request)) => Answer::Epochs(self.cluster.epoch_ends(broker, request)),
-            Question::Lookup(Lookup::Commits(request)) => Answer::Commits(self.commits(process, broker, request)),
-            Question::Commit(request) => Answer::Commit(self.commit(process, broker, request)),
-            Question::Group(request) => match self.group(broker, request, is_new) {
-                Some(reply) => Answer::Group(reply),
+            Question::ListOffsets(request) => Answer::ListOffsets(self.cluster.list_offsets(broker, request)),
+            Question::OffsetForLeaderEpoch(request) => {
+                Answer::OffsetForLeaderEpoch(self.cluster.epoch_ends(broker, request))
+            }
+            Question::OffsetFetch(request) => Answer::OffsetFetch(self.commits(process, broker, request)),
+            Question::OffsetCommit(request) => Answer::OffsetCommit(self.commit(process, broker, request)),
+            request => match self.group(broker, request, is_new) {
+                Some(reply) => reply,
                 None => return Served::Held(self.never),
             },
         })
@@ -206,25 +206,33 @@ impl World {
         OffsetCommitResponse { topics, ..Default::default() }
     }
 
-    fn group(&mut self, broker: usize, request: &GroupRequest, is_new: bool) -> Option<GroupReply> {
+    fn group(&mut self, broker: usize, request: &Question, is_new: bool) -> Option<Answer> {
         let (error_code, now) = (self.check_coordinator(broker), self.now);
         let Cluster { classic, consumer, logs, .. } = &mut self.cluster;
         macro_rules! reply {
             ($kind:ident, $type:ident, $answer:expr) => {
-                GroupReply::$kind(if error_code.is_error() {
-                    $type { error_code, ..Default::default() }
-                } else {
-                    $answer
-                })
+                Answer::$kind(if error_code.is_error() { $type { error_code, ..Default::default() } } else { $answer })
             };
         }
         let reply = match request {
-            GroupRequest::Join(join) => reply!(Join, JoinGroupResponse, classic.join(join, is_new, now)?),
-            GroupRequest::Sync(sync) => reply!(Sync, SyncGroupResponse, classic.sync(sync, now)?),
-            GroupRequest::Heartbeat(beat) => reply!(Heartbeat, HeartbeatResponse, classic.heartbeat(beat, now)),
-            GroupRequest::Leave(leave) => reply!(Leave, LeaveGroupResponse, classic.leave(leave, now)),
-            GroupRequest::Consumer(beat) => {
-                reply!(Consumer, ConsumerGroupHeartbeatResponse, consumer.heartbeat(beat, logs.len(), now))
+            Question::JoinGroup(join) => reply!(JoinGroup, JoinGroupResponse, classic.join(join, is_new, now)?),
+            Question::SyncGroup(sync) => reply!(SyncGroup, SyncGroupResponse, classic.sync(sync, now)?),
+            Question::Heartbeat(beat) => reply!(Heartbeat, HeartbeatResponse, classic.heartbeat(beat, now)),
+            Question::LeaveGroup(leave) => reply!(LeaveGroup, LeaveGroupResponse, classic.leave(leave, now)),
+            Question::Produce(_)
+            | Question::InitProducerId(_)
+            | Question::Metadata(_)
+            | Question::FindCoordinator(_)
+            | Question::ListOffsets(_)
+            | Question::OffsetForLeaderEpoch(_)
+            | Question::OffsetFetch(_)
+            | Question::OffsetCommit(_) => unreachable!("not a member's request"),
+            Question::ConsumerGroupHeartbeat(beat) => {
+                reply!(
+                    ConsumerGroupHeartbeat,
+                    ConsumerGroupHeartbeatResponse,
+                    consumer.heartbeat(beat, logs.len(), now)
+                )
             }
         };
         tracing::trace!("{reply:?}");

@@ -1,13 +1,12 @@
 //! The conductor's connections, over wires in place of sockets.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::wire::{News, Wire};
 use super::world::{Mode, World};
-use crate::client::Peer;
-use crate::conductor::hub::{Closure, Hub};
-use crate::conductor::talk::{Answer, Question};
+use crate::client::{Caller, Closure, Peer, Request as Question, Response as Answer};
+use crate::conductor::Conductor as Hub;
 use crate::config::NetSettings;
 use crate::error::{Error, ErrorKind};
 use crate::ids::Position;
@@ -46,10 +45,10 @@ impl Links {
         self.open.retain_mut(|(peer, wire)| {
             match wire.take_news(world) {
                 None => {}
-                Some(News::Connected) => hub.handle_connected(*peer),
+                Some(News::Connected) => hub.cluster().handle_connected(*peer),
                 Some(News::Answer(answer)) => {
                     self.failed.remove(peer);
-                    hub.handle_answer(*peer, answer, world.now);
+                    hub.handle_response(*peer, answer, world.now);
                 }
                 Some(News::Failed) => {
                     tracing::trace!("the connection to {peer:?} failed");
@@ -61,7 +60,8 @@ impl Links {
                     };
                     let failures = self.failed.get(peer).map_or(1, |(failures, _)| failures + 1);
                     self.failed.insert(*peer, (failures, world.now + self.settings.reconnect_backoff.after(failures)));
-                    hub.handle_closed(*peer, closure, world.now);
+                    hub.handle_closed(*peer, &closure, world.now);
+                    hub.cluster().handle_closed(*peer, &closure, world.now);
                     return false;
                 }
             }
@@ -72,28 +72,30 @@ impl Links {
     /// True if the hub has news to act on.
     pub(super) fn speak(&mut self, hub: &mut Hub, world: &mut World) -> bool {
         let (count, now) = (self.open.len(), world.now);
-        let broker = |hub: &Hub, peer| hub.address(peer).map(|address| usize::from(address.port) - 1);
+        let broker = |hub: &mut Hub, peer| hub.cluster().address(peer).map(|address| usize::from(address.port) - 1);
         self.open.retain(|(peer, wire)| {
-            let stays = !hub.take_hangup(*peer) && broker(hub, *peer) == Some(wire.broker);
+            let stays = !hub.cluster().is_hanging_up(*peer) && broker(hub, *peer) == Some(wire.broker);
             if !stays {
-                hub.handle_closed(*peer, Closure::Routine, now);
+                hub.handle_closed(*peer, &Closure::Routine, now);
+                hub.cluster().handle_closed(*peer, &Closure::Routine, now);
             }
             stays
         });
+        hub.cluster().clear_hangups();
         if self.open.len() < count {
             return true;
         }
         self.open.rotate_left(count.min(1));
         for (peer, wire) in self.open.iter_mut().filter(|(_, wire)| wire.is_idle() && !wire.has_news()) {
-            let Some(question) = hub.poll_question(*peer, &self.versions, now) else { continue };
-            if let Question::Commit(request) = &question {
+            let Some(question) = hub.poll_request(*peer, &self.versions, now) else { continue };
+            if let Question::OffsetCommit(request) = &question {
                 for part in request.topics.iter().flat_map(|topic| &topic.partitions) {
                     let commit = Position { offset: part.committed_offset, epoch: part.committed_leader_epoch };
                     let index = part.partition_index as usize;
                     world.ledger.check_done(index, &world.cluster.logs[index], commit);
                 }
             }
-            let parked = if let Question::Group(request) = &question { request.parked() } else { Duration::ZERO };
+            let parked = question.hold_time();
             wire.send(question, parked + self.settings.request_timeout, world);
         }
         self.next_dial = None;

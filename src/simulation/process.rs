@@ -12,8 +12,7 @@ use super::links::Links;
 use super::reports;
 use super::world::{Mode, Seen, World};
 use crate::channel::{Notify, Receiver, ToConductor, ToFetcher, channel};
-use crate::conductor::hub::{FetcherCommand, Hub};
-use crate::conductor::{Wiring, WorkerHandle};
+use crate::conductor::{Conductor as Hub, FetcherCommand, Wiring, WorkerHandle};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind};
 use crate::ids::BrokerId;
@@ -217,7 +216,7 @@ impl Process {
     }
 
     fn run_errands(&mut self, world: &mut World) {
-        for FetcherCommand { broker, message } in std::mem::take(&mut self.hub.commands) {
+        for FetcherCommand { broker, message } in self.hub.take_commands() {
             let serves = |fetcher: &&Fetcher| fetcher.broker == broker.0 as usize && fetcher.sender.is_some();
             if matches!(message, ToFetcher::Adopt(_)) && !self.fetchers.iter().any(|fetcher| serves(&fetcher)) {
                 self.fetchers.push(Fetcher::new(broker.0 as usize, &self.wiring, world));

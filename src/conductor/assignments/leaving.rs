@@ -1,9 +1,9 @@
 //! How an ownership ends: handed over within `run.drain.ms`, or lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::{Action, Assignments, Owned, PendingAssignment, Phase};
+use super::{Action, Assignments, Owned, OwnershipState, PendingAssignment};
 use crate::channel::{Promise, ToWorker};
 use crate::client::Metadata;
 use crate::commit::Committer;
@@ -29,13 +29,14 @@ impl Assignments {
             let Some(owned) = self.current.get(&name).and_then(|ownership| self.owned.get_mut(ownership)) else {
                 continue;
             };
-            let (partition, phase) = (owned.partition.clone(), owned.phase);
+            let partition = owned.partition.clone();
+            let state = owned.state;
             owned.promises.extend(promise.map(Promise::fork));
-            if let Some(promise) = promise.filter(|_| phase != Phase::Committing) {
+            if let Some(promise) = promise.filter(|_| state != OwnershipState::Committing) {
                 promise.needs(&self.wiring.workers[partition.worker()].thread, Some(&partition));
             }
-            if phase == Phase::Active {
-                self.end_delivery(partition.id(), Phase::Draining);
+            if state == OwnershipState::Active {
+                self.end_delivery(partition.id(), OwnershipState::Draining);
                 self.leaving.insert(partition.id(), now + self.wiring.settings.run.drain);
                 calls.entry(partition.worker()).or_default().push(partition);
             }
@@ -48,24 +49,30 @@ impl Assignments {
         if !pass_on {
             self.pending.clear();
         }
-        if std::mem::replace(&mut self.closed[worker], true) {
+        if self.closed[worker] {
             return;
         }
-        let own =
-            self.owned.values().filter(|owned| owned.partition.worker() == worker && owned.phase == Phase::Active);
-        let heir = |owned: &Owned| PendingAssignment {
+        self.closed[worker] = true;
+        let own = self
+            .owned
+            .values()
+            .filter(|owned| owned.partition.worker() == worker && owned.state == OwnershipState::Active);
+        let successor = |owned: &Owned| PendingAssignment {
             start: owned.start,
             fallback: owned.fallback,
             inherits: true,
             promises: Vec::new(),
         };
-        let heirs: Vec<_> = own.map(|owned| (owned.partition.name().clone(), heir(owned))).collect();
-        if heirs.is_empty() {
-            self.actions.push(Action::Tell(worker, ToWorker::Revoke(Vec::new(), Revoke::Clean))); // For the last flush.
+        let successors: Vec<_> = own.map(|owned| (owned.partition.name().clone(), successor(owned))).collect();
+        if successors.is_empty() {
+            // An empty revocation brings the handler's last flush about.
+            self.actions.push_back(Action::Tell(worker, ToWorker::Revoke(Vec::new(), Revoke::Clean)));
         }
-        self.revoke(heirs.iter().map(|(name, _)| name.clone()), None, now);
-        self.actions.push(Action::Tell(worker, ToWorker::Stop));
-        self.pending.extend(heirs.into_iter().filter(|_| pass_on));
+        self.revoke(successors.iter().map(|(name, _)| name.clone()), None, now);
+        self.actions.push_back(Action::Tell(worker, ToWorker::Stop));
+        if pass_on {
+            self.pending.extend(successors);
+        }
     }
 
     /// Gives everything up without a commit.
@@ -82,22 +89,20 @@ impl Assignments {
     pub(in crate::conductor) fn handle_view(&mut self, metadata: &Metadata, is_reassigned: bool) {
         let is_replaced = |owned: &&Owned| owned.topic_id.differs_from(metadata.view.topic_id(owned.partition.topic()));
         let replaced = self.current.values().map(|ownership| &self.owned[ownership]).filter(is_replaced);
-        let replaced: Vec<_> = replaced.map(|owned| (owned.partition.clone(), owned.phase)).collect();
-        let mut last = None;
-        for (partition, phase) in &replaced {
-            if last.replace(partition.topic()) != Some(partition.topic()) {
-                tracing::warn!(
-                    "topic {:?} was deleted and created again; reading it from its start",
-                    partition.topic()
-                );
-            }
+        let replaced: Vec<_> = replaced.map(|owned| (owned.partition.clone(), owned.state)).collect();
+        let topics: BTreeSet<_> = replaced.iter().map(|(partition, _)| partition.topic()).collect();
+        for topic in topics {
+            tracing::warn!("topic {topic:?} was deleted and created again; reading it from its start");
+        }
+        for (partition, state) in &replaced {
             if is_reassigned {
                 self.pending.remove(partition.name());
-            } else if *phase == Phase::Active || self.pending.contains_key(partition.name()) {
+            } else if *state == OwnershipState::Active || self.pending.contains_key(partition.name()) {
                 let pending =
                     PendingAssignment { start: Start::Earliest, fallback: None, inherits: false, promises: Vec::new() };
                 let pending = self.pending.entry(partition.name().clone()).or_insert(pending);
-                (pending.start, pending.inherits) = (Start::Earliest, false);
+                pending.start = Start::Earliest;
+                pending.inherits = false;
             }
         }
         self.lose(replaced.iter().map(|(partition, _)| partition.id()).collect(), &Ok(()));
@@ -105,10 +110,10 @@ impl Assignments {
 
     pub(in crate::conductor) fn handle_released(&mut self, ownership: OwnershipId, done: Option<Position>) {
         let Some(owned) = self.owned.get_mut(&ownership) else { return };
-        match owned.phase {
-            Phase::Lost => _ = self.owned.remove(&ownership),
-            Phase::Draining => {
-                owned.phase = Phase::Committing;
+        match owned.state {
+            OwnershipState::Lost => _ = self.owned.remove(&ownership),
+            OwnershipState::Draining => {
+                owned.state = OwnershipState::Committing;
                 let partition = owned.partition.clone();
                 if let (Some(done), Some(next)) = (done, partition.shared().worker.position.get())
                     && done.offset < next
@@ -121,19 +126,20 @@ impl Assignments {
                 }
                 self.carry_position(&partition, done.map(|done| done.offset));
             }
-            Phase::Active | Phase::Committing => {}
+            OwnershipState::Active | OwnershipState::Committing => {}
         }
     }
 
     /// Ends the handovers whose last commit is stored, and those that have run out of time.
     pub(in crate::conductor) fn advance(&mut self, committer: &Committer, metadata: &Metadata, now: Instant) {
-        let (mut finished, mut overdue) = (Vec::new(), Vec::new());
+        let mut finished = Vec::new();
+        let mut overdue = Vec::new();
         for (&ownership, &deadline) in &self.leaving {
-            let Owned { partition, phase, .. } = &self.owned[&ownership];
+            let Owned { partition, state, .. } = &self.owned[&ownership];
             let is_deleted = || metadata.missing_for(partition.topic(), now).is_some_and(|time| time >= MISSING_GRACE);
-            if *phase == Phase::Committing && (committer.is_stored(ownership) || is_deleted()) {
+            if *state == OwnershipState::Committing && (committer.is_stored(ownership) || is_deleted()) {
                 finished.push(ownership);
-            } else if now >= deadline || (*phase == Phase::Committing && committer.is_dead()) {
+            } else if now >= deadline || (*state == OwnershipState::Committing && committer.is_dead()) {
                 overdue.push(ownership);
             }
         }
@@ -142,7 +148,7 @@ impl Assignments {
             self.owned.remove(&ownership);
         }
         if !overdue.is_empty() {
-            let why = if overdue.iter().any(|ownership| self.owned[ownership].phase == Phase::Draining) {
+            let why = if overdue.iter().any(|ownership| self.owned[ownership].state == OwnershipState::Draining) {
                 "callbacks or Acks did not finish within run.drain.ms".to_owned()
             } else if let Some(cause) = committer.problem() {
                 format!("the last commit failed ({cause})")
@@ -163,28 +169,31 @@ impl Assignments {
         for partition in &partitions {
             let shared = partition.shared();
             let done = lock(&shared.worker.watermark).map(|(done, _)| done.offset);
-            if self.owned[&partition.id()].phase == Phase::Draining {
+            if self.owned[&partition.id()].state == OwnershipState::Draining {
                 self.carry_position(partition, done.or(shared.conductor.committed.get()).or(shared.worker.start.get()));
             }
         }
-        self.actions.push(Action::Report(error.clone(), partitions.iter().map(Partition::worker).collect()));
+        self.actions
+            .push_back(Action::ReportUncommitted(error.clone(), partitions.iter().map(Partition::worker).collect()));
         self.lose(ownerships, &Err(error));
     }
 
+    /// Has the next worker go on from where a closing stream was done.
     fn carry_position(&mut self, partition: &Partition, done: Option<i64>) {
-        if let (Some(heir), Some(done)) =
+        if let (Some(successor), Some(done)) =
             (self.pending.get_mut(partition.name()).filter(|pending| pending.inherits), done)
         {
-            heir.start = Start::Offset(done);
+            successor.start = Start::Offset(done);
         }
     }
 
     fn lose(&mut self, ownerships: Vec<OwnershipId>, outcome: &Result<(), Error>) {
         let mut calls = BTreeMap::<_, Vec<_>>::new();
         for ownership in ownerships {
-            let Owned { partition, phase, .. } = &self.owned[&ownership];
-            let (partition, is_released) = (partition.clone(), *phase == Phase::Committing);
-            self.end_delivery(ownership, Phase::Lost);
+            let Owned { partition, state, .. } = &self.owned[&ownership];
+            let partition = partition.clone();
+            let is_released = *state == OwnershipState::Committing;
+            self.end_delivery(ownership, OwnershipState::Lost);
             self.end(ownership, outcome);
             if is_released {
                 self.owned.remove(&ownership);
@@ -195,12 +204,14 @@ impl Assignments {
         self.tell(calls, Revoke::Lost);
     }
 
-    fn end_delivery(&mut self, ownership: OwnershipId, phase: Phase) {
+    fn end_delivery(&mut self, ownership: OwnershipId, state: OwnershipState) {
         let Some(owned) = self.owned.get_mut(&ownership) else { return };
-        if std::mem::replace(&mut owned.phase, phase) == Phase::Active {
+        let was_active = owned.state == OwnershipState::Active;
+        owned.state = state;
+        if was_active {
             owned.partition.deactivate();
             self.unfinished -= usize::from(!owned.is_finished);
-            self.actions.push(Action::StopReading(ownership));
+            self.actions.push_back(Action::StopReading(ownership));
         }
     }
 
@@ -208,8 +219,9 @@ impl Assignments {
         let Some(owned) = self.owned.get_mut(&ownership) else { return };
         self.current.remove(owned.partition.name());
         self.leaving.remove(&ownership);
-        (owned.broken, self.has_changed) = (None, true);
-        self.actions.push(Action::StopCommitting(ownership));
+        owned.broken = None;
+        self.has_changed = true;
+        self.actions.push_back(Action::StopCommitting(ownership));
         self.actions.extend(owned.promises.drain(..).map(|promise| Action::Settle(promise, outcome.clone())));
     }
 
@@ -236,7 +248,9 @@ fn uncommitted(partitions: &[Partition], why: &str) -> Error {
     let mut ranges: Vec<_> = sorted.iter().take(NAMED_PARTITIONS).map(range).collect();
     if let more @ 1.. = sorted.len() - ranges.len() {
         ranges.push(format!("and {more} more partitions"));
-        sorted[NAMED_PARTITIONS..].iter().for_each(|partition| tracing::debug!("not committed: {}", range(partition)));
+        for partition in &sorted[NAMED_PARTITIONS..] {
+            tracing::debug!("not committed: {}", range(partition));
+        }
     }
     Error::new(
         ErrorKind::Uncommitted,

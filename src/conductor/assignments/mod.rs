@@ -1,9 +1,12 @@
 //! What this process owns: on which worker, and how far each handover has come.
+//!
+//! A wanted partition is pending until any earlier ownership of it has ended. It is then placed on a worker, and goes
+//! through the [`OwnershipState`]s: `Active`, `Draining` and `Committing`, or from any of those to `Lost`.
 
 mod leaving;
 mod placement;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
 use std::time::Instant;
 
@@ -13,52 +16,53 @@ use crate::error::Error;
 use crate::ids::{TopicId, TopicName, TopicPartition};
 use crate::partition::{OwnershipId, Partition, Start};
 
-/// What the roster wants done, in this order.
+/// What the conductor must do for the assignments, in order.
 pub(super) enum Action {
-    /// With the start to use if there is no commit.
+    /// Starts to route and commit a partition. The start is the one to use if there is no commit.
     Own(Partition, TopicId, Option<Start>),
     StopReading(OwnershipId),
     StopCommitting(OwnershipId),
     Tell(usize, ToWorker),
     Settle(Promise, Result<(), Error>),
     /// A handover left work uncommitted on these workers.
-    Report(Error, BTreeSet<usize>),
+    ReportUncommitted(Error, BTreeSet<usize>),
     Fail(Error),
 }
 
 pub(super) struct Assignments {
     wiring: Wiring,
     owned: BTreeMap<OwnershipId, Owned>,
-    /// Leaves out those that are lost, which stay in `owned` only until their worker has heard.
+    /// The ownership of each partition. It leaves out those that are lost, which stay in `owned` only until their
+    /// worker has heard.
     current: BTreeMap<TopicPartition, OwnershipId>,
-    /// Those being handed over, and by when.
+    /// The ownerships that are being handed over, each with its deadline.
     leaving: BTreeMap<OwnershipId, Instant>,
-    /// To be owned as soon as an earlier ownership of the same partition has ended.
+    /// The partitions to be owned as soon as any earlier ownership of each has ended.
     pending: BTreeMap<TopicPartition, PendingAssignment>,
-    /// By worker: it takes no more partitions.
+    /// For each worker, whether it takes no more partitions.
     closed: Vec<bool>,
-    /// Active partitions that have yet to reach their end.
+    /// The number of active partitions that have yet to reach their end.
     unfinished: usize,
-    pub actions: Vec<Action>,
+    actions: VecDeque<Action>,
     /// The set of partitions has changed since this was last cleared.
-    pub has_changed: bool,
+    has_changed: bool,
 }
 
 struct Owned {
     partition: Partition,
     topic_id: TopicId,
-    phase: Phase,
+    state: OwnershipState,
     start: Start,
     fallback: Option<Start>,
     /// It has reached the end that `run.until` sets, or a batch that cannot be read.
     is_finished: bool,
     broken: Option<Error>,
-    /// Of calls to `unassign`.
+    /// The calls to `unassign` that wait for this ownership to end.
     promises: Vec<Promise>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
+enum OwnershipState {
     Active,
     /// The worker is flushing and waiting for `Ack`s.
     Draining,
@@ -85,12 +89,21 @@ impl Assignments {
             leaving: BTreeMap::new(),
             pending: BTreeMap::new(),
             unfinished: 0,
-            actions: Vec::new(),
+            actions: VecDeque::new(),
             has_changed: false,
         }
     }
 
-    /// For a partition that is owned already, any start but `Committed` is a seek.
+    pub(super) fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// Whether the set of partitions has changed since the last call.
+    pub(super) fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
+    }
+
+    /// Makes a partition pending. For one that is owned already, any start but `Committed` is a seek.
     pub(super) fn want(
         &mut self,
         name: TopicPartition,
@@ -99,17 +112,21 @@ impl Assignments {
         promise: Option<&Promise>,
     ) {
         if let Some(owned) = self.current.get(&name).map(|ownership| &self.owned[ownership]) {
-            let (worker, is_active) = (owned.partition.worker(), owned.phase == Phase::Active);
+            let worker = owned.partition.worker();
+            let is_active = owned.state == OwnershipState::Active;
             if is_active && start == Start::Committed {
                 return;
             }
-            // A stream reads its mail before it returns another record, so nobody need wait for it.
+            // A stream reads its messages before it returns another record, so nobody need wait for it.
             let promise = promise.filter(|_| !is_active || !self.wiring.has_streams);
-            promise.inspect(|promise| promise.needs(&self.wiring.workers[worker].thread, Some(&owned.partition)));
+            if let Some(promise) = promise {
+                promise.needs(&self.wiring.workers[worker].thread, Some(&owned.partition));
+            }
             if is_active {
                 let seek = ToWorker::Seek(owned.partition.clone(), start, promise.map(Promise::fork));
                 self.handle_read(owned.partition.id());
-                return self.actions.push(Action::Tell(worker, seek));
+                self.actions.push_back(Action::Tell(worker, seek));
+                return;
             }
         }
         let pending = self.pending.entry(name).or_insert(PendingAssignment {
@@ -119,27 +136,34 @@ impl Assignments {
             promises: Vec::new(),
         });
         if start != Start::Committed {
-            (pending.start, pending.inherits) = (start, false);
+            pending.start = start;
+            pending.inherits = false;
         }
         pending.promises.extend(promise.map(Promise::fork));
     }
 
     pub(super) fn settle(&mut self, promise: Promise, outcome: Result<(), Error>) {
-        self.actions.push(Action::Settle(promise, outcome));
+        self.actions.push_back(Action::Settle(promise, outcome));
     }
 
     /// The worker reads the partition anew, as after a seek.
     pub(super) fn handle_read(&mut self, ownership: OwnershipId) {
-        if let Some(owned) = self.owned.get_mut(&ownership).filter(|owned| owned.phase == Phase::Active) {
+        if let Some(owned) = self.owned.get_mut(&ownership).filter(|owned| owned.state == OwnershipState::Active) {
             owned.broken = None;
-            self.unfinished += usize::from(std::mem::take(&mut owned.is_finished));
+            if owned.is_finished {
+                owned.is_finished = false;
+                self.unfinished += 1;
+            }
         }
     }
 
     pub(super) fn handle_end(&mut self, ownership: OwnershipId, broken: Option<Error>) {
-        if let Some(owned) = self.owned.get_mut(&ownership).filter(|owned| owned.phase == Phase::Active) {
+        if let Some(owned) = self.owned.get_mut(&ownership).filter(|owned| owned.state == OwnershipState::Active) {
             owned.broken = broken;
-            self.unfinished -= usize::from(!std::mem::replace(&mut owned.is_finished, true));
+            if !owned.is_finished {
+                owned.is_finished = true;
+                self.unfinished -= 1;
+            }
         }
     }
 
@@ -172,22 +196,27 @@ impl Assignments {
         self.closed.iter().filter(|closed| !**closed).count()
     }
 
-    /// In order of topic and number.
+    /// The owned partitions, in order of topic and number.
     pub(super) fn partitions(&self) -> impl Iterator<Item = &Partition> {
         self.current.values().map(|ownership| &self.owned[ownership].partition)
     }
 
-    /// Lost, though the worker has yet to say that it knows.
+    /// The partitions that are lost, although their workers have yet to say that they know.
     pub(super) fn lost(&self) -> impl Iterator<Item = &Partition> {
-        let any = if self.owned.len() > self.current.len() { usize::MAX } else { 0 };
-        self.owned.values().take(any).filter(|owned| owned.phase == Phase::Lost).map(|owned| &owned.partition)
+        // A stream asks at every commit, so the usual case of none must not cost a search.
+        let count = self.owned.len() - self.current.len();
+        self.owned
+            .values()
+            .filter(|owned| owned.state == OwnershipState::Lost)
+            .take(count)
+            .map(|owned| &owned.partition)
     }
 
     pub(super) fn broken(&self) -> impl Iterator<Item = &Error> {
         self.owned.values().filter_map(|owned| owned.broken.as_ref())
     }
 
-    /// Each topic that is owned, at one step a topic.
+    /// Each topic that is owned. The cost follows the number of topics, and not of partitions.
     pub(super) fn topics(&self) -> impl Iterator<Item = &TopicName> {
         let first = self.current.keys().next().map(|name| &name.topic);
         std::iter::successors(first, |topic| {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Dispatch, Lookup, Router};
+use super::{Dispatch, Router};
 use crate::channel::{Cursor, Generation, Origin, Return};
-use crate::client::{Broker, Contacts, Leadership, Peer, Topic, View};
+use crate::client::{Broker, Contacts, Leadership, Peer, Request, Topic, View};
 use crate::config::Config;
 use crate::ids::{Address, BrokerId, Position, TopicId, TopicPartition};
 use crate::partition::Partition;
@@ -80,7 +80,7 @@ fn only_the_leader_can_say_that_an_offset_is_out_of_range() {
     rig.router.handle_return(cursor, out_of_range, rig.now);
     rig.pass_backoff();
     assert!(rig.router.poll_request(Peer::Broker(FOLLOWER)).is_none());
-    assert!(matches!(rig.router.poll_request(Peer::Broker(LEADER)), Some(Lookup::Offsets(_))));
+    assert!(matches!(rig.router.poll_request(Peer::Broker(LEADER)), Some(Request::ListOffsets(_))));
 }
 
 #[test]

@@ -1,11 +1,11 @@
-//! The router's questions to leaders and the coordinator, and what their answers do to a route.
+//! The router's requests to leaders and the coordinator, and what their responses do to a route.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Router;
-use super::route::{Need, Place, Route, Step};
-use crate::client::Peer;
+use super::route::{CursorPlace, Need, Route, StartStep};
+use crate::client::{Peer, Request};
 use crate::error::Error;
 use crate::ids::{Position, TopicId, TopicName, TopicPartition};
 use crate::partition::OwnershipId;
@@ -15,19 +15,24 @@ use crate::wire::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 
-pub(crate) enum Lookup {
-    Offsets(ListOffsetsRequest),
-    Epochs(OffsetForLeaderEpochRequest),
-    Commits(OffsetFetchRequest),
-}
-
 /// A lookup on its way.
-pub(super) struct Flight {
+pub(super) struct PendingLookup {
     ticket: u64,
-    /// `None` for commits.
+    /// What the leader was asked, or `None` if the coordinator was asked for commits.
     need: Option<Need>,
     ownerships: Vec<OwnershipId>,
 }
+
+/// One partition's part of a lookup.
+struct Query {
+    index: i32,
+    current_leader_epoch: i32,
+    /// The leader epoch of the position.
+    position_epoch: i32,
+    timestamp: i64,
+}
+
+type Queries = BTreeMap<(TopicName, TopicId), Vec<Query>>;
 
 type Answers = BTreeMap<TopicPartition, (Code, Position)>;
 
@@ -50,74 +55,42 @@ impl Need {
 }
 
 impl Router {
-    /// Call after `advance`, for a connection that is idle.
-    pub(crate) fn poll_request(&mut self, peer: Peer) -> Option<Lookup> {
-        let (until_end, read_committed) = (self.settings.run.until_end, self.settings.fetch.read_committed);
-        let mut flight = Flight { ticket: self.tickets + 1, need: None, ownerships: Vec::new() };
-        let mut topics: BTreeMap<(TopicName, TopicId), Vec<_>> = BTreeMap::new();
+    /// Call it after `advance`, for a connection that is idle. Partitions that need another request wait their turn.
+    pub(crate) fn poll_request(&mut self, peer: Peer) -> Option<Request> {
+        let read_committed = self.settings.fetch.read_committed;
+        let mut lookup = PendingLookup { ticket: self.tickets + 1, need: None, ownerships: Vec::new() };
+        let mut queries = Queries::new();
         for ownership in std::mem::take(self.waiting.get_mut(&peer)?) {
-            let Some(Route { place: Place::Home(home), partition, topic_id, seen, .. }) =
-                self.routes.get_mut(&ownership)
-            else {
-                continue;
-            };
-            let need = home.need(seen.1, until_end, read_committed).filter(|_| peer != Peer::Offsets);
-            if need.is_none_or(|need| flight.need.get_or_insert(need).travels_with(need)) {
-                home.ticket = Some(flight.ticket);
-                flight.ownerships.push(ownership);
-                let timestamp =
-                    need.and_then(|need| need.listing(read_committed)).map_or(0, |(_, timestamp)| timestamp);
-                let ask = (partition.index(), seen.1, home.cursor.position.epoch, timestamp);
-                topics.entry((partition.name().topic.clone(), *topic_id)).or_default().push(ask);
+            let Some(route) = self.routes.get_mut(&ownership) else { continue };
+            let CursorPlace::Home(home) = &mut route.place else { continue };
+            let (_, current_leader_epoch) = route.seen;
+            let mut timestamp = 0;
+            if peer != Peer::Offsets {
+                let until_end = self.settings.run.until_end;
+                let Some(need) = home.need(current_leader_epoch, until_end, read_committed) else { continue };
+                let first_need = *lookup.need.get_or_insert(need);
+                if !first_need.travels_with(need) {
+                    continue;
+                }
+                timestamp = need.listing(read_committed).map_or(0, |(_, timestamp)| timestamp);
             }
+            home.ticket = Some(lookup.ticket);
+            lookup.ownerships.push(ownership);
+            let position_epoch = home.cursor.position.epoch;
+            let query = Query { index: route.partition.index(), current_leader_epoch, position_epoch, timestamp };
+            queries.entry((route.partition.name().topic.clone(), route.topic_id)).or_default().push(query);
         }
-        if topics.is_empty() {
+        if queries.is_empty() {
             return None;
         }
-        let (need, topics) = (flight.need, topics.into_iter());
-        self.tickets = flight.ticket;
-        self.flights.insert(peer, flight);
-        Some(match need.map(|need| need.listing(read_committed)) {
-            None => Lookup::Commits(OffsetFetchRequest {
-                group_id: self.settings.group.id.clone().unwrap_or_default(),
-                topics: Some(
-                    topics
-                        .map(|((name, topic_id), asks)| OffsetFetchRequestTopic {
-                            name,
-                            topic_id,
-                            partition_indexes: asks.iter().map(|ask| ask.0).collect(),
-                        })
-                        .collect(),
-                ),
-                require_stable: true,
-                ..OffsetFetchRequest::default()
-            }),
-            Some(None) => {
-                let part = |(partition, current_leader_epoch, leader_epoch, _)| OffsetForLeaderPartition {
-                    partition,
-                    current_leader_epoch,
-                    leader_epoch,
-                };
-                let topics = topics.map(|((topic, _), asks)| OffsetForLeaderTopic {
-                    topic,
-                    partitions: asks.into_iter().map(part).collect(),
-                });
-                Lookup::Epochs(OffsetForLeaderEpochRequest { topics: topics.collect() })
-            }
-            Some(Some((read_committed, _))) => {
-                let part = |(partition_index, current_leader_epoch, _, timestamp)| ListOffsetsPartition {
-                    partition_index,
-                    current_leader_epoch,
-                    timestamp,
-                };
-                let topics = topics.map(|((name, _), asks)| ListOffsetsTopic {
-                    name,
-                    partitions: asks.into_iter().map(part).collect(),
-                });
-                let timeout_ms = i32::try_from(self.settings.net.request_timeout.as_millis()).unwrap_or(i32::MAX);
-                Lookup::Offsets(ListOffsetsRequest { read_committed, topics: topics.collect(), timeout_ms })
-            }
-        })
+        let request = match lookup.need.map(|need| need.listing(read_committed)) {
+            None => offset_fetch(self.settings.group.id.clone().unwrap_or_default(), queries),
+            Some(None) => offset_for_leader_epoch(queries),
+            Some(Some((read_committed, _))) => list_offsets(read_committed, self.settings.net.request_timeout, queries),
+        };
+        self.tickets = lookup.ticket;
+        self.in_flight.insert(peer, lookup);
+        Some(request)
     }
 
     pub(crate) fn handle_offsets(&mut self, peer: Peer, reply: ListOffsetsResponse, now: Instant) {
@@ -128,7 +101,7 @@ impl Router {
                 answers.insert(name, (part.error_code, Position { offset: part.offset, epoch: part.leader_epoch }));
             }
         }
-        self.land(peer, Api::ListOffsets, |route| answers.get(route.partition.name()).copied(), now);
+        self.finish_lookup(peer, Api::ListOffsets, |route| answers.get(route.partition.name()).copied(), now);
     }
 
     pub(crate) fn handle_epochs(&mut self, peer: Peer, reply: OffsetForLeaderEpochResponse, now: Instant) {
@@ -139,7 +112,7 @@ impl Router {
                 answers.insert(name, (part.error_code, Position { offset: part.end_offset, epoch: part.leader_epoch }));
             }
         }
-        self.land(peer, Api::OffsetForLeaderEpoch, |route| answers.get(route.partition.name()).copied(), now);
+        self.finish_lookup(peer, Api::OffsetForLeaderEpoch, |route| answers.get(route.partition.name()).copied(), now);
     }
 
     pub(crate) fn handle_commits(&mut self, reply: OffsetFetchResponse, now: Instant) {
@@ -158,7 +131,7 @@ impl Router {
             let (topic, index) = (route.partition.topic(), route.partition.index());
             answers.get(&(topic, TopicId::NONE, index)).or(answers.get(&("", route.topic_id, index))).copied()
         };
-        let asked = self.flights.get(&Peer::Offsets).into_iter().flat_map(|flight| &flight.ownerships);
+        let asked = self.in_flight.get(&Peer::Offsets).into_iter().flat_map(|lookup| &lookup.ownerships);
         let is_new = |route: &&Route| answer(route).is_some_and(|(code, found)| !code.is_error() && found.offset < 0);
         let mut new = asked.filter_map(|ownership| self.routes.get(ownership)).filter(is_new);
         if let Some(Route { partition, .. }) = new.next() {
@@ -167,30 +140,37 @@ impl Router {
                 more => tracing::info!("the group has no committed offset for {partition} and {more} more"),
             }
         }
-        self.land(Peer::Offsets, Api::OffsetFetch, answer, now);
+        self.finish_lookup(Peer::Offsets, Api::OffsetFetch, answer, now);
     }
 
     pub(crate) fn handle_closed(&mut self, peer: Peer, now: Instant) {
-        self.land(peer, Api::ListOffsets, |_| None, now);
+        self.finish_lookup(peer, Api::ListOffsets, |_| None, now);
     }
 
     /// A partition that the reply leaves out is asked about again: silence never means that there is no offset.
-    fn land(&mut self, peer: Peer, api: Api, answer: impl Fn(&Route) -> Option<(Code, Position)>, now: Instant) {
-        let Some(flight) = self.flights.remove(&peer) else { return };
-        for ownership in flight.ownerships {
+    fn finish_lookup(
+        &mut self,
+        peer: Peer,
+        api: Api,
+        answer: impl Fn(&Route) -> Option<(Code, Position)>,
+        now: Instant,
+    ) {
+        let Some(lookup) = self.in_flight.remove(&peer) else { return };
+        for ownership in lookup.ownerships {
             let Some(route) = self.routes.get_mut(&ownership) else { continue };
-            let Place::Home(home) = &mut route.place else { continue };
-            if home.ticket.take_if(|ticket| *ticket == flight.ticket).is_none() {
+            let CursorPlace::Home(home) = &mut route.place else { continue };
+            if home.ticket != Some(lookup.ticket) {
                 continue;
             }
-            let may_be_absent = match (flight.need, home.step) {
+            home.ticket = None;
+            let may_be_absent = match (lookup.need, home.step) {
                 (None | Some(Need::Epoch), _) => true,
-                (Some(need), step) => need != Need::StopOffset && matches!(step, Step::Find(0..)),
+                (Some(need), step) => need != Need::StopOffset && matches!(step, StartStep::Find(0..)),
             };
             match answer(route) {
                 Some((code, _)) if code.is_error() => self.handle_refusal(ownership, peer, api, code, now),
                 Some((_, found)) if found.offset >= 0 || may_be_absent => {
-                    if let Err(error) = self.apply(ownership, flight.need, found) {
+                    if let Err(error) = self.apply(ownership, lookup.need, found) {
                         self.fail_partition(ownership, error);
                     }
                 }
@@ -200,16 +180,19 @@ impl Router {
     }
 
     fn apply(&mut self, ownership: OwnershipId, need: Option<Need>, found: Position) -> Result<(), Error> {
-        let Some(Route { place: Place::Home(home), partition, fallback, seen, .. }) = self.routes.get_mut(&ownership)
+        let Some(Route { place: CursorPlace::Home(home), partition, fallback, seen, .. }) =
+            self.routes.get_mut(&ownership)
         else {
             return Ok(());
         };
-        let (reset, shared) = (self.settings.fetch.reset, partition.shared());
+        let reset = self.settings.fetch.reset;
+        let shared = partition.shared();
         let (news, counter) = match need {
             None if found.offset < 0 => return home.aim_without_commit(*fallback, reset),
             None => {
                 shared.conductor.committed.set(found.offset);
-                (home.cursor.position, home.step) = (found, Step::Floor { sought: false });
+                home.cursor.position = found;
+                home.step = StartStep::Floor { sought: false };
                 return Ok(());
             }
             Some(Need::StopOffset) => {
@@ -226,4 +209,40 @@ impl Router {
         }
         Ok(())
     }
+}
+
+fn offset_fetch(group_id: String, queries: Queries) -> Request {
+    let topics = queries.into_iter().map(|((name, topic_id), queries)| OffsetFetchRequestTopic {
+        name,
+        topic_id,
+        partition_indexes: queries.iter().map(|query| query.index).collect(),
+    });
+    let topics = Some(topics.collect());
+    Request::OffsetFetch(OffsetFetchRequest { group_id, topics, require_stable: true, ..Default::default() })
+}
+
+fn offset_for_leader_epoch(queries: Queries) -> Request {
+    let partition = |query: &Query| OffsetForLeaderPartition {
+        partition: query.index,
+        current_leader_epoch: query.current_leader_epoch,
+        leader_epoch: query.position_epoch,
+    };
+    let topics = queries.into_iter().map(|((topic, _), queries)| OffsetForLeaderTopic {
+        topic,
+        partitions: queries.iter().map(partition).collect(),
+    });
+    Request::OffsetForLeaderEpoch(OffsetForLeaderEpochRequest { topics: topics.collect() })
+}
+
+fn list_offsets(read_committed: bool, timeout: Duration, queries: Queries) -> Request {
+    let partition = |query: &Query| ListOffsetsPartition {
+        partition_index: query.index,
+        current_leader_epoch: query.current_leader_epoch,
+        timestamp: query.timestamp,
+    };
+    let topics = queries
+        .into_iter()
+        .map(|((name, _), queries)| ListOffsetsTopic { name, partitions: queries.iter().map(partition).collect() });
+    let timeout_ms = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
+    Request::ListOffsets(ListOffsetsRequest { read_committed, topics: topics.collect(), timeout_ms })
 }

@@ -1,4 +1,19 @@
 //! Keeps each partition's cursor with the fetcher of the broker that serves it, or says why it is not.
+//!
+//! Each ownership has a route, and the route's cursor is in one of three places:
+//!
+//! | Place | Meaning | Leaves it when |
+//! | --- | --- | --- |
+//! | `Nowhere` | The worker has not asked to read yet, or reading has failed for good | The worker asks to read |
+//! | `Home` | The router holds it, while it finds the start, the leader, or whether the log was truncated | Nothing is left to look up, and the broker is connected |
+//! | `Lent` | A fetcher holds it | The fetcher returns it: refused, unreachable, redirected or recalled |
+//!
+//! The invariants are:
+//!
+//! - A generation has one cursor, so no two fetchers read the same records for a worker.
+//! - A cursor of an older generation is dropped when it returns, and so is a response to an older lookup.
+//! - A position read under one leader epoch is validated before it is fetched under another.
+//! - A partition whose cursor is not lent shows why in its `waiting`.
 
 #[cfg(test)]
 mod follower_tests;
@@ -9,9 +24,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use self::lookups::Flight;
-pub(crate) use self::lookups::Lookup;
-use self::route::{Home, Need, Place, Route, Step};
+use self::lookups::PendingLookup;
+use self::route::{CursorPlace, Home, Need, Route, StartStep};
 use crate::channel::{Cursor, Generation, Origin, Return, Stamp};
 use crate::client::{Contacts, Peer, View};
 use crate::config::Settings;
@@ -22,7 +36,7 @@ use crate::metrics::status::Counters;
 use crate::partition::{OwnershipId, Partition, Start, Waiting};
 use crate::wire::{Api, Code, Remedy, refusal, remedy};
 
-/// What the router wants done, in this order.
+/// What the conductor must do for the router, in order.
 pub(crate) enum Dispatch {
     Lend(BrokerId, Cursor),
     Recall(BrokerId, OwnershipId),
@@ -37,15 +51,18 @@ pub(crate) struct Router {
     routes: BTreeMap<OwnershipId, Route>,
     /// The routes whose cursors are here.
     home: BTreeSet<OwnershipId>,
+    /// How many cursors each broker's fetcher holds.
     lent: BTreeMap<BrokerId, usize>,
+    /// Each broker's address in the last view.
     addresses: BTreeMap<BrokerId, Address>,
-    /// What `advance` last found: whom the cursors at home wait for, and those with a question for them.
+    /// The peers that cursors at home wait for, each with the routes that have a lookup for it. `advance` fills it.
     waiting: BTreeMap<Peer, Vec<OwnershipId>>,
     deadline: Option<Instant>,
-    flights: BTreeMap<Peer, Flight>,
+    in_flight: BTreeMap<Peer, PendingLookup>,
+    /// The number of the newest lookup.
     tickets: u64,
-    pub dispatches: Vec<Dispatch>,
-    pub counters: Counters,
+    dispatches: Vec<Dispatch>,
+    counters: Counters,
 }
 
 impl Router {
@@ -58,7 +75,7 @@ impl Router {
             addresses: BTreeMap::new(),
             waiting: BTreeMap::new(),
             deadline: None,
-            flights: BTreeMap::new(),
+            in_flight: BTreeMap::new(),
             tickets: 0,
             dispatches: Vec::new(),
             counters: Counters::default(),
@@ -72,7 +89,7 @@ impl Router {
             topic_id,
             fallback,
             generation: Generation::default(),
-            place: Place::Nowhere,
+            place: CursorPlace::Nowhere,
             seen: (None, NO_EPOCH),
             last_leader: None,
             follower: None,
@@ -84,7 +101,7 @@ impl Router {
 
     pub(crate) fn remove(&mut self, ownership: OwnershipId) {
         self.recall(ownership);
-        self.replace(ownership, Place::Nowhere);
+        self.replace(ownership, CursorPlace::Nowhere);
         self.routes.remove(&ownership);
     }
 
@@ -92,11 +109,14 @@ impl Router {
     pub(crate) fn handle_read(&mut self, ownership: OwnershipId, generation: Generation, origin: Origin) {
         self.recall(ownership);
         let Some(route) = self.routes.get_mut(&ownership) else { return };
-        (route.generation, route.failures) = (generation, 0);
-        let mut home = Home::new(Cursor::new(route.partition.clone(), generation, Position::at(0)), Step::Ready, true);
+        route.generation = generation;
+        route.failures = 0;
+        let mut home =
+            Home::new(Cursor::new(route.partition.clone(), generation, Position::at(0)), StartStep::Ready, true);
         let outcome = match origin {
             Origin::Resume(position) => {
-                (home.cursor.position, home.owes_jump) = (position, false);
+                home.cursor.position = position;
+                home.owes_jump = false;
                 Ok(())
             }
             Origin::Start(Start::Committed) if self.settings.group.id.is_none() => {
@@ -104,7 +124,7 @@ impl Router {
             }
             Origin::Start(start) => home.aim(start, true),
         };
-        self.replace(ownership, Place::Home(home));
+        self.replace(ownership, CursorPlace::Home(home));
         if let Err(error) = outcome {
             self.fail_partition(ownership, error);
         }
@@ -116,24 +136,26 @@ impl Router {
         else {
             return;
         };
-        let Place::Lent { broker, since, from, .. } = route.place else { return };
+        let CursorPlace::Lent { broker, since, from, .. } = route.place else { return };
         if cursor.position.offset != from || now >= since + METADATA_INTERVAL {
-            (route.failures, route.trouble) = (0, None);
+            route.failures = 0;
+            route.trouble = None;
         }
         let from_follower = route.follower.take().is_some();
-        let (mut step, mut refused) = (Step::Ready, None);
+        let mut step = StartStep::Ready;
+        let mut refused = None;
         match why {
             Return::Redirected(replica) if replica != broker && !from_follower => {
                 route.follower = Some((replica, now + self.settings.net.metadata_max_age.max(METADATA_INTERVAL)));
             }
             Return::Refused(code, _) if !from_follower && remedy(Api::Fetch, code) == Remedy::ResetOffset => {
-                step = Step::Floor { sought: false };
+                step = StartStep::Floor { sought: false };
             }
             Return::Refused(code, _) if !from_follower => refused = Some(code),
             _ => {}
         }
         let is_routine = why == Return::Surrendered || route.follower.is_some();
-        self.replace(ownership, Place::Home(Home::new(cursor, step, false)));
+        self.replace(ownership, CursorPlace::Home(Home::new(cursor, step, false)));
         match refused {
             Some(code) => self.handle_refusal(ownership, Peer::Broker(broker), Api::Fetch, code, now),
             None if is_routine => {}
@@ -152,7 +174,7 @@ impl Router {
         match remedy(api, code) {
             Remedy::Stop => return self.fail_partition(ownership, error),
             Remedy::FindCoordinator => self.dispatches.push(Dispatch::DoubtCoordinator),
-            _ if peer.is_general() => self.dispatches.push(Dispatch::RefreshMetadata),
+            _ if !peer.is_coordinator() => self.dispatches.push(Dispatch::RefreshMetadata),
             _ => {}
         }
         if let Some(route) = self.routes.get_mut(&ownership) {
@@ -162,7 +184,7 @@ impl Router {
     }
 
     fn back_off(&mut self, ownership: OwnershipId, now: Instant) {
-        if let Some(Route { place: Place::Home(home), failures, .. }) = self.routes.get_mut(&ownership) {
+        if let Some(Route { place: CursorPlace::Home(home), failures, .. }) = self.routes.get_mut(&ownership) {
             *failures = failures.saturating_add(1);
             home.not_before = Some(now + self.settings.net.retry_backoff.eager(*failures));
         }
@@ -170,36 +192,41 @@ impl Router {
 
     /// The error reaches the worker behind all that was fetched before it.
     fn fail_partition(&mut self, ownership: OwnershipId, error: Error) {
-        if let Place::Home(Home { mut cursor, .. }) = self.replace(ownership, Place::Nowhere) {
-            let (stamp, error) = (cursor.stamp(), error.in_partition(cursor.partition.name()));
+        if let CursorPlace::Home(Home { mut cursor, .. }) = self.replace(ownership, CursorPlace::Nowhere) {
+            let stamp = cursor.stamp();
+            let error = error.in_partition(cursor.partition.name());
             self.dispatches.push(Dispatch::Marker(cursor.partition, stamp, Err(error)));
         }
     }
 
     fn recall(&mut self, ownership: OwnershipId) {
-        if let Some(Route { place: Place::Lent { broker, recalled, .. }, .. }) = self.routes.get_mut(&ownership)
-            && !std::mem::replace(recalled, true)
+        if let Some(Route { place: CursorPlace::Lent { broker, recalled, .. }, .. }) = self.routes.get_mut(&ownership)
+            && !*recalled
         {
+            *recalled = true;
             self.dispatches.push(Dispatch::Recall(*broker, ownership));
         }
     }
 
-    /// Every change of place goes through here, which keeps the indexes and the gauges true.
-    fn replace(&mut self, ownership: OwnershipId, place: Place) -> Place {
-        let Some(route) = self.routes.get_mut(&ownership) else { return Place::Nowhere };
-        let (old, shared) = (std::mem::replace(&mut route.place, place), route.partition.shared());
-        if let Place::Lent { broker, .. } = old {
+    /// Every change of place goes through here, which keeps the indexes and the partition's shared state true.
+    fn replace(&mut self, ownership: OwnershipId, place: CursorPlace) -> CursorPlace {
+        let Some(route) = self.routes.get_mut(&ownership) else { return CursorPlace::Nowhere };
+        let old = std::mem::replace(&mut route.place, place);
+        let shared = route.partition.shared();
+        if let CursorPlace::Lent { broker, .. } = old {
             self.lent.entry(broker).and_modify(|count| *count -= 1);
         }
         self.home.remove(&ownership);
         match route.place {
-            Place::Lent { broker, .. } => {
+            CursorPlace::Lent { broker, .. } => {
                 *self.lent.entry(broker).or_default() += 1;
                 shared.cursor.broker.set(broker.0.into());
                 shared.cursor.waiting.store(None);
             }
-            Place::Home(_) | Place::Nowhere => {
-                self.home.extend(matches!(route.place, Place::Home(_)).then_some(ownership));
+            CursorPlace::Home(_) | CursorPlace::Nowhere => {
+                if let CursorPlace::Home(_) = route.place {
+                    self.home.insert(ownership);
+                }
                 shared.cursor.broker.clear();
                 shared.cursor.waiting.store(Some(Waiting::Offset));
             }
@@ -212,7 +239,7 @@ impl Router {
         let addresses = view.brokers.iter().map(|(id, broker)| (*id, broker.address.clone())).collect();
         let before = std::mem::replace(&mut self.addresses, addresses);
         let is_misplaced = |route: &Route| {
-            let Place::Lent { broker, .. } = route.place else { return false };
+            let CursorPlace::Lent { broker, .. } = route.place else { return false };
             let Some(known) = view.leadership(route.partition.name(), route.topic_id) else { return false };
             (known.leader, known.epoch) != route.seen
                 || before.get(&broker).is_some_and(|address| self.addresses.get(&broker) != Some(address))
@@ -220,7 +247,9 @@ impl Router {
         };
         let misplaced: Vec<_> =
             self.routes.iter().filter(|(_, route)| is_misplaced(route)).map(|(ownership, _)| *ownership).collect();
-        misplaced.into_iter().for_each(|ownership| self.recall(ownership));
+        for ownership in misplaced {
+            self.recall(ownership);
+        }
     }
 
     /// Lends the cursors that are ready, and sorts the rest by whom they wait for.
@@ -250,53 +279,67 @@ impl Router {
         now: Instant,
     ) -> Result<BrokerId, Waiting> {
         let route = self.routes.get_mut(&ownership).ok_or(Waiting::Topic)?;
-        let Place::Home(home) = &mut route.place else { return Err(Waiting::Topic) };
+        let CursorPlace::Home(home) = &mut route.place else { return Err(Waiting::Topic) };
         let known = view.leadership(route.partition.name(), route.topic_id).ok_or(Waiting::Topic)?;
-        if std::mem::replace(&mut route.seen, (known.leader, known.epoch)) != route.seen {
-            (route.failures, route.follower, home.ticket, home.not_before) = (0, None, None, None);
-            let former = known.leader.and_then(|leader| route.last_leader.replace(leader));
-            self.counters.leader_moves += u64::from(former.is_some_and(|former| Some(former) != known.leader));
+        if route.seen != (known.leader, known.epoch) {
+            route.seen = (known.leader, known.epoch);
+            route.failures = 0;
+            route.follower = None;
+            home.ticket = None;
+            home.not_before = None;
+            if let Some(leader) = known.leader {
+                if route.last_leader.is_some_and(|former| former != leader) {
+                    self.counters.leader_moves += 1;
+                }
+                route.last_leader = Some(leader);
+            }
         }
         let need = home.need(known.epoch, self.settings.run.until_end, self.settings.fetch.read_committed);
         // A follower that cannot be used sends the cursor back to the leader, but not in a tight loop.
         let is_unfit =
             |id| !view.brokers.contains_key(&id) || !known.replicas.contains(&id) || contacts.is_down(Peer::Broker(id));
-        if let Some((id, _)) = route.follower.take_if(|(id, _)| is_unfit(*id)) {
+        if let Some((id, _)) = route.follower
+            && is_unfit(id)
+        {
+            route.follower = None;
             self.waiting.entry(Peer::Broker(id)).or_default();
             route.failures = route.failures.saturating_add(1);
             home.not_before = Some(now + self.settings.net.retry_backoff.eager(route.failures));
         }
         let leader = known.leader.filter(|id| view.brokers.contains_key(id));
         let (peer, why) = match (home.step, need) {
-            (Step::Commit, _) => (Peer::Offsets, Waiting::Commit),
+            (StartStep::Commit, _) => (Peer::Offsets, Waiting::Commit),
             (_, Some(Need::Epoch)) => (Peer::Broker(leader.ok_or(Waiting::Leader)?), Waiting::Validation),
             (_, Some(_)) => (Peer::Broker(leader.ok_or(Waiting::Leader)?), Waiting::Offset),
             (_, None) => {
                 (Peer::Broker(route.follower.map(|(id, _)| id).or(leader).ok_or(Waiting::Leader)?), Waiting::Leader)
             }
         };
-        let askers = self.waiting.entry(peer).or_default();
+        let lookups = self.waiting.entry(peer).or_default();
         home.not_before.take_if(|time| *time <= now);
         if let Some(time) = home.not_before {
             self.deadline = Some(self.deadline.map_or(time, |earliest| earliest.min(time)));
-            return Err(if peer.is_general() && contacts.is_down(peer) { Waiting::Broker } else { why });
+            return Err(if !peer.is_coordinator() && contacts.is_down(peer) { Waiting::Broker } else { why });
         }
         match peer {
             Peer::Broker(_) if !contacts.is_up(peer) => return Err(Waiting::Broker),
             Peer::Broker(broker) if need.is_none() => return Ok(broker),
-            _ => askers.extend(home.ticket.is_none().then_some(ownership)),
+            _ if home.ticket.is_none() => lookups.push(ownership),
+            _ => {}
         }
         Err(why)
     }
 
     fn lend(&mut self, ownership: OwnershipId, broker: BrokerId, now: Instant) {
-        let Some(Route { place: Place::Home(home), seen: (_, epoch), topic_id, .. }) = self.routes.get_mut(&ownership)
+        let Some(Route { place: CursorPlace::Home(home), seen: (_, epoch), topic_id, .. }) =
+            self.routes.get_mut(&ownership)
         else {
             return;
         };
-        (home.cursor.leader_epoch, home.cursor.topic_id) = (*epoch, *topic_id);
-        let lent = Place::Lent { broker, since: now, from: home.cursor.position.offset, recalled: false };
-        if let Place::Home(Home { mut cursor, owes_jump, .. }) = self.replace(ownership, lent) {
+        home.cursor.leader_epoch = *epoch;
+        home.cursor.topic_id = *topic_id;
+        let lent = CursorPlace::Lent { broker, since: now, from: home.cursor.position.offset, recalled: false };
+        if let CursorPlace::Home(Home { mut cursor, owes_jump, .. }) = self.replace(ownership, lent) {
             if owes_jump {
                 self.dispatches.push(Dispatch::Marker(cursor.partition.clone(), cursor.stamp(), Ok(cursor.position)));
             }
@@ -308,7 +351,20 @@ impl Router {
         self.lent.get(&broker).is_some_and(|count| *count > 0)
     }
 
-    /// Those whom cursors wait for.
+    pub(crate) fn take_dispatches(&mut self) -> Vec<Dispatch> {
+        std::mem::take(&mut self.dispatches)
+    }
+
+    /// The leader moves, gaps and truncations so far.
+    pub(crate) fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    pub(crate) fn waits_for(&self, peer: Peer) -> bool {
+        self.waiting.contains_key(&peer)
+    }
+
+    /// The peers that cursors wait for.
     pub(crate) fn peers(&self) -> impl Iterator<Item = Peer> {
         self.waiting.keys().copied()
     }

@@ -15,7 +15,7 @@ pub(super) struct Route {
     /// Where to start if there is no commit.
     pub fallback: Option<Start>,
     pub generation: Generation,
-    pub place: Place,
+    pub place: CursorPlace,
     /// The leader and its epoch, as last acted on.
     pub seen: (Option<BrokerId>, i32),
     /// The last broker known to lead, which outlasts a spell without one.
@@ -26,8 +26,8 @@ pub(super) struct Route {
     pub trouble: Option<Error>,
 }
 
-pub(super) enum Place {
-    /// Not asked for yet, or at a dead end.
+pub(super) enum CursorPlace {
+    /// The worker has not asked to read yet, or reading has failed for good.
     Nowhere,
     Home(Home),
     Lent {
@@ -40,7 +40,7 @@ pub(super) enum Place {
 
 pub(super) struct Home {
     pub cursor: Cursor,
-    pub step: Step,
+    pub step: StartStep,
     /// The worker waits for a jump to say where reading goes on.
     pub owes_jump: bool,
     /// The lookup in flight. An answer to any other is stale.
@@ -49,7 +49,7 @@ pub(super) struct Home {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum StartStep {
     /// Ask the coordinator for the commit.
     Commit,
     /// Ask the leader for the offset at this timestamp, or at either end.
@@ -58,7 +58,7 @@ pub(super) enum Step {
     Floor {
         sought: bool,
     },
-    /// Then where it ends.
+    /// Ask the leader where the log ends, for the same check.
     Ceiling {
         sought: bool,
         floor: i64,
@@ -80,7 +80,7 @@ pub(super) enum Need {
 }
 
 impl Home {
-    pub(super) fn new(cursor: Cursor, step: Step, owes_jump: bool) -> Self {
+    pub(super) fn new(cursor: Cursor, step: StartStep, owes_jump: bool) -> Self {
         Self { cursor, step, owes_jump, ticket: None, not_before: None }
     }
 
@@ -88,20 +88,20 @@ impl Home {
     pub(super) fn aim(&mut self, start: Start, sought: bool) -> Result<(), Error> {
         self.cursor.position = Position::at(0);
         self.step = match start {
-            Start::Committed => Step::Commit,
-            Start::Earliest => Step::Find(ListOffsetsPartition::EARLIEST),
-            Start::Latest => Step::Find(ListOffsetsPartition::LATEST),
+            Start::Committed => StartStep::Commit,
+            Start::Earliest => StartStep::Find(ListOffsetsPartition::EARLIEST),
+            Start::Latest => StartStep::Find(ListOffsetsPartition::LATEST),
             Start::Time(time) => {
                 let millis =
                     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos().div_ceil(1_000_000);
-                Step::Find(i64::try_from(millis).unwrap_or(i64::MAX))
+                StartStep::Find(i64::try_from(millis).unwrap_or(i64::MAX))
             }
             Start::Offset(offset @ ..0) => {
                 return Err(Error::new(ErrorKind::Offset, "an offset cannot be negative").at_offset(offset));
             }
             Start::Offset(offset) => {
                 self.cursor.position = Position::at(offset);
-                Step::Floor { sought }
+                StartStep::Floor { sought }
             }
         };
         Ok(())
@@ -120,18 +120,19 @@ impl Home {
 
     /// `None` once the cursor can be lent.
     pub(super) fn need(&self, leader_epoch: i32, until_end: bool, read_committed: bool) -> Option<Need> {
-        let (read_under, vouched_under) = (self.cursor.position.epoch, self.cursor.leader_epoch);
+        let read_under = self.cursor.position.epoch;
+        let validated_under = self.cursor.leader_epoch;
         if until_end && self.cursor.partition.shared().conductor.stop_offset.get().is_none() {
             return Some(Need::StopOffset);
         }
-        if read_under >= 0 && leader_epoch >= 0 && leader_epoch != read_under && leader_epoch != vouched_under {
+        if read_under >= 0 && leader_epoch >= 0 && leader_epoch != read_under && leader_epoch != validated_under {
             return Some(Need::Epoch);
         }
         let (timestamp, committed_only) = match self.step {
-            Step::Find(timestamp) => (timestamp, read_committed),
-            Step::Floor { .. } => (ListOffsetsPartition::EARLIEST, read_committed),
-            Step::Ceiling { .. } => (ListOffsetsPartition::LATEST, false),
-            Step::Commit | Step::Ready => return None,
+            StartStep::Find(timestamp) => (timestamp, read_committed),
+            StartStep::Floor { .. } => (ListOffsetsPartition::EARLIEST, read_committed),
+            StartStep::Ceiling { .. } => (ListOffsetsPartition::LATEST, false),
+            StartStep::Commit | StartStep::Ready => return None,
         };
         Some(Need::Offset { timestamp, committed_only })
     }
@@ -139,11 +140,14 @@ impl Home {
     /// Takes the answer to `Need::Offset`. It returns the gap, if the reset policy has moved the position.
     pub(super) fn handle_offset(&mut self, found: Position, reset: Option<Reset>) -> Result<Option<String>, Error> {
         match self.step {
-            Step::Find(_) if found.offset < 0 => self.step = Step::Find(ListOffsetsPartition::LATEST),
-            Step::Find(_) => (self.cursor.position, self.step) = (found, Step::Ready),
-            Step::Floor { sought } => self.step = Step::Ceiling { sought, floor: found.offset },
-            Step::Ceiling { sought, floor } => return self.check_bounds(floor, found.offset, sought, reset),
-            Step::Commit | Step::Ready => {}
+            StartStep::Find(_) if found.offset < 0 => self.step = StartStep::Find(ListOffsetsPartition::LATEST),
+            StartStep::Find(_) => {
+                self.cursor.position = found;
+                self.step = StartStep::Ready;
+            }
+            StartStep::Floor { sought } => self.step = StartStep::Ceiling { sought, floor: found.offset },
+            StartStep::Ceiling { sought, floor } => return self.check_bounds(floor, found.offset, sought, reset),
+            StartStep::Commit | StartStep::Ready => {}
         }
         Ok(None)
     }
@@ -164,7 +168,7 @@ impl Home {
         } else if offset > end {
             format!("offset {offset} is past the end of the log, which holds {floor} to {end}")
         } else {
-            self.step = Step::Ready;
+            self.step = StartStep::Ready;
             return Ok(None);
         };
         let (start, name) = match reset {
@@ -194,7 +198,8 @@ impl Home {
         let offset = self.cursor.position.offset;
         self.cursor.leader_epoch = leader_epoch;
         if end.offset < 0 {
-            self.cursor.position.epoch = NO_EPOCH; // It belongs to another log, as after a migration.
+            // The epoch belongs to another log, as after a migration.
+            self.cursor.position.epoch = NO_EPOCH;
         }
         if !(0..offset).contains(&end.offset) {
             return Ok(None);
@@ -209,7 +214,8 @@ impl Home {
                 Error::new(ErrorKind::Offset, format!("{news}; auto.offset.reset is none")).at_offset(end.offset)
             );
         }
-        (self.cursor.position, self.owes_jump) = (end, true);
+        self.cursor.position = end;
+        self.owes_jump = true;
         Ok(Some(format!("{news}; going back to {}", end.offset)))
     }
 }

@@ -12,7 +12,7 @@ impl Rig {
 
     fn join(&mut self) -> JoinGroupRequest {
         match self.request() {
-            GroupRequest::Join(request) => request,
+            Request::JoinGroup(request) => request,
             other => panic!("{other:?}"),
         }
     }
@@ -24,7 +24,7 @@ impl Rig {
             metadata: metadata.into(),
             ..Default::default()
         };
-        self.reply(GroupReply::Join(JoinGroupResponse {
+        self.reply(Response::JoinGroup(JoinGroupResponse {
             generation_id,
             protocol_name: Some(assignor.into()),
             leader: if members.is_empty() { "other" } else { "me" }.into(),
@@ -36,13 +36,13 @@ impl Rig {
 
     fn sync(&mut self) -> SyncGroupRequest {
         match self.request() {
-            GroupRequest::Sync(request) => request,
+            Request::SyncGroup(request) => request,
             other => panic!("{other:?}"),
         }
     }
 
     fn synced(&mut self, error_code: Code, assignment: Vec<u8>) {
-        self.reply(GroupReply::Sync(SyncGroupResponse { error_code, assignment, ..Default::default() }));
+        self.reply(Response::SyncGroup(SyncGroupResponse { error_code, assignment, ..Default::default() }));
     }
 
     /// Answers the join that is out and the sync after it, as to a follower.
@@ -54,8 +54,8 @@ impl Rig {
 
     fn heartbeat(&mut self, error_code: Code) {
         let request = self.request();
-        assert!(matches!(request, GroupRequest::Heartbeat(_)), "{request:?}");
-        self.reply(GroupReply::Heartbeat(HeartbeatResponse { error_code, ..Default::default() }));
+        assert!(matches!(request, Request::Heartbeat(_)), "{request:?}");
+        self.reply(Response::Heartbeat(HeartbeatResponse { error_code, ..Default::default() }));
     }
 }
 
@@ -85,7 +85,7 @@ fn a_new_member_joins_again_at_once_with_the_id_that_it_is_given() {
     let began = rig.now;
     assert_eq!(join.protocols.iter().map(|protocol| &protocol.name).collect::<Vec<_>>(), [STICKY, "range"]);
     let error_code = Code::MEMBER_ID_REQUIRED;
-    rig.reply(GroupReply::Join(JoinGroupResponse { error_code, member_id: "me".into(), ..Default::default() }));
+    rig.reply(Response::JoinGroup(JoinGroupResponse { error_code, member_id: "me".into(), ..Default::default() }));
     assert_eq!((rig.join().member_id.as_str(), rig.now), ("me", began));
 }
 
@@ -288,8 +288,8 @@ fn a_stopping_member_stays_in_its_generation_until_it_leaves() {
     (0..20).for_each(|_| rig.heartbeat(Code::REBALANCE_IN_PROGRESS));
     assert_eq!(rig.generation(), Some(1));
     rig.member.leave(rig.now);
-    assert!(matches!(rig.request(), GroupRequest::Leave(_)));
-    rig.reply(GroupReply::Leave(LeaveGroupResponse::default()));
+    assert!(matches!(rig.request(), Request::LeaveGroup(_)));
+    rig.reply(Response::LeaveGroup(LeaveGroupResponse::default()));
     assert!(rig.member.has_left());
 }
 
@@ -300,7 +300,7 @@ fn leaving_abandons_a_parked_join_and_a_static_member_goes_without_a_word() {
     rig.join();
     rig.member.leave(rig.now);
     assert_eq!(rig.events(), "Reconnect");
-    assert!(matches!(rig.request(), GroupRequest::Leave(_)));
+    assert!(matches!(rig.request(), Request::LeaveGroup(_)));
 
     let mut rig = follower(STICKY, &[("group.instance.id", "one")]);
     rig.member.leave(rig.now);
@@ -312,7 +312,7 @@ fn a_static_leader_that_returns_rebalances_only_if_its_topic_has_grown() {
     for (partitions, rebalances) in [(2, false), (3, true)] {
         let mut rig = Rig::classic(&[("group.instance.id", "one")]);
         let metadata = rig.join().protocols.remove(0).metadata;
-        rig.reply(GroupReply::Join(JoinGroupResponse {
+        rig.reply(Response::JoinGroup(JoinGroupResponse {
             generation_id: 7,
             protocol_name: Some(STICKY.into()),
             leader: "me".into(),
@@ -325,6 +325,6 @@ fn a_static_leader_that_returns_rebalances_only_if_its_topic_has_grown() {
         assert!(rig.sync().assignments.is_empty());
         rig.synced(Code::NONE, assignment("t", &[0, 1]));
         assert_eq!(rig.events(), "Assign t-0 t-1");
-        assert_eq!(matches!(rig.request(), GroupRequest::Join(_)), rebalances);
+        assert_eq!(matches!(rig.request(), Request::JoinGroup(_)), rebalances);
     }
 }

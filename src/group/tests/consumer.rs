@@ -4,7 +4,7 @@ use crate::wire::TopicPartitions;
 impl Rig {
     fn beat(&mut self) -> ConsumerGroupHeartbeatRequest {
         match self.request() {
-            GroupRequest::Consumer(request) => request,
+            Request::ConsumerGroupHeartbeat(request) => request,
             other => panic!("{other:?}"),
         }
     }
@@ -15,7 +15,7 @@ impl Rig {
             |&(id, indexes): &(u8, &[i32])| TopicPartitions { topic_id: TopicId([id; 16]), partitions: indexes.into() };
         let assignment = Some(topics.iter().map(topic).collect());
         let reply = ConsumerGroupHeartbeatResponse::default();
-        self.reply(GroupReply::Consumer(ConsumerGroupHeartbeatResponse {
+        self.reply(Response::ConsumerGroupHeartbeat(ConsumerGroupHeartbeatResponse {
             member_epoch,
             assignment,
             heartbeat_interval_ms: 1000,
@@ -24,7 +24,10 @@ impl Rig {
     }
 
     fn deny(&mut self, error_code: Code) {
-        self.reply(GroupReply::Consumer(ConsumerGroupHeartbeatResponse { error_code, ..Default::default() }));
+        self.reply(Response::ConsumerGroupHeartbeat(ConsumerGroupHeartbeatResponse {
+            error_code,
+            ..Default::default()
+        }));
     }
 }
 
@@ -196,7 +199,7 @@ fn auto_falls_back_when_the_protocol_is_listed_but_refused() {
         let mut rig = Rig::new(&[]);
         rig.beat();
         rig.deny(code);
-        assert!(matches!(rig.request(), GroupRequest::Join(_)));
+        assert!(matches!(rig.request(), Request::JoinGroup(_)));
         let mut rig = Rig::new(&[("group.protocol", "consumer")]);
         rig.beat();
         rig.deny(code);

@@ -9,7 +9,11 @@ use super::*;
 use crate::client::{Leadership, Topic, View};
 use crate::config::{Config, Source};
 use crate::ids::TopicId;
-use crate::wire::{Api, ApiVersion, ApiVersionsResponse, Code, Versions};
+use crate::wire::{
+    Api, ApiVersion, ApiVersionsResponse, Code, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
+    HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
+    Versions,
+};
 
 /// A member of `g` that reads `t`, which has four partitions. Its session is 9 s and its heartbeat 1 s.
 struct Rig {
@@ -58,19 +62,19 @@ impl Rig {
         self.now = self.member.deadline().expect("nothing would wake the member");
     }
 
-    fn poll(&mut self) -> Option<GroupRequest> {
+    fn poll(&mut self) -> Option<Request> {
         self.member.poll_request(self.now, &self.view, &self.versions)
     }
 
     /// The next request, after as long as the member wants to wait for it.
-    fn request(&mut self) -> GroupRequest {
+    fn request(&mut self) -> Request {
         self.poll().unwrap_or_else(|| {
             self.wait();
             self.poll().expect("the deadline brought no request")
         })
     }
 
-    fn reply(&mut self, reply: GroupReply) {
+    fn reply(&mut self, reply: Response) {
         self.member.handle_reply(self.now, reply);
     }
 
@@ -125,7 +129,7 @@ impl Rig {
 fn auto_is_classic_where_the_coordinator_has_nothing_newer() {
     let mut rig = Rig::new(&[]);
     rig.versions = Versions::default();
-    assert!(matches!(rig.request(), GroupRequest::Join(_)));
+    assert!(matches!(rig.request(), Request::JoinGroup(_)));
     assert_eq!(rig.member.status().protocol(), Some("classic"));
 }
 
@@ -144,7 +148,7 @@ fn a_pattern_that_matches_nothing_waits_outside_the_group() {
     assert_eq!(rig.member.wanted_topics(), Wanted::All);
     assert!(rig.poll().is_none() && rig.member.is_settled());
     rig.topic("u1", 2, 1);
-    let GroupRequest::Consumer(join) = rig.request() else { panic!() };
+    let Request::ConsumerGroupHeartbeat(join) = rig.request() else { panic!() };
     assert_eq!(join.subscribed_topic_names, Some(vec!["u1".into()]));
     assert!(!rig.member.is_settled());
 }

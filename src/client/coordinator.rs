@@ -10,20 +10,22 @@ use crate::ids::{Address, BrokerId};
 use crate::limits::{REPORTED_FAILURES, SECOND_OPINION};
 use crate::wire::{Api, Code, FindCoordinatorRequest, FindCoordinatorResponse, Remedy, refusal, remedy};
 
-pub(crate) struct Locator {
+pub(crate) struct CoordinatorLookup {
     group: String,
     backoff: Backoff,
     found: Option<(BrokerId, Address)>,
     /// Each connection doubts the answer by itself, so that a failed commit does not cut a join short.
     doubters: BTreeSet<Peer>,
+    /// When to send the next FindCoordinator.
     due: Option<Instant>,
+    /// The peer that has the newest request.
     asked: Option<Peer>,
-    /// Lookups since the coordinator last proved itself.
+    /// The number of lookups since the coordinator last accepted a request.
     tries: u32,
     refused: Option<Code>,
 }
 
-impl Locator {
+impl CoordinatorLookup {
     pub(crate) fn new(group: String, backoff: Backoff, now: Instant) -> Self {
         Self {
             group,
@@ -37,7 +39,8 @@ impl Locator {
         }
     }
 
-    pub(crate) fn coordinator(&self, peer: Peer) -> Option<&(BrokerId, Address)> {
+    /// The coordinator, unless `peer`'s connection has had reason to doubt it since it was found.
+    pub(crate) fn found(&self, peer: Peer) -> Option<&(BrokerId, Address)> {
         self.found.as_ref().filter(|_| !self.doubters.contains(&peer))
     }
 
@@ -46,7 +49,7 @@ impl Locator {
         self.due.get_or_insert(now + self.backoff.eager(self.tries));
     }
 
-    /// For a coordinator that is slow. If it has frozen, only another broker can say who took over.
+    /// Plans a lookup because the coordinator is slow. If it has frozen, only another broker can say who took over.
     pub(crate) fn check_later(&mut self, now: Instant) {
         self.due.get_or_insert(now + SECOND_OPINION);
     }
@@ -61,21 +64,25 @@ impl Locator {
     }
 
     pub(crate) fn poll_request(&mut self, peer: Peer, now: Instant) -> Option<FindCoordinatorRequest> {
-        self.due.filter(|due| *due <= now)?;
-        (self.due, self.asked) = (Some(now + SECOND_OPINION), Some(peer));
+        if self.due.is_none_or(|due| now < due) {
+            return None;
+        }
+        self.due = Some(now + SECOND_OPINION);
+        self.asked = Some(peer);
         self.tries = self.tries.saturating_add(1);
         Some(FindCoordinatorRequest { key: self.group.clone() })
     }
 
     pub(crate) fn handle_closed(&mut self, peer: Peer, now: Instant) {
-        if self.asked.take_if(|asked| *asked == peer).is_some() {
+        if self.asked == Some(peer) {
+            self.asked = None;
             self.due = Some(now);
         }
     }
 
-    pub(crate) fn handle_reply(&mut self, reply: FindCoordinatorResponse, now: Instant) -> Result<(), Error> {
+    pub(crate) fn handle_response(&mut self, response: FindCoordinatorResponse, now: Instant) -> Result<(), Error> {
         self.asked = None;
-        self.refused = Some(reply.error_code).filter(|code| code.is_error());
+        self.refused = Some(response.error_code).filter(|code| code.is_error());
         match self.refused {
             Some(code) if remedy(Api::FindCoordinator, code) == Remedy::Stop => {
                 self.due = None;
@@ -83,7 +90,8 @@ impl Locator {
             }
             Some(_) => self.due = Some(now + self.backoff.eager(self.tries)),
             None => {
-                (self.found, self.due) = (Some((reply.node_id, reply.address)), None);
+                self.found = Some((response.node_id, response.address));
+                self.due = None;
                 self.doubters.clear();
             }
         }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::hub::{FetcherCommand, Hub};
-use super::{Wiring, WorkerHandle};
+use super::{Conductor, FetcherCommand, Wiring, WorkerHandle};
 use crate::channel::{ChunkSender, Sender, ToConductor, ToFetcher, ToWorker, channel};
 use crate::client::Broker;
 use crate::error::{Error, ErrorKind, catch};
@@ -19,15 +18,16 @@ use crate::net::Connector;
 pub(super) struct Fetchers {
     wiring: Wiring,
     connector: Connector,
-    serving: BTreeMap<BrokerId, Thread>,
-    /// Those that still have chunks to deliver.
-    retired: Vec<Thread>,
+    serving: BTreeMap<BrokerId, RunningFetcher>,
+    /// The fetchers that have been told to end, and may still have chunks to deliver.
+    retired: Vec<RunningFetcher>,
 }
 
-struct Thread {
+struct RunningFetcher {
     address: Address,
     sender: Sender<ToFetcher>,
     handle: JoinHandle<()>,
+    /// When it last held a cursor.
     needed: Instant,
 }
 
@@ -36,9 +36,9 @@ impl Fetchers {
         Self { wiring, connector, serving: BTreeMap::new(), retired: Vec::new() }
     }
 
-    pub(super) fn run_errands(&mut self, hub: &mut Hub, now: Instant) {
-        for FetcherCommand { broker, message } in std::mem::take(&mut hub.commands) {
-            if let (ToFetcher::Adopt(_), Some(known)) = (&message, hub.view().brokers.get(&broker))
+    pub(super) fn run_commands(&mut self, conductor: &mut Conductor, now: Instant) {
+        for FetcherCommand { broker, message } in conductor.take_commands() {
+            if let (ToFetcher::Adopt(_), Some(known)) = (&message, conductor.view().brokers.get(&broker))
                 && let Err(error) = self.provide(broker, known, now)
             {
                 self.wiring.conductor.send(ToConductor::Failed(error));
@@ -49,13 +49,15 @@ impl Fetchers {
         }
         let mut unneeded = Vec::new();
         for (&broker, thread) in &mut self.serving {
-            if hub.serves(broker) {
+            if conductor.serves(broker) {
                 thread.needed = now;
             } else if now >= thread.needed + FETCHER_LINGER {
                 unneeded.push(broker);
             }
         }
-        unneeded.into_iter().for_each(|broker| self.retire(broker));
+        for broker in unneeded {
+            self.retire(broker);
+        }
         self.retired.retain(|thread| !thread.handle.is_finished());
     }
 
@@ -95,7 +97,7 @@ impl Fetchers {
             }
         };
         let handle = thread::Builder::new().name(format!("pl-fetch-{id}")).spawn(body).map_err(failed)?;
-        self.serving.insert(id, Thread { address: broker.address.clone(), sender, handle, needed: now });
+        self.serving.insert(id, RunningFetcher { address: broker.address.clone(), sender, handle, needed: now });
         Ok(())
     }
 

@@ -1,0 +1,465 @@
+//! The conductor without its sockets, thread and clock. It steps the state machines and carries values between them.
+//!
+//! | Part | Owns |
+//! | --- | --- |
+//! | [`ClusterCache`] | The metadata, the coordinator and the brokers within reach |
+//! | [`Sources`], [`Membership`] | What this process should read: by its configuration, or as its group says |
+//! | [`Assignments`] | What it owns, on which worker, and how far each handover has come |
+//! | [`Router`] | Which fetcher has each partition's cursor |
+//! | [`Committer`] | What is finished and what is committed |
+//! | [`Watchdog`], [`Shutdown`], [`Reporter`] | Stuck workers, the way to the end, and the status |
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::assignments::{Action, Assignments};
+use super::membership::Membership;
+use super::reporter::{Observed, Reporter};
+use super::router::{Dispatch, Router};
+use super::shutdown::Shutdown;
+use super::sources::Sources;
+use super::watchdog::Watchdog;
+use super::{Ending, Wiring};
+use crate::channel::{Body, Chunk, Promise, Return, ToConductor, ToFetcher, ToWorker};
+use crate::client::{Caller, Closure, ClusterCache, Peer, Request, Response, View, Wanted};
+use crate::commit::{Committer, Setback};
+use crate::error::{Error, ErrorKind};
+use crate::ids::BrokerId;
+use crate::limits::{FIRST_CONTACT, SECOND_OPINION};
+use crate::partition::Partition;
+use crate::sync::lock;
+use crate::wire::{OffsetCommitResponse, Versions};
+
+/// A message for the fetcher of a broker, which is started if need be.
+pub(crate) struct FetcherCommand {
+    pub broker: BrokerId,
+    pub message: ToFetcher,
+}
+
+pub(crate) struct Conductor {
+    wiring: Wiring,
+    cluster: ClusterCache,
+    sources: Sources,
+    /// Present if a group divides the partitions among its members.
+    membership: Option<Membership>,
+    assignments: Assignments,
+    router: Router,
+    committer: Committer,
+    watchdog: Watchdog,
+    shutdown: Shutdown,
+    reporter: Reporter,
+    commands: Vec<FetcherCommand>,
+    /// Leaders or addresses may have changed since the last step.
+    is_view_new: bool,
+    /// When the commit or lookup that the coordinator has yet to answer was sent.
+    coordinator_busy_since: Option<Instant>,
+}
+
+impl Conductor {
+    /// `seed` must differ between processes.
+    pub(crate) fn new(wiring: Wiring, seed: u64, now: Instant) -> Self {
+        let settings = Arc::clone(&wiring.settings);
+        Self {
+            cluster: ClusterCache::new(&settings.net, settings.group.id.clone(), seed, now),
+            sources: Sources::new(&settings.run.source),
+            membership: Membership::new(&wiring, seed),
+            assignments: Assignments::new(wiring.clone()),
+            router: Router::new(Arc::clone(&settings)),
+            committer: Committer::new(Arc::clone(&settings), Arc::clone(&wiring.status), now),
+            watchdog: Watchdog::new(wiring.clone(), now),
+            shutdown: Shutdown::new(wiring.clone()),
+            reporter: Reporter::new(wiring.clone()),
+            commands: Vec::new(),
+            is_view_new: false,
+            coordinator_busy_since: None,
+            wiring,
+        }
+    }
+
+    /// Takes a message from a handle, a worker or a fetcher.
+    pub(crate) fn handle_message(&mut self, message: ToConductor, now: Instant) {
+        match message {
+            ToConductor::Assign { .. } if self.shutdown.has_begun() => {}
+            ToConductor::Assign { topic, indexes, from, promise } => {
+                self.sources.handle_call(topic, indexes, Some(from), promise, now);
+            }
+            ToConductor::Unassign { topic, indexes, promise } => {
+                self.sources.handle_call(topic, indexes, None, promise, now);
+            }
+            ToConductor::Stop => self.begin_stop(now),
+
+            ToConductor::Read(ownership, generation, origin) => {
+                self.assignments.handle_read(ownership);
+                self.router.handle_read(ownership, generation, origin);
+            }
+            ToConductor::Done(partitions) => {
+                for partition in partitions {
+                    self.committer.collect(partition.id());
+                }
+            }
+            ToConductor::Commit(worker, promise) => self.handle_stream_commit(worker, promise, now),
+            ToConductor::Ended(ownership) => self.assignments.handle_end(ownership, None),
+            ToConductor::Broken(ownership, error) => {
+                self.assignments.handle_end(ownership, Some(error));
+                self.reporter.hurry();
+            }
+            ToConductor::Released(ownership, done) => {
+                self.committer.collect(ownership);
+                self.assignments.handle_released(ownership, done);
+            }
+            ToConductor::Close(worker) if self.assignments.is_closed(worker) => {}
+            ToConductor::Close(_) if self.assignments.open_workers() == 1 => self.begin_stop(now),
+            ToConductor::Close(worker) => self.assignments.close(worker, true, now),
+            ToConductor::Exited(worker) => self.shutdown.handle_exit(worker),
+
+            ToConductor::Returned(cursor, why) => {
+                if let Return::Refused(_, Some((leader, epoch))) = why {
+                    self.cluster.metadata.handle_hint(cursor.partition.name(), leader, epoch);
+                }
+                self.router.handle_return(cursor, why, now);
+            }
+            ToConductor::Endpoints(endpoints) => {
+                self.cluster.metadata.handle_endpoints(endpoints);
+                self.is_view_new = true;
+            }
+            ToConductor::Unreachable(broker, error) => self.reporter.handle_unreachable(broker, error, now),
+            ToConductor::Listed(specs) => self.sources.listing.handle_file(specs),
+            ToConductor::Failed(error) => self.fail(error, now),
+        }
+    }
+
+    /// Call it after every round of messages and responses, and at the deadline.
+    pub(crate) fn step(&mut self, now: Instant) {
+        if self.is_view_new {
+            self.is_view_new = false;
+            let is_assigned_by_id = self.membership.as_ref().is_some_and(|group| group.member.is_assigned_by_id());
+            self.assignments.handle_view(&self.cluster.metadata, is_assigned_by_id);
+            self.router.handle_view(self.cluster.view(), now);
+        }
+        self.run_timers(now);
+        self.decide_ownership(now);
+        self.check_end(now);
+        // The status is published first, so that whoever hears of a change finds it there.
+        self.publish(now);
+        self.run_actions(now);
+        // The lease changes after the news of a loss is sent, which a worker must not miss when it finds no lease.
+        self.wiring.lease.store(self.membership.as_ref().and_then(|group| group.member.lease()));
+        self.router.advance(self.cluster.view(), &self.cluster.contacts, now);
+        self.run_dispatches(now);
+        self.want_metadata(now);
+        if self.shutdown.has_begun()
+            && self.assignments.is_empty()
+            && let Some(group) = &mut self.membership
+        {
+            group.member.leave(now);
+        }
+        self.shutdown.finish_closed_streams(&self.assignments);
+    }
+
+    /// The messages for fetchers since the last call, in the order in which they must be sent.
+    pub(crate) fn take_commands(&mut self) -> Vec<FetcherCommand> {
+        std::mem::take(&mut self.commands)
+    }
+
+    /// How the runtime has ended, once it has.
+    pub(crate) fn ending(&mut self, now: Instant) -> Option<Ending> {
+        let has_left = self.membership.as_ref().is_none_or(|group| group.member.has_left());
+        if !has_left || !self.assignments.is_empty() {
+            return None;
+        }
+        let ending = self.shutdown.finish(now)?;
+        self.reporter.hurry();
+        self.publish(now);
+        Some(ending)
+    }
+
+    pub(crate) fn deadline(&self, now: Instant) -> Instant {
+        let deadlines = [
+            self.cluster.deadline(now),
+            self.router.deadline(),
+            self.committer.deadline(),
+            self.assignments.deadline(),
+            self.membership.as_ref().and_then(|group| group.member.deadline()),
+        ];
+        deadlines.into_iter().flatten().fold(self.watchdog.deadline(), Instant::min)
+    }
+
+    pub(crate) fn view(&self) -> &View {
+        self.cluster.view()
+    }
+
+    /// Whether the broker's fetcher holds any cursor.
+    pub(crate) fn serves(&self, broker: BrokerId) -> bool {
+        self.router.serves(broker)
+    }
+
+    fn run_timers(&mut self, now: Instant) {
+        let is_rejoining = self.membership.as_ref().is_some_and(|group| group.member.identity().is_none());
+        self.committer.handle_time(is_rejoining && self.cluster.contacts.is_up(Peer::Membership), now);
+        if now >= self.watchdog.deadline()
+            && let Some(stuck) = self.watchdog.tick(|worker| self.shutdown.has_exited(worker), now)
+        {
+            self.fail(stuck, now);
+        }
+        let is_needed = self.committer.has_work() || self.router.waits_for(Peer::Offsets);
+        let is_slow = self.coordinator_busy_since.is_some_and(|since| now >= since + SECOND_OPINION);
+        if is_needed
+            && (is_slow || !self.cluster.contacts.is_up(Peer::Offsets))
+            && let Some(coordinator) = &mut self.cluster.coordinator
+        {
+            coordinator.check_later(now);
+        }
+    }
+
+    /// Brings the assignments into line with the group, the configuration and the calls made on a `Handle`.
+    fn decide_ownership(&mut self, now: Instant) {
+        self.assignments.advance(&self.committer, &self.cluster.metadata, now);
+        while let Some(group) = &mut self.membership
+            && let Err(error) = group.follow(&mut self.assignments, &mut self.cluster, now)
+        {
+            self.fail(error, now);
+        }
+        if !self.shutdown.has_begun() {
+            match self.sources.listing.resolve(&self.cluster.metadata, now) {
+                Ok(Some(changes)) if self.membership.is_none() => changes.apply(&mut self.assignments, now),
+                Ok(_) => {}
+                Err(error) => self.fail(error, now),
+            }
+        }
+        self.sources.calls.carry_out(&mut self.assignments, &self.cluster.metadata, now);
+        self.assignments.place_pending(&self.cluster.metadata);
+    }
+
+    /// Whether this process has all that it is meant to read.
+    fn is_settled(&self) -> bool {
+        self.sources.is_complete()
+            && self.assignments.is_steady()
+            && self.membership.as_ref().is_none_or(|group| group.member.is_settled())
+    }
+
+    /// Stops under `run.until=end`, at the end or when the end cannot be reached.
+    fn check_end(&mut self, now: Instant) {
+        if !self.wiring.settings.run.until_end || self.shutdown.has_begun() {
+            return;
+        }
+        if self.is_settled() && self.assignments.is_at_end() {
+            self.begin_stop(now);
+        } else if let Some(obstacle) = self.sources.listing.obstacle(now) {
+            self.fail(obstacle.clone(), now);
+        } else if self.cluster.contacts.cut_off_since().is_some_and(|since| now >= since + FIRST_CONTACT) {
+            self.fail(self.cluster.contacts.unreachable(), now);
+        }
+    }
+
+    fn fail(&mut self, error: Error, now: Instant) {
+        self.shutdown.record_failure(error);
+        self.begin_stop(now);
+    }
+
+    fn begin_stop(&mut self, now: Instant) {
+        if self.shutdown.has_begun() {
+            return;
+        }
+        self.shutdown.begin(now);
+        if let Some(error) = self.assignments.broken().next() {
+            self.shutdown.record_failure(error.clone());
+        }
+        if let Some(group) = &mut self.membership {
+            group.member.begin_stop();
+        }
+        self.sources.calls.drop_assigns();
+        for worker in 0..self.wiring.workers.len() {
+            self.assignments.close(worker, false, now);
+        }
+    }
+
+    fn publish(&mut self, now: Instant) {
+        let observed = Observed {
+            has_new_partitions: self.assignments.take_changed(),
+            is_settled: self.is_settled(),
+            is_stopping: self.shutdown.has_begun(),
+            cluster: &self.cluster,
+            sources: &self.sources,
+            member: self.membership.as_ref().map(|group| &group.member),
+            assignments: &self.assignments,
+            router: &self.router,
+            committer: &self.committer,
+        };
+        self.reporter.publish(&observed, now);
+    }
+
+    fn run_actions(&mut self, now: Instant) {
+        while let Some(action) = self.assignments.next_action() {
+            match action {
+                Action::Own(partition, topic_id, fallback) => {
+                    self.router.add(partition.clone(), topic_id, fallback);
+                    self.committer.add(partition, topic_id);
+                }
+                Action::StopReading(ownership) => self.router.remove(ownership),
+                Action::StopCommitting(ownership) => self.committer.remove(ownership),
+                Action::Tell(worker, message) => self.wiring.workers[worker].sender.send_urgent(message),
+                Action::Settle(promise, outcome) => promise.settle(outcome),
+                Action::ReportUncommitted(error, mut workers) => {
+                    workers.retain(|worker| self.assignments.is_closed(*worker));
+                    self.shutdown.handle_uncommitted(error, &workers);
+                }
+                Action::Fail(error) => self.fail(error, now),
+            }
+        }
+    }
+
+    fn run_dispatches(&mut self, now: Instant) {
+        for dispatch in self.router.take_dispatches() {
+            match dispatch {
+                Dispatch::Lend(broker, cursor) => {
+                    self.commands.push(FetcherCommand { broker, message: ToFetcher::Adopt(cursor) });
+                }
+                Dispatch::Recall(broker, ownership) => {
+                    self.commands.push(FetcherCommand { broker, message: ToFetcher::Surrender(ownership) });
+                }
+                Dispatch::Marker(partition, stamp, next) => {
+                    let body = next.map_or_else(Body::Fatal, Body::Jump);
+                    let chunk = Chunk { ownership: partition.id(), stamp, body };
+                    self.wiring.workers[partition.worker()].sender.send(ToWorker::Chunk(chunk));
+                }
+                Dispatch::RefreshMetadata => self.cluster.metadata.hurry(now),
+                Dispatch::DoubtCoordinator => self.cluster.doubt_coordinator(Peer::Offsets, now),
+            }
+        }
+    }
+
+    fn want_metadata(&mut self, now: Instant) {
+        let for_group =
+            self.membership.as_ref().map_or(Wanted::Named(Vec::new()), |group| group.member.wanted_topics());
+        let wanted = self.sources.wanted_topics(for_group, &self.assignments);
+        self.cluster.metadata.want(wanted, now);
+        if self.sources.awaits_metadata() {
+            self.cluster.metadata.hurry(now);
+        }
+    }
+
+    /// A stream may have made this commit before it heard that a partition was lost.
+    fn handle_stream_commit(&mut self, worker: usize, promise: Promise, now: Instant) {
+        let has_unstored_work = |partition: &&Partition| {
+            let shared = partition.shared();
+            let done = lock(&shared.worker.watermark).map(|(done, _)| done.offset);
+            let is_committed_topic = self.wiring.settings.run.commit.covers(partition.topic());
+            is_committed_topic && done.is_some() && done != shared.conductor.committed.get()
+        };
+        let lost = self.assignments.lost().filter(|partition| partition.worker() == worker).find(has_unstored_work);
+        match lost {
+            Some(partition) => {
+                let error = Error::new(ErrorKind::Uncommitted, "the partition was lost before this commit");
+                promise.settle(Err(error.in_partition(partition.name())));
+            }
+            None => self.committer.watch(worker, promise, now),
+        }
+    }
+
+    fn poll_commit(&mut self, now: Instant) -> Option<Request> {
+        let identity = match &self.membership {
+            // A member cannot commit while it rejoins.
+            Some(group) => Some(group.member.identity()?),
+            None => None,
+        };
+        self.committer.poll_request(identity, self.cluster.view(), now).map(Request::OffsetCommit)
+    }
+
+    fn handle_commit_response(&mut self, response: &OffsetCommitResponse, now: Instant) {
+        let setbacks = self.committer.handle_reply(response, now);
+        if setbacks.is_empty()
+            && let Some(coordinator) = &mut self.cluster.coordinator
+        {
+            coordinator.confirm();
+        }
+        for setback in setbacks {
+            match (setback, &mut self.membership) {
+                (Setback::DoubtCoordinator, _) => self.cluster.doubt_coordinator(Peer::Offsets, now),
+                (Setback::Refused(sent, code), Some(group)) => group.member.handle_commit_refused(now, &sent, code),
+                (Setback::Refused(..), None) => {}
+                (Setback::Fatal(error), _) => self.fail(error, now),
+            }
+        }
+    }
+}
+
+impl Caller for Conductor {
+    fn cluster(&mut self) -> &mut ClusterCache {
+        &mut self.cluster
+    }
+
+    fn peers_wanted(&mut self, now: Instant) -> Vec<Peer> {
+        let mut peers = self.cluster.peers_wanted(false, now);
+        if self.membership.as_ref().is_some_and(|group| !group.member.has_left()) {
+            peers.push(Peer::Membership);
+        }
+        if self.committer.has_work() {
+            peers.push(Peer::Offsets);
+        }
+        peers.extend(self.router.peers());
+        peers
+    }
+
+    fn poll_request(&mut self, peer: Peer, versions: &Versions, now: Instant) -> Option<Request> {
+        match peer {
+            Peer::Seed(_) | Peer::Broker(_) => {
+                self.router.poll_request(peer).or_else(|| self.cluster.poll_request(peer, now))
+            }
+            Peer::Membership => self.membership.as_mut()?.member.poll_request(now, self.cluster.view(), versions),
+            Peer::Offsets => {
+                let request = self.router.poll_request(peer).or_else(|| self.poll_commit(now));
+                self.coordinator_busy_since = request.is_some().then_some(now);
+                request
+            }
+        }
+    }
+
+    fn handle_response(&mut self, peer: Peer, response: Response, now: Instant) {
+        match response {
+            Response::Metadata(response) => {
+                self.is_view_new = true;
+                self.reporter.hurry();
+                if let Err(error) = self.cluster.metadata.handle_response(peer, response, now) {
+                    self.fail(error, now);
+                }
+            }
+            Response::FindCoordinator(response) => {
+                if let Some(coordinator) = &mut self.cluster.coordinator
+                    && let Err(error) = coordinator.handle_response(response, now)
+                {
+                    self.fail(error, now);
+                }
+            }
+            Response::ListOffsets(response) => self.router.handle_offsets(peer, response, now),
+            Response::OffsetForLeaderEpoch(response) => self.router.handle_epochs(peer, response, now),
+            Response::OffsetFetch(response) => self.router.handle_commits(response, now),
+            Response::OffsetCommit(response) => self.handle_commit_response(&response, now),
+            // Every other request is the member's. It has given up the one on a connection that is about to close.
+            _ if self.cluster.is_hanging_up(peer) => {}
+            response => {
+                if let Some(group) = &mut self.membership {
+                    group.member.handle_reply(now, response);
+                }
+            }
+        }
+    }
+
+    fn handle_closed(&mut self, peer: Peer, closure: &Closure, now: Instant) {
+        self.router.handle_closed(peer, now);
+        match (peer, &mut self.membership) {
+            (Peer::Offsets, _) => {
+                self.committer.handle_closed(now);
+                self.coordinator_busy_since = None;
+            }
+            (Peer::Membership, Some(group)) => group.member.handle_disconnect(now),
+            _ => {}
+        }
+        match (closure, self.cluster.broker_id(peer)) {
+            (Closure::Refused(_), Some(broker)) => {
+                self.commands.push(FetcherCommand { broker, message: ToFetcher::MakeRoom });
+            }
+            (Closure::Fatal(error), _) => self.fail(error.clone(), now),
+            _ => {}
+        }
+    }
+}
