@@ -7,15 +7,14 @@ use std::time::{Duration, Instant};
 use mio::event::Event;
 use mio::{Registry, Token};
 
+use super::auth::{Login, LoginContext, LoginProgress, Renewal, SaslMessage};
 use super::connector::{self, Connector, Credentials};
 use super::dial::Dial;
 use super::error::{Cause, NetError, Step};
 use super::link::{Link, Sent};
-use super::login::{Login, Means, Progress, Renewal};
 use super::probe::Suspicion;
-use super::sasl::{self, Opening};
 use super::task::{Helpers, Task};
-use super::tls::Session;
+use super::tls::TlsSession;
 use crate::ids::Address;
 use crate::limits::{MAX_PROBE_TIME, MAX_REPLY_BYTES, MAX_SETUP_REPLY_BYTES, MAX_THROTTLE};
 use crate::wire::{Api, ApiVersionsRequest, Code, Request, Response, Versions};
@@ -49,8 +48,8 @@ enum ConnectionState {
     },
     Resolving(Task<Vec<SocketAddr>>, Credentials),
     Dialing(Dial, Credentials),
-    Handshaking(Option<Opening>),
-    Negotiating(Option<Opening>, i16),
+    Handshaking(Option<SaslMessage>),
+    Negotiating(Option<SaslMessage>, i16),
     LoggingIn(Login),
     Ready,
     /// Closed already; the error is what to report if the probe proves nothing.
@@ -187,7 +186,7 @@ impl Connection {
         Ok(reply)
     }
 
-    /// The next bytes of the reply in flight, from its size on, for a caller that does its own framing. Zero means
+    /// The next bytes of the reply in flight, from its size on, for a caller that does its own framing. Zero context
     /// that it would block. The caller calls [`end_reply`](Self::end_reply) after the last byte.
     pub(crate) fn read(&mut self, bufs: &mut [IoSliceMut<'_>]) -> Result<usize, NetError> {
         self.with_link(|link| link.read(bufs))
@@ -255,13 +254,13 @@ impl Connection {
         }
         link.watch()?;
         self.throttled_until = self.throttled_until.filter(|until| now < *until);
-        let (Some(renewal), Some(sasl)) = (self.renewal, &self.connector.settings().security.sasl) else {
+        let Some(renewal) = self.renewal else {
             return Ok(());
         };
         self.expiring |= now >= renewal.hold_at;
         if now >= renewal.begin_at && self.throttled_until.is_none() {
-            let sasl = sasl.clone();
-            self.state = ConnectionState::LoggingIn(Login::Reading(self.helpers.spawn(move || sasl::open(&sasl))));
+            let first_message = self.connector.start_login(&self.address, &self.helpers);
+            self.state = ConnectionState::LoggingIn(Login::new(first_message));
             self.state_due = now + self.connector.settings().setup_timeout;
         }
         Ok(())
@@ -284,19 +283,20 @@ impl Connection {
             }
             (ConnectionState::Dialing(dial, credentials), _) => {
                 let Some(socket) = dial.drive(settings, registry, now)? else { return Ok(false) };
-                let tls = credentials.tls.take().map(|config| Session::new(config, &self.address.host)).transpose()?;
+                let tls =
+                    credentials.tls.take().map(|config| TlsSession::new(config, &self.address.host)).transpose()?;
                 self.link = Some(Link::new(socket, tls, settings));
                 ConnectionState::Handshaking(credentials.sasl.take())
             }
-            (ConnectionState::Handshaking(opening), Some(link)) => {
+            (ConnectionState::Handshaking(first_message), Some(link)) => {
                 if !link.handshake()? {
                     return Ok(false);
                 }
                 let version = *Api::ApiVersions.versions().end();
                 link.send(&ApiVersionsRequest::default(), version, now, settings.setup_timeout)?;
-                ConnectionState::Negotiating(opening.take(), version)
+                ConnectionState::Negotiating(first_message.take(), version)
             }
-            (ConnectionState::Negotiating(opening, asked), Some(link)) => {
+            (ConnectionState::Negotiating(first_message, asked), Some(link)) => {
                 let Some(reply) = link.receive::<ApiVersionsRequest>(MAX_SETUP_REPLY_BYTES)? else { return Ok(false) };
                 let versions = Versions::from(&reply);
                 match reply.error_code {
@@ -313,9 +313,9 @@ impl Connection {
                     }
                     code => return Err(Cause::Declined(code)),
                 }
-                self.established = opening.is_none();
-                opening.take().map_or(ConnectionState::Ready, |opening| {
-                    ConnectionState::LoggingIn(Login::Reading(Task::finished(Ok(opening))))
+                self.established = first_message.is_none();
+                first_message.take().map_or(ConnectionState::Ready, |first_message| {
+                    ConnectionState::LoggingIn(Login::new(Task::finished(Ok(first_message))))
                 })
             }
             (ConnectionState::LoggingIn(_), Some(_)) => return self.log_in(now),
@@ -335,11 +335,11 @@ impl Connection {
         else {
             unreachable!("only `advance` calls this, in that state");
         };
-        let mut means =
-            Means { link, versions: &self.versions, connector: &self.connector, helpers: &self.helpers, now };
-        match self.connector.judge(login.advance(&mut means), now)? {
-            Progress::Waiting(login) => self.state = ConnectionState::LoggingIn(login),
-            Progress::Done(session) => {
+        let mut context =
+            LoginContext { link, versions: &self.versions, connector: &self.connector, helpers: &self.helpers, now };
+        match self.connector.note_login(login.advance(&mut context), now)? {
+            LoginProgress::Waiting(login) => self.state = ConnectionState::LoggingIn(login),
+            LoginProgress::Done(session) => {
                 let renewed_at = self.established.then_some(now);
                 self.renewal = session.and_then(|(start, lifetime)| Renewal::plan(start, lifetime, renewed_at));
                 // However short the session, the connection is idle until the next `drive`, so that one request gets through.

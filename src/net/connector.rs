@@ -1,4 +1,4 @@
-//! What all the connections of one runtime share.
+//! Holds what all the connections of one runtime share: the settings, the SASL mechanism and what brokers have shown.
 
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
@@ -9,54 +9,50 @@ use std::time::Instant;
 use mio::{Token, Waker};
 use rustls::ClientConfig;
 
-use super::certificates::{self, SystemRoots};
+use super::auth::rotation::LoginHistory;
+use super::auth::{self, LoginProgress, Mechanism, SaslMessage};
 use super::connection::Connection;
 use super::error::Cause;
-use super::login::Progress;
-use super::rotation::{self, Standing};
-use super::sasl::{self, Opening};
-use super::scram::KeyCache;
 use super::task::{Helpers, Task};
-use crate::config::{self, NetSettings, Sasl};
+use super::tls::{self, SystemRoots};
+use crate::config::NetSettings;
 use crate::error::{Error, ErrorKind};
 use crate::ids::Address;
 
 /// Opens connections with one runtime's settings.
 #[derive(Clone)]
-pub(crate) struct Connector(Arc<Shared>);
+pub(crate) struct Connector(Arc<ConnectorState>);
 
-struct Shared {
+struct ConnectorState {
     settings: NetSettings,
     system_roots: SystemRoots,
-    scram_keys: KeyCache,
+    mechanism: Option<Box<dyn Mechanism>>,
     helper_threads: Arc<AtomicUsize>,
-    /// Addresses that have answered a request, where a close therefore says nothing about `security.protocol`.
+    /// The addresses that have answered a request. A close there says nothing about `security.protocol`.
     proven: Mutex<HashSet<Address>>,
-    standing: Mutex<Standing>,
+    logins: Mutex<LoginHistory>,
 }
 
 /// What one connection presents and trusts.
 #[derive(Default)]
 pub(super) struct Credentials {
     pub tls: Option<Arc<ClientConfig>>,
-    pub sasl: Option<Opening>,
+    /// The first message of the login.
+    pub sasl: Option<SaslMessage>,
 }
 
 impl Connector {
     /// Reads every certificate and secret once, so that a bad one fails now. It calls no token provider.
     pub(crate) fn new(settings: &NetSettings) -> Result<Self, Error> {
-        let connector = Self(Arc::new(Shared {
+        let connector = Self(Arc::new(ConnectorState {
             settings: settings.clone(),
             system_roots: SystemRoots::default(),
-            scram_keys: KeyCache::default(),
+            mechanism: settings.security.sasl.as_ref().map(auth::mechanism),
             helper_threads: Arc::default(),
             proven: Mutex::default(),
-            standing: Mutex::default(),
+            logins: Mutex::default(),
         }));
-        let sasl = match &settings.security.sasl {
-            None | Some(Sasl::OAuthBearer { token: config::Token::Provider(_), .. }) => None,
-            Some(sasl) => sasl::open(sasl).err(),
-        };
+        let sasl = connector.0.mechanism.as_ref().and_then(|mechanism| mechanism.check().err());
         let problems: Vec<_> = connector.tls_config().err().into_iter().chain(sasl).map(|p| p.to_string()).collect();
         if problems.is_empty() { Ok(connector) } else { Err(Error::new(ErrorKind::Config, problems.join("\n"))) }
     }
@@ -70,8 +66,9 @@ impl Connector {
             Task::finished(Ok(Credentials::default()))
         } else {
             let connector = self.clone();
+            let address = address.clone();
             helpers.spawn(move || {
-                let sasl = connector.settings().security.sasl.as_ref().map(sasl::open).transpose()?;
+                let sasl = connector.0.mechanism.as_ref().map(|mechanism| mechanism.start(&address)).transpose()?;
                 Ok(Credentials { tls: connector.tls_config()?, sasl })
             })
         };
@@ -86,27 +83,36 @@ impl Connector {
         &self.0.settings
     }
 
-    pub(super) fn scram_keys(&self) -> &KeyCache {
-        &self.0.scram_keys
+    /// Makes the first message of a re-authentication, on a helper thread.
+    pub(super) fn start_login(&self, address: &Address, helpers: &Helpers) -> Task<SaslMessage> {
+        let connector = self.clone();
+        let address = address.clone();
+        helpers.spawn(move || connector.0.mechanism.as_ref().expect("only a SASL session expires").start(&address))
     }
 
     pub(super) fn tls_config(&self) -> Result<Option<Arc<ClientConfig>>, Cause> {
-        let tls = self.settings().security.tls.as_ref();
-        tls.map(|tls| certificates::client_config(tls, &self.0.system_roots)).transpose().map_err(Cause::Credentials)
+        let settings = self.settings().security.tls.as_ref();
+        settings
+            .map(|settings| tls::client_config(settings, &self.0.system_roots))
+            .transpose()
+            .map_err(Cause::Credentials)
     }
 
-    /// Remembers how a login ended, and makes a refusal one that passes if the secret may be in the middle of a rotation.
-    pub(super) fn judge(&self, login: Result<Progress, Cause>, now: Instant) -> Result<Progress, Cause> {
-        let standing = || self.0.standing.lock().unwrap_or_else(PoisonError::into_inner);
-        let can_rotate = self.settings().security.sasl.as_ref().is_some_and(rotation::is_possible);
-        match &login {
-            Ok(Progress::Done(_)) => *standing() = Standing::Accepted,
-            Err(Cause::Refused(why)) if can_rotate && standing().forgive(now) => {
-                return Err(Cause::Outdated(why.clone()));
+    /// Remembers how a login ended. A refusal becomes a passing failure if the secret may be in the middle of a rotation.
+    pub(super) fn note_login(&self, login: Result<LoginProgress, Cause>, now: Instant) -> Result<LoginProgress, Cause> {
+        let mut history = self.0.logins.lock().unwrap_or_else(PoisonError::into_inner);
+        let can_rotate = self.0.mechanism.as_ref().is_some_and(|mechanism| mechanism.can_rotate());
+        match login {
+            Ok(LoginProgress::Done(_)) => {
+                *history = LoginHistory::Accepted;
+                login
             }
-            _ => {}
+            Err(Cause::Refused(why)) if can_rotate => {
+                let is_worth_a_retry = history.note_refusal(now);
+                Err(if is_worth_a_retry { Cause::Outdated(why) } else { Cause::Refused(why) })
+            }
+            _ => login,
         }
-        login
     }
 
     pub(super) fn is_proven(&self, address: &Address) -> bool {

@@ -93,12 +93,12 @@ pub(super) enum Cause {
 }
 
 impl NetError {
-    /// True where trying again with the same settings cannot help.
+    /// Whether trying again with the same settings cannot help.
     pub(crate) fn is_fatal(&self) -> bool {
         self.fatal_kind().is_some()
     }
 
-    /// The step to mend. A broker shows that it wants TLS or SASL only by ending a later one.
+    /// Returns the step whose settings are wrong. A broker shows that it wants TLS or SASL only by ending a later step.
     pub(crate) fn step(&self) -> Step {
         match self.cause {
             Cause::ExpectsTls => Step::Tls,
@@ -174,14 +174,14 @@ impl From<io::Error> for Cause {
     }
 }
 
-/// For the choice of a version, which is the only way in which encoding fails.
+/// Encoding a request fails only when no version suits both sides.
 impl From<WireError> for Cause {
     fn from(error: WireError) -> Self {
         Self::Unsupported(error.to_string())
     }
 }
 
-/// A peer's words, made safe for a terminal and a log.
+/// Makes a peer's words safe for a terminal and a log.
 pub(super) fn quoted(text: &str) -> String {
     text.chars().take(MAX_QUOTED_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::error::Cause;
 use super::socket::Socket;
-use super::tls::Session;
+use super::tls::TlsSession;
 use crate::config::NetSettings;
 use crate::limits::{KEPT_BUFFER_BYTES, KIB, MAX_SETUP_REPLY_BYTES};
 use crate::wire::{self, Request, WireError};
@@ -23,7 +23,7 @@ pub(crate) struct Sent {
 
 pub(super) struct Link {
     pub socket: Socket,
-    tls: Option<Session>,
+    tls: Option<TlsSession>,
     client_id: String,
     next_correlation: i32,
     pending: Option<PendingRequest>,
@@ -41,7 +41,7 @@ struct PendingRequest {
 }
 
 impl Link {
-    pub(super) fn new(socket: Socket, tls: Option<Session>, settings: &NetSettings) -> Self {
+    pub(super) fn new(socket: Socket, tls: Option<TlsSession>, settings: &NetSettings) -> Self {
         Self {
             socket,
             tls,
@@ -79,7 +79,7 @@ impl Link {
     }
 
     pub(super) fn is_readable(&self) -> bool {
-        self.socket.is_readable() || self.tls.as_ref().is_some_and(Session::has_buffered)
+        self.socket.is_readable() || self.tls.as_ref().is_some_and(TlsSession::has_buffered)
     }
 
     pub(super) fn send<R: Request>(
@@ -169,7 +169,7 @@ impl Link {
     }
 }
 
-fn read(socket: &mut Socket, tls: &mut Option<Session>, bufs: &mut [IoSliceMut<'_>]) -> Result<usize, Cause> {
+fn read(socket: &mut Socket, tls: &mut Option<TlsSession>, bufs: &mut [IoSliceMut<'_>]) -> Result<usize, Cause> {
     match tls {
         None => socket.read(bufs),
         Some(tls) => tls.read(socket, bufs),

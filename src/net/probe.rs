@@ -3,10 +3,10 @@
 //! A listener that speaks another protocol just closes, and so does a broker that is stopping or full. One more
 //! connection to the same address, in the other protocol, tells them apart. It carries no password or token.
 
-use super::certificates;
 use super::client::Client;
 use super::connector::{Connector, Credentials};
 use super::error::{Cause, Step, quoted};
+use super::tls;
 use crate::ids::Address;
 use crate::wire::{Code, SaslHandshakeRequest};
 
@@ -19,7 +19,7 @@ pub(super) enum Suspicion {
 }
 
 impl Suspicion {
-    /// For when the probe proves nothing.
+    /// Returns what to tell the user if the probe proves nothing.
     pub(super) fn hint(self) -> &'static str {
         match self {
             Self::Tls => "this port may expect TLS (see security.protocol)",
@@ -28,12 +28,12 @@ impl Suspicion {
         }
     }
 
-    /// The cause, if it is certain. Blocks.
+    /// Returns the cause, if the probe makes it certain. It blocks.
     pub(super) fn confirm(self, connector: &Connector, address: &Address) -> Option<Cause> {
         let connect = |tls| Client::probe(connector, address, Credentials { tls, sasl: None });
         match self {
             Self::Tls => {
-                let error = connect(Some(certificates::distrustful_config().ok()?)).err()?;
+                let error = connect(Some(tls::distrustful_config().ok()?)).err()?;
                 (error.step == Step::Tls && matches!(error.cause, Cause::Tls(_))).then_some(Cause::ExpectsTls)
             }
             Self::Plaintext => match connect(None) {

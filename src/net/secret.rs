@@ -6,7 +6,7 @@ use std::io::Read;
 use crate::config::Secret;
 use crate::limits::{MAX_SECRET_BYTES, MIB};
 
-/// `what` names the secret's role, for errors.
+/// Reads a secret's bytes. `what` names the secret's role, for errors.
 pub(super) fn bytes(secret: &Secret, what: &str) -> Result<Vec<u8>, String> {
     let path = match secret {
         Secret::Literal(text) => return Ok(text.clone().into_bytes()),
@@ -22,7 +22,7 @@ pub(super) fn bytes(secret: &Secret, what: &str) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
-/// Without the byte order mark and final line break that editors add to a file.
+/// Reads a secret as text, without the byte order mark and final line break that editors add to a file.
 pub(super) fn text(secret: &Secret, what: &str) -> Result<String, String> {
     let text =
         String::from_utf8(bytes(secret, what)?).map_err(|_| format!("{} is not UTF-8", describe(secret, what)))?;
@@ -37,7 +37,7 @@ pub(super) fn text(secret: &Secret, what: &str) -> Result<String, String> {
 pub(super) fn describe(secret: &Secret, what: &str) -> String {
     match secret {
         Secret::Literal(_) => format!("the {what}"),
-        // What is long, relative and names nothing may be the secret itself, given in place of its path.
+        // A long relative path that names no file may be the secret itself, given in place of its path.
         Secret::File(path) if path.is_relative() && path.as_os_str().len() > 20 && !path.exists() => {
             format!("the {what} file")
         }

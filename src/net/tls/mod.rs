@@ -1,4 +1,9 @@
-//! Turns the TLS settings into a rustls configuration. It reads files, so it runs on a helper thread.
+//! TLS: the session on a socket, and the rustls configuration that it starts from.
+//!
+//! Making a configuration reads files, so it runs on a helper thread.
+
+mod session;
+mod stores;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
@@ -11,8 +16,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
+pub(super) use self::session::TlsSession;
+use self::stores::{Format, Role};
 use super::secret;
-use super::stores::{Format, Role};
 use crate::config::{Identity, Roots, Secret, Tls};
 use crate::limits::SYSTEM_ROOTS_MAX_AGE;
 
@@ -149,7 +155,8 @@ impl ServerCertVerifier for AnyName {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let certificate = ParsedCertificate::try_from(end_entity)?;
-        let (roots, algorithms) = (&self.roots, self.algorithms.all);
+        let roots = &self.roots;
+        let algorithms = self.algorithms.all;
         rustls::client::verify_server_cert_signed_by_trust_anchor(&certificate, roots, intermediates, now, algorithms)?;
         Ok(ServerCertVerified::assertion())
     }

@@ -8,28 +8,28 @@ use rustls::client::{ClientConnectionData, UnbufferedClientConnection};
 use rustls::pki_types::ServerName;
 use rustls::unbuffered::{ConnectionState, EncodeError, EncodeTlsData, EncryptError, UnbufferedStatus, WriteTraffic};
 
-use super::error::Cause;
-use super::link::foreign_protocol;
-use super::socket::Socket;
 use crate::limits::{TLS_READ_BYTES_FIRST, TLS_READ_BYTES_MAX};
+use crate::net::error::Cause;
+use crate::net::link::foreign_protocol;
+use crate::net::socket::Socket;
 
-pub(super) struct Session {
+pub(in crate::net) struct TlsSession {
     tls: UnbufferedClientConnection,
     /// `cipher[start..end]` has been read from the socket and not yet decrypted.
     cipher: Vec<u8>,
     start: usize,
     end: usize,
-    /// That range holds no whole record.
-    starved: bool,
+    /// Whether that range holds no whole record.
+    needs_input: bool,
     /// `plain[taken..]` is decrypted, and did not fit the caller's buffers.
     plain: Vec<u8>,
     taken: usize,
-    /// The peer's first bytes looked like TLS.
-    greeted: bool,
+    /// Whether the peer's first bytes looked like TLS.
+    peer_speaks_tls: bool,
 }
 
-impl Session {
-    pub(super) fn new(config: Arc<ClientConfig>, host: &str) -> Result<Self, Cause> {
+impl TlsSession {
+    pub(in crate::net) fn new(config: Arc<ClientConfig>, host: &str) -> Result<Self, Cause> {
         let name = ServerName::try_from(host.to_owned())
             .map_err(|_| Cause::Unsupported("TLS needs a valid DNS name or an IP address as the host".into()))?;
         Ok(Self {
@@ -37,47 +37,50 @@ impl Session {
             cipher: vec![0; TLS_READ_BYTES_FIRST],
             start: 0,
             end: 0,
-            starved: false,
+            needs_input: false,
             plain: Vec::new(),
             taken: 0,
-            greeted: false,
+            peer_speaks_tls: false,
         })
     }
 
-    /// True once the handshake has finished on our side.
-    pub(super) fn handshake(&mut self, socket: &mut Socket) -> Result<bool, Cause> {
-        while self.tls.is_handshaking() || !self.starved {
-            if self.starved && !self.fill(socket)? {
-                return Ok(false);
+    /// Advances the handshake, and returns whether it has finished on our side.
+    pub(in crate::net) fn handshake(&mut self, socket: &mut Socket) -> Result<bool, Cause> {
+        while self.tls.is_handshaking() || !self.needs_input {
+            if self.needs_input {
+                let has_read = self.fill(socket)?;
+                if !has_read {
+                    return Ok(false);
+                }
             }
-            self.step(socket, &mut Scatter::new(&mut []), &mut None)?;
+            self.process_next(socket, &mut Scatter::new(&mut []), &mut None)?;
         }
         Ok(true)
     }
 
-    pub(super) fn has_buffered(&self) -> bool {
-        self.taken < self.plain.len() || (!self.starved && self.start < self.end)
+    pub(in crate::net) fn has_buffered(&self) -> bool {
+        self.taken < self.plain.len() || (!self.needs_input && self.start < self.end)
     }
 
     /// Encrypts `bytes` into the socket's outbox.
-    pub(super) fn write(&mut self, socket: &mut Socket, bytes: &[u8]) -> Result<(), Cause> {
+    pub(in crate::net) fn write(&mut self, socket: &mut Socket, bytes: &[u8]) -> Result<(), Cause> {
         let mut unsent = Some(bytes);
         while unsent.is_some() {
-            self.step(socket, &mut Scatter::new(&mut []), &mut unsent)?;
+            self.process_next(socket, &mut Scatter::new(&mut []), &mut unsent)?;
         }
         Ok(())
     }
 
     /// Fills `bufs` as far as it can without blocking.
-    pub(super) fn read(&mut self, socket: &mut Socket, bufs: &mut [IoSliceMut<'_>]) -> Result<usize, Cause> {
+    pub(in crate::net) fn read(&mut self, socket: &mut Socket, bufs: &mut [IoSliceMut<'_>]) -> Result<usize, Cause> {
         let mut out = Scatter::new(bufs);
         self.taken += out.put(&self.plain[self.taken..]);
         if self.taken == self.plain.len() {
             self.plain.clear();
             self.taken = 0;
         }
-        while out.room > 0 {
-            if self.starved {
+        while out.space_left > 0 {
+            if self.needs_input {
                 match self.fill(socket) {
                     Ok(true) => {}
                     Ok(false) => break,
@@ -86,7 +89,7 @@ impl Session {
                     Err(cause) => return Err(cause),
                 }
             }
-            match self.step(socket, &mut out, &mut None) {
+            match self.process_next(socket, &mut out, &mut None) {
                 Err(Cause::Closed) if out.count > 0 => break,
                 other => other?,
             }
@@ -94,7 +97,7 @@ impl Session {
         Ok(out.count)
     }
 
-    /// Reads from the socket once. False if that would block.
+    /// Reads from the socket once. Returns false if that would block.
     fn fill(&mut self, socket: &mut Socket) -> Result<bool, Cause> {
         if !socket.is_readable() {
             return Ok(false);
@@ -104,26 +107,27 @@ impl Session {
             self.cipher.resize(self.end * 2, 0);
         }
         self.cipher.copy_within(self.start..self.end, 0);
-        (self.start, self.end) = (0, self.end - self.start);
+        self.end -= self.start;
+        self.start = 0;
         if self.end == self.cipher.len() {
             return Err(Cause::Tls(rustls::Error::PeerSentOversizedRecord));
         }
         let count = socket.read(&mut [IoSliceMut::new(&mut self.cipher[self.end..])])?;
         self.end += count;
-        if !self.greeted {
+        if !self.peer_speaks_tls {
             let Some(&first) = self.cipher[..self.end].first_chunk() else { return Ok(false) };
             match foreign_protocol(first) {
-                Cause::ExpectsTls => self.greeted = true,
+                Cause::ExpectsTls => self.peer_speaks_tls = true,
                 Cause::Http => return Err(Cause::Http),
                 _ => return Err(Cause::ExpectsPlaintext),
             }
         }
-        self.starved = count == 0;
+        self.needs_input = count == 0;
         Ok(count > 0)
     }
 
     /// Does the one thing that rustls asks for next. Takes `unsent` when it has been encrypted.
-    fn step(
+    fn process_next(
         &mut self,
         socket: &mut Socket,
         out: &mut Scatter<'_, '_>,
@@ -146,16 +150,16 @@ impl Session {
                 socket.flush_or_listen()?;
             }
             Ok(ConnectionState::WriteTraffic(mut traffic)) => {
-                self.starved = true;
+                self.needs_input = true;
                 if let Some(bytes) = unsent.take() {
                     encrypt(&mut traffic, bytes, &mut socket.outbox)?;
                 }
             }
-            Ok(ConnectionState::BlockedHandshake) if unsent.is_none() => self.starved = true,
+            Ok(ConnectionState::BlockedHandshake) if unsent.is_none() => self.needs_input = true,
             // Having said so once, rustls would go on as if more could come.
             Ok(_) => {
                 socket.close();
-                self.starved = true;
+                self.needs_input = true;
                 return Err(Cause::Closed);
             }
             Err(error) => {
@@ -208,28 +212,32 @@ struct Scatter<'a, 'b> {
     index: usize,
     offset: usize,
     count: usize,
-    room: usize,
+    space_left: usize,
 }
 
 impl<'a, 'b> Scatter<'a, 'b> {
     fn new(bufs: &'a mut [IoSliceMut<'b>]) -> Self {
-        Self { room: bufs.iter().map(|buf| buf.len()).sum(), bufs, index: 0, offset: 0, count: 0 }
+        Self { space_left: bufs.iter().map(|buf| buf.len()).sum(), bufs, index: 0, offset: 0, count: 0 }
     }
 
     /// Returns how many of `bytes` fitted.
     fn put(&mut self, bytes: &[u8]) -> usize {
-        let fitted = bytes.len().min(self.room);
+        let fitted = bytes.len().min(self.space_left);
         let mut rest = &bytes[..fitted];
         while !rest.is_empty() {
             let space = &mut self.bufs[self.index][self.offset..];
             let (now, later) = rest.split_at(rest.len().min(space.len()));
             space[..now.len()].copy_from_slice(now);
-            (self.index, self.offset) =
-                if later.is_empty() { (self.index, self.offset + now.len()) } else { (self.index + 1, 0) };
+            if later.is_empty() {
+                self.offset += now.len();
+            } else {
+                self.index += 1;
+                self.offset = 0;
+            }
             rest = later;
         }
         self.count += fitted;
-        self.room -= fitted;
+        self.space_left -= fitted;
         fitted
     }
 }

@@ -1,0 +1,23 @@
+//! PLAIN (RFC 4616), which sends the password itself.
+
+use super::{Mechanism, SaslMessage, read_password};
+use crate::config::{Login, Secret};
+use crate::ids::Address;
+use crate::net::error::Cause;
+
+pub(super) struct Plain(pub Login);
+
+impl Mechanism for Plain {
+    fn check(&self) -> Result<(), Cause> {
+        read_password(&self.0).map(drop)
+    }
+
+    fn start(&self, _broker: &Address) -> Result<SaslMessage, Cause> {
+        let (username, password) = read_password(&self.0)?;
+        Ok(SaslMessage::last(format!("\0{username}\0{password}").into_bytes()))
+    }
+
+    fn can_rotate(&self) -> bool {
+        matches!(self.0.password, Secret::File(_))
+    }
+}
