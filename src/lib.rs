@@ -54,7 +54,6 @@ mod conductor;
 mod config;
 mod error;
 mod fetch;
-mod fetcher;
 #[cfg(pinlane_fuzz)]
 #[path = "../fuzz/targets/mod.rs"]
 pub mod fuzz;

@@ -31,11 +31,8 @@ pub(crate) trait Transport {
     fn send<R: wire::Request>(&mut self, request: &R, now: Instant, hold_time: Duration) -> Result<Sent, NetError>;
     fn receive<R: wire::Request>(&mut self, now: Instant) -> Result<Option<R::Response>, NetError>;
 
-    #[allow(dead_code)]
     fn is_readable(&self) -> bool;
-    #[allow(dead_code)]
     fn read(&mut self, buffers: &mut [IoSliceMut<'_>]) -> Result<usize, NetError>;
-    #[allow(dead_code)]
     fn end_reply(&mut self);
 }
 

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::{Conductor, FetcherCommand, Wiring, WorkerHandle};
 use crate::channel::{ChunkSender, Sender, ToConductor, ToFetcher, ToWorker, channel};
-use crate::client::Broker;
+use crate::client::{Broker, Sockets};
 use crate::error::{Error, ErrorKind, catch};
-use crate::fetcher::{self, Fetcher};
+use crate::fetch::{self, Fetcher, FetcherWiring};
 use crate::ids::{Address, BrokerId};
 use crate::limits::{EXIT_GRACE, FETCHER_LINGER};
 use crate::metrics::BrokerGauges;
@@ -79,19 +79,20 @@ impl Fetchers {
             ring
         };
         let (sender, inbox) = channel();
-        let wiring = fetcher::Wiring {
+        let wiring = FetcherWiring {
             settings: Arc::clone(settings),
-            connector: self.connector.clone(),
             conductor: conductor.clone(),
             rings: workers.iter().map(ring).collect(),
             inbox,
             gauges,
         };
         let failed = |error| Error::new(ErrorKind::Io, "cannot start a fetcher").on_broker(id).caused_by(error);
-        let fetcher = Fetcher::new(id, broker.address.clone(), wiring, now).map_err(failed)?;
+        let fetcher = Fetcher::new(id, broker.address.clone(), wiring, now);
+        let sockets = Sockets::new(self.connector.clone()).map_err(failed)?;
         let (conductor, status) = (conductor.clone(), Arc::clone(status));
         let body = move || {
-            let outcome = catch("the fetcher", || fetcher.run()).inspect_err(|_| status.lock().thread_died = true);
+            let outcome =
+                catch("the fetcher", || fetch::run(fetcher, sockets)).inspect_err(|_| status.lock().thread_died = true);
             if let Err(error) = outcome.flatten() {
                 conductor.send(ToConductor::Failed(error.on_broker(id)));
             }

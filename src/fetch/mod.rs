@@ -1,9 +1,23 @@
-//! State machines for what to ask one broker for, on which connection, and when.
+//! Fetching from one broker: what to ask for, on which connection and when, and what to do with the replies.
+//!
+//! [`Fetcher`] is the state machine. It has no socket, thread or clock, so the simulation runs the same code as
+//! [`run`], which gives it real connections on the thread `pl-fetch-N`.
 
 mod backlog;
+mod driver;
+mod fetcher;
+mod lanes;
 mod planner;
-mod seats;
+mod reply;
 mod session;
+mod staging;
+mod table;
 
-pub(crate) use planner::{Manifest, Planner};
-pub(crate) use seats::{LaneId, SeatId};
+pub(crate) use driver::run;
+pub(crate) use fetcher::{Fetcher, FetcherWiring};
+#[cfg(test)]
+pub(crate) use {
+    planner::{LaneState, Planner},
+    table::FetchKey,
+    table::LaneId,
+};

@@ -8,7 +8,7 @@ use crate::wire::{FetchPartition, FetchRequest, FetchTopic, ForgottenTopic};
 
 /// One partition's entry in a Fetch.
 #[derive(Clone, Debug)]
-pub(super) struct Want {
+pub(super) struct FetchEntry {
     pub topic: TopicName,
     pub topic_id: TopicId,
     pub entry: FetchPartition,
@@ -29,19 +29,19 @@ pub(super) struct Session {
 
 impl Session {
     /// Fills in the request's session and partitions.
-    pub(super) fn shape(&mut self, mut wants: Vec<Want>, request: &mut FetchRequest) {
+    pub(super) fn shape(&mut self, mut entries: Vec<FetchEntry>, request: &mut FetchRequest) {
         request.session_id = self.id;
-        request.by_name = wants.iter().any(|want| want.topic_id == TopicId::NONE);
-        if wants.len() <= SESSION_PARTITIONS {
+        request.by_name = entries.iter().any(|wanted| wanted.topic_id == TopicId::NONE);
+        if entries.len() <= SESSION_PARTITIONS {
             request.session_epoch = FULL_AND_CLOSE;
             *self = Self::default();
         } else {
             request.session_epoch = self.epoch;
-            let key = |want: &Want| (want.topic.clone(), want.topic_id, want.entry.partition);
-            let wanted = wants.iter().map(|want| (key(want), want.entry.clone())).collect();
-            let mut before = std::mem::replace(&mut self.known, wanted);
+            let key = |wanted: &FetchEntry| (wanted.topic.clone(), wanted.topic_id, wanted.entry.partition);
+            let now_known = entries.iter().map(|wanted| (key(wanted), wanted.entry.clone())).collect();
+            let mut before = std::mem::replace(&mut self.known, now_known);
             if self.epoch != FULL_AND_OPEN {
-                wants.retain(|want| before.remove(&key(want)).is_none_or(|entry| entry != want.entry));
+                entries.retain(|wanted| before.remove(&key(wanted)).is_none_or(|entry| entry != wanted.entry));
                 // The broker goes on serving a partition that is merely left out.
                 let forgotten = before.into_keys().map(|(topic, topic_id, index)| ForgottenTopic {
                     topic,
@@ -51,8 +51,8 @@ impl Session {
                 request.forgotten_topics_data = forgotten.collect();
             }
         }
-        // The order is the order of service, so only neighbours share a topic's entry.
-        for Want { topic, topic_id, entry } in wants {
+        // The order is the order of service, so only neighbours budget a topic's entry.
+        for FetchEntry { topic, topic_id, entry } in entries {
             match request.topics.last_mut().filter(|last| last.topic == topic) {
                 Some(last) => last.partitions.push(entry),
                 None => request.topics.push(FetchTopic { topic, topic_id, partitions: vec![entry] }),
@@ -78,13 +78,13 @@ mod tests {
     use super::*;
 
     fn request(session: &mut Session, partitions: impl IntoIterator<Item = (i32, i64)>) -> FetchRequest {
-        let want = |(partition, fetch_offset)| Want {
+        let wanted = |(partition, fetch_offset)| FetchEntry {
             topic: "orders".into(),
             topic_id: TopicId([1; 16]),
             entry: FetchPartition { partition, fetch_offset, ..Default::default() },
         };
         let mut request = FetchRequest::default();
-        session.shape(partitions.into_iter().map(want).collect(), &mut request);
+        session.shape(partitions.into_iter().map(wanted).collect(), &mut request);
         request
     }
 

@@ -11,7 +11,7 @@ use super::world::{Seen, World};
 use crate::channel::{Body, Chunk, ChunkSender, Receiver, Return, Sender, ToConductor, ToFetcher, ToWorker, channel};
 use crate::conductor::{Wiring, WorkerHandle};
 use crate::config::Settings;
-use crate::fetch::{LaneId, Manifest, Planner, SeatId};
+use crate::fetch::{FetchKey, LaneId, LaneState, Planner};
 use crate::memory::Block;
 use crate::wire::{Aborted, FetchRequest};
 
@@ -33,15 +33,15 @@ pub(super) struct Fetcher {
 
 struct Lane {
     wire: Wire<FetchRequest, Vec<Part>>,
-    manifest: Manifest,
+    manifest: LaneState,
     reply: Option<Reply>,
 }
 
 /// A reply that is partly read.
 struct Reply {
     parts: VecDeque<Part>,
-    filling: Option<(SeatId, Block, Vec<Aborted>)>,
-    returns: Vec<(SeatId, Return)>,
+    filling: Option<(FetchKey, Block, Vec<Aborted>)>,
+    returns: Vec<(FetchKey, Return)>,
     /// When the rest comes.
     due: Instant,
 }
@@ -123,9 +123,7 @@ impl Fetcher {
             if let Some(mut reply) = lane.reply.take_if(|reply| reply.due <= world.now && !has_failed) {
                 if reply.read(lane.manifest.id, &mut self.planner, &mut self.rings, world) {
                     for (id, why) in reply.returns {
-                        if self.planner.seat(id, lane.manifest.id).is_some()
-                            && let Some(cursor) = self.planner.evict(id)
-                        {
+                        if let Some(cursor) = self.planner.evict(id, lane.manifest.id) {
                             self.conductor.send(ToConductor::Returned(cursor, why));
                         }
                     }
@@ -164,16 +162,16 @@ impl Fetcher {
         if self.needs_lane() && now >= self.dial_at {
             self.dials += 1;
             let wire = Wire::dial(self.broker, &self.settings.net, world);
-            self.lanes.push(Lane { wire, manifest: Manifest::new(LaneId(self.dials)), reply: None });
+            self.lanes.push(Lane { wire, manifest: LaneState::new(LaneId(self.dials)), reply: None });
         }
         let snapshots: Vec<_> = self.rings.iter_mut().map(ChunkSender::snapshot).collect();
-        self.planner.handle_rooms(&snapshots, now);
+        self.planner.handle_budgets(&snapshots, now);
         let open = self.lanes.iter().filter(|lane| lane.wire.is_up).count();
         for watching in [true, false] {
             for Lane { wire, manifest, reply } in self.lanes.iter_mut().rev() {
                 if wire.is_idle()
                     && reply.is_none()
-                    && manifest.is_watching() == watching
+                    && manifest.is_tailing() == watching
                     && let Some(request) = self.planner.plan(manifest, open, &snapshots, now)
                 {
                     let parked = Duration::from_millis(request.max_wait_ms as u64);
@@ -182,7 +180,7 @@ impl Fetcher {
             }
         }
         for (worker, (ring, snapshot)) in self.rings.iter().zip(&snapshots).enumerate() {
-            if snapshot.ring_is_full || self.planner.awaits(worker) {
+            if snapshot.ring_is_full || self.planner.awaits_credit(worker) {
                 ring.pool.watch(snapshot.changes, &Arc::clone(&self.inbox.notify).into());
             }
         }
@@ -211,8 +209,8 @@ impl Reply {
                 self.returns.push((id, Return::Refused(head.code, leader)));
             } else if let Some(replica) = head.preferred_replica {
                 self.returns.push((id, Return::Redirected(replica)));
-            } else if let Some(seat) = planner.seat(id, lane).filter(|_| !records.is_empty()) {
-                if let Some(mut block) = rings[seat.cursor.partition.worker()].pool.allocate(records.len()) {
+            } else if let Some(cursor) = planner.cursor(id, lane).filter(|_| !records.is_empty()) {
+                if let Some(mut block) = rings[cursor.partition.worker()].pool.allocate(records.len()) {
                     block.copy_from_slice(&records);
                     world.seen.extend((block.cost() > world.plan.share).then_some(Seen::Oversized));
                     self.filling = Some((id, block, head.aborted));

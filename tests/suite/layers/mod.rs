@@ -12,7 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["sink", "format", "admin", "testing"],
     &["runtime"],
     &["conductor", "worker"],
-    &["fetch", "fetcher", "produce", "group", "commit"],
+    &["fetch", "produce", "group", "commit"],
     &["client"],
     &["net", "memory", "channel"],
     &["wire", "config", "metrics"],
