@@ -13,7 +13,7 @@ use crate::memory::BufferPool;
 use crate::partition::Partition;
 use crate::wire::{BATCH_HEADER_BYTES, BatchBuilder, BatchHeader, Codec, Decompressor, Walk};
 
-/// Records of 100 bytes that make a batch of about 64 KiB.
+/// This many records of 100 bytes make a batch of about 64 KiB.
 const RECORDS: u64 = 550;
 
 /// One thing to time.
@@ -28,16 +28,18 @@ pub struct Case {
     pub run: Box<dyn FnMut()>,
 }
 
-/// All of them.
+/// Makes every case.
 pub fn cases() -> Vec<Case> {
     let codecs = Codec::ALL.into_iter().filter(|codec| *codec != Codec::None);
     [crc(), walk(), ring(), wake_up()].into_iter().chain(codecs.map(inflate)).collect()
 }
 
 fn batch(codec: Codec) -> (BatchHeader, Vec<u8>) {
-    let (mut builder, mut random) = (BatchBuilder::new(codec), fastrand::Rng::with_seed(1));
+    let mut builder = BatchBuilder::new(codec);
+    let mut random = fastrand::Rng::with_seed(1);
     for number in 0..RECORDS {
-        let (user, cents) = (random.u32(..100_000), random.u32(..1_000_000));
+        let user = random.u32(..100_000);
+        let cents = random.u32(..1_000_000);
         let value =
             format!(r#"{{"action":{number},"user":"user-{user}","cents":{cents},"currency":"EUR","state":"paid"}}"#);
         builder.push(1_700_000_000_000, Some(&number.to_be_bytes()), Some(format!("{value:100}").as_bytes()), []);
@@ -55,7 +57,9 @@ fn crc() -> Case {
 fn walk() -> Case {
     let (header, bytes) = batch(Codec::None);
     let run = move || {
-        let (mut walk, body, mut total) = (Walk::new(&header), black_box(&bytes[BATCH_HEADER_BYTES..]), 0);
+        let body = black_box(&bytes[BATCH_HEADER_BYTES..]);
+        let mut walk = Walk::new(&header);
+        let mut total = 0;
         while let Some(fields) = walk.next(body).unwrap() {
             total += fields.value.map_or(0, <[u8]>::len) as u64;
         }
@@ -65,7 +69,9 @@ fn walk() -> Case {
 }
 
 fn inflate(codec: Codec) -> Case {
-    let ((_, bytes), (_, plain), mut decompressor) = (batch(codec), batch(Codec::None), Decompressor::default());
+    let (_, bytes) = batch(codec);
+    let (_, plain) = batch(Codec::None);
+    let mut decompressor = Decompressor::default();
     let run = move || {
         decompressor.inflate(codec, black_box(&bytes[BATCH_HEADER_BYTES..])).unwrap();
         assert_eq!(decompressor.output().len(), plain.len() - BATCH_HEADER_BYTES);
@@ -73,24 +79,28 @@ fn inflate(codec: Codec) -> Case {
     Case { stage: "codec", name: codec.name(), items: RECORDS, run: Box::new(run) }
 }
 
-/// A chunk's whole life on one thread: lent, pushed, announced, taken and given back.
+/// Times a chunk's whole life on one thread, in which it is allocated, pushed, announced, taken and given back.
 fn ring() -> Case {
-    let (pool, notify) = (BufferPool::new(1 << 26, Arc::default()), Arc::<Notify>::default());
-    let ((mut ring, mut ring), arrived) = (ChunkSender::new(&pool, &notify), Instant::now());
+    let pool = BufferPool::new(1 << 26, Arc::default());
+    let notify = Arc::<Notify>::default();
+    let (mut sender, mut receiver) = ChunkSender::new(&pool, &notify);
+    let arrived = Instant::now();
     let partition = Partition::new(TopicPartition { topic: "orders".into(), index: 0 }, 0);
     let run = move || {
         let mut block = pool.allocate(1 << 16).unwrap();
         block.seal(1 << 16, &partition);
         let body = Body::Batches { block, aborted: Vec::new(), arrived };
-        ring.push(Chunk { ownership: partition.id(), stamp: Default::default(), body });
-        ring.wake_worker();
+        sender.push(Chunk { ownership: partition.id(), stamp: Default::default(), body });
+        sender.wake_worker();
         let mut taken = 0;
-        assert!(notify.clear() && ring.drain(&pool, |_| taken += 1) && taken == 1);
+        let was_notified = notify.clear();
+        let is_open = receiver.drain(&pool, |_| taken += 1);
+        assert!(was_notified && is_open && taken == 1);
     };
     Case { stage: "ring", name: "chunk", items: 1, run: Box::new(run) }
 }
 
-/// Returns a function that sleeps until the bell has been rung.
+/// Returns a function that sleeps until it is notified.
 fn sleeper(notify: Arc<Notify>) -> impl Fn() {
     struct Unpark(Unparker);
     impl Wake for Unpark {
@@ -111,16 +121,18 @@ fn sleeper(notify: Arc<Notify>) -> impl Fn() {
 
 /// Two threads wake each other in turn.
 fn wake_up() -> Case {
-    let (ours, theirs) = (Arc::<Notify>::default(), Arc::<Notify>::default());
-    let (reply, wait, their_wait) = (Arc::clone(&ours), sleeper(ours), sleeper(Arc::clone(&theirs)));
+    let ours = Arc::<Notify>::default();
+    let theirs = Arc::<Notify>::default();
+    let wait = sleeper(Arc::clone(&ours));
+    let their_wait = sleeper(Arc::clone(&theirs));
     std::thread::spawn(move || {
         loop {
             their_wait();
-            reply.wake();
+            ours.notify_owner();
         }
     });
     let run = move || {
-        theirs.wake();
+        theirs.notify_owner();
         wait();
     };
     Case { stage: "ring", name: "wake-up", items: 2, run: Box::new(run) }
