@@ -1,26 +1,37 @@
 """Runs a workload's clients in interleaved rounds."""
 
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from statistics import median
 
+from .clients import peer_program, peer_settings
 from .kafka import Kafka
 from .system import Failed, say
-from .trial import Entrant, Figures, Trials, prepare, start_mover, warm_up_moves
+from .trial import Entrant, Figures, Trials, keep_busy, prepare, start_mover, warm_up_moves
 from .workloads import PEERS, Workload
 
 WARM_UP_RUNS = 2
 WARM_UP_RUNS_WITH_MOVES = 8
 FAR_BEHIND = 1.5
 """A peer this far behind the best, on both measures, is unlikely to be the best. `--thorough` makes sure."""
+LONG_RUN_SECONDS = 8
 NAMED_IN_TARGETS = {name: ("java", "franz-go", "librdkafka") for name in ("plain", "lz4", "wide")}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A build of pinlane's client, and its settings."""
+
+    program: Path
+    settings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Plan:
     clients: list[str]
-    variants: dict[str, tuple[str, ...]]
-    """pinlane's settings, by the name under which they are reported."""
+    variants: dict[str, Variant]
+    """The ways in which pinlane runs, by the name under which each is reported."""
     runs: int
     thorough: bool
     limit: float
@@ -49,17 +60,23 @@ def row_name(variant: str, case: str) -> str:
 def entrants(workload: Workload, plan: Plan) -> list[Entrant]:
     ours = [
         Entrant(
-            row_name(variant, case.label),
-            "pinlane",
-            case.topic or workload.topic,
-            (*settings, *case.settings),
-            case.backlog,
-            case.once,
+            name=row_name(name, case.label),
+            client="pinlane",
+            topic=case.topic or workload.topic,
+            program=(str(variant.program),),
+            settings=(*variant.settings, *case.settings),
+            backlog=case.backlog,
+            once=case.once,
         )
-        for variant, settings in plan.variants.items()
+        for name, variant in plan.variants.items()
         for case in workload.cases
     ]
-    return ours + [Entrant(client, client, workload.topic) for client in workload.others if client in plan.clients]
+    others = [
+        Entrant(client, client, workload.topic, tuple(peer_program(client)), tuple(peer_settings(client, workload)))
+        for client in workload.others
+        if client in plan.clients
+    ]
+    return ours + others
 
 
 def fill(kafka: Kafka, starters: list[Entrant]) -> None:
@@ -69,7 +86,7 @@ def fill(kafka: Kafka, starters: list[Entrant]) -> None:
 
 
 def far_behind(workload: Workload, table: Table) -> set[str]:
-    """The peers whose medians no target can depend on."""
+    """Returns the peers whose medians no target can depend on."""
     costs = {"drain": ("wall_s", "cpu_ns"), "live": ("p50_us", "p99_us")}.get(workload.how)
     peers = {name: row for name, row in table.items() if name in PEERS and row.runs}
     if not costs or not peers:
@@ -79,17 +96,28 @@ def far_behind(workload: Workload, table: Table) -> set[str]:
     return behind - set(NAMED_IN_TARGETS.get(workload.name, ()))
 
 
+def limited_by_link(workload: Workload, table: Table) -> set[str]:
+    """Returns the peers that spent nearly all of a long run waiting for the link, and so would take as long again."""
+    if not workload.listener.round_trip_ms:
+        return set()
+    peers = {name: row for name, row in table.items() if name in PEERS and row.runs}
+    return {name for name, row in peers.items() if row.median("wall_s") > LONG_RUN_SECONDS}
+
+
 def warm_up(trials: Trials, starters: list[Entrant]) -> None:
     if trials.workload.name in trials.kafka.warm:
         return
     if trials.mover:
         warm_up_moves(trials.mover)
+    # The broker runs the same code without the link, in far less time.
+    direct = replace(trials.workload, listener=trials.workload.listener.without_link())
+    direct_trials = Trials(trials.kafka, direct, trials.limit, trials.mover)
     # Peers take paths through the broker that pinlane does not, such as one large fetch session.
     peer = [entrant for entrant in starters if entrant.name == "librdkafka" and trials.workload.how == "drain"]
     runs = WARM_UP_RUNS_WITH_MOVES if trials.mover else WARM_UP_RUNS
     for entrant in [entrant for entrant in starters if not entrant.once][:1] * runs + peer:
-        with suppress(Failed):  # The measured run reports it.
-            trials.run(entrant)
+        with suppress(Failed):  # The measured run reports the failure.
+            direct_trials.run(entrant)
     trials.kafka.warm.append(trials.workload.name)
 
 
@@ -99,6 +127,8 @@ def measure(kafka: Kafka, workload: Workload, plan: Plan) -> Table:
     fill(kafka, starters)
     with ExitStack() as stack:
         mover = stack.enter_context(start_mover(kafka, workload.topic)) if workload.how == "moves" else None
+        if workload.busy_core is not None:
+            stack.enter_context(keep_busy(workload.busy_core))
         trials = Trials(kafka, workload, plan.limit, mover)
         warm_up(trials, starters)
         for number in range(1, plan.runs + 1):
@@ -109,9 +139,11 @@ def measure(kafka: Kafka, workload: Workload, plan: Plan) -> Table:
                     row.runs.append(trials.run(entrant))
                 except Failed as failure:
                     # A peer keeps its good runs, so that its failure cannot make a slower one the best.
-                    row.runs, row.failure = row.runs if entrant.name in PEERS else [], str(failure)
+                    if entrant.name not in PEERS:
+                        row.runs.clear()
+                    row.failure = str(failure)
                     say(f"{workload.name}: {entrant.name} failed: {failure}")
-            out = set() if plan.thorough else far_behind(workload, table)
-            out |= {each.name for each in starters if each.once or table[each.name].failure}
-            starters = [each for each in reversed(starters) if each.name not in out]
+            finished = set() if plan.thorough else far_behind(workload, table) | limited_by_link(workload, table)
+            finished |= {each.name for each in starters if each.once or table[each.name].failure}
+            starters = [each for each in reversed(starters) if each.name not in finished]
     return table

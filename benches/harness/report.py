@@ -25,6 +25,11 @@ HEADINGS = {
     "others_ms": "Others, ms",
     "calm_ms": "Others before the move, ms",
     "idle_percent": "% of a core",
+    "outside_s": "Seconds to start and stop",
+    "connections": "Connections opened",
+    "traffic_ratio": "Bytes sent ÷ the log's",
+    "traffic_mib": "MiB sent",
+    "log_mib": "MiB in the log",
 }
 
 
@@ -48,7 +53,12 @@ def grid(headings: list[str], rows: list[list[str]]) -> str:
 def setting() -> dict[str, str]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     machine = f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else os.uname().machine}"
-    return {"machine": machine, "kafka": VERSION, "command": shlex.join(["benches/run.py", *sys.argv[1:]])}
+    return {
+        "machine": machine,
+        "congestion_control": Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip(),
+        "kafka": VERSION,
+        "command": shlex.join(["benches/run.py", *sys.argv[1:]]),
+    }
 
 
 def section(workload: str, table: Table) -> str:
@@ -81,6 +91,7 @@ def summary(verdicts: list[Verdict]) -> str:
 
 def markdown(tables: dict[str, Table], verdicts: list[Verdict]) -> str:
     head = "# Benchmark\n\n`{command}` on {machine}, shared with Kafka {kafka}.\n".format_map(setting())
+    head += "TCP's congestion control is {congestion_control}.\n".format_map(setting())
     head += "Each figure is a median, with the least and the greatest in brackets.\n"
     return "\n".join([head, summary(verdicts), *(section(name, table) for name, table in tables.items())])
 

@@ -14,6 +14,7 @@ from typing import Self
 BENCHES = Path(__file__).resolve().parents[1]
 USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = Path(os.environ.get("PINLANE_BENCH_DIR") or USER_CACHE / "pinlane-bench").resolve()
+PEER_PROGRAMS = CACHE / "target/release"
 
 
 class Failed(Exception):
@@ -48,7 +49,8 @@ class Child:
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self.errors, text=True)
         assert self.process.stdin and self.process.stdout
-        self.input, self.output = self.process.stdin, self.process.stdout
+        self.input = self.process.stdin
+        self.output = self.process.stdout
         self.timer = threading.Timer(seconds, self.process.kill)
         self.timer.start()
 

@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .measure import Table, row_name
-from .workloads import BLOCKED_MEMORY_MIB, BY_NAME, PEERS
+from .workloads import BY_NAME, PEERS, SMALL_MEMORY_MIB
 
 RELATIONS = {"≥": operator.ge, "≤": operator.le, ">": operator.gt, "<": operator.lt}
-RATE, CPU, RSS = "records_per_s", "cpu_ns", "rss_mib"
+RATE = "records_per_s"
+CPU = "cpu_ns"
+RSS = "rss_mib"
+TIMES_THE_BEST_PEER = {"zone": 3.5, "region": 15, "ocean": 10, "narrow": 8, "region-tuned": 1.5}
+"""The rates that pinlane aims for over a link. In the other workloads on such a cluster, it has only to lead."""
 UNMEASURED = float("nan")
-"""Carries through arithmetic, so that a target whose clients did not run is neither met nor missed."""
+"""This value carries through arithmetic, so that a target whose clients did not run is neither met nor missed."""
 
 Target = tuple[str, float, str, float]
 
@@ -61,6 +65,8 @@ def drain_targets(workload: str, medians: Medians) -> Iterator[Target]:
         if headline:
             for peer, bound in (("java", 3), ("franz-go", 3), ("librdkafka", 5)):
                 yield f"Rate ÷ {peer}'s", medians.against(peer, RATE), "≥", bound
+        if workload in ("plain", "lz4"):
+            yield "Rate ÷ the floor's", medians.against("floor", RATE), "≥", 1
         yield "CPU ÷ the floor's", medians.against("floor", CPU), "≤", 1.1
     else:
         yield medians.against_best("Rate", RATE, ">", 1)
@@ -69,11 +75,12 @@ def drain_targets(workload: str, medians: Medians) -> Iterator[Target]:
 
 
 def targets(workload: str, medians: Medians) -> Iterator[Target]:
-    own, between = medians.own, medians.between
+    own = medians.own
+    between = medians.between
     match workload:
         case "live":
-            yield medians.against_best("Median", "p50_us", "≤", 1.15)
-            yield medians.against_best("p99", "p99_us", "≤", 1.5)
+            yield medians.against_best("Median", "p50_us", "≤", 1.05)
+            yield medians.against_best("p99", "p99_us", "≤", 1.2)
         case "live-wide":
             yield medians.against_best("Median", "p50_us", "≤", 1 / 4)
             yield medians.against_best("p99", "p99_us", "≤", 1 / 3)
@@ -84,23 +91,34 @@ def targets(workload: str, medians: Medians) -> Iterator[Target]:
         case "leader-move":
             for peer in ("java", "librdkafka"):
                 yield f"Delay ÷ {peer}'s", medians.against(peer, "moved_ms"), "≤", 1
-            # The allowance that `trickle` has: the move keeps the brokers busy for a moment.
+            # The allowance is that of `trickle`, because the move keeps the brokers busy for a moment.
             yield "ms added to other partitions", own("others_ms") - own("calm_ms"), "<", 5
         case "idle":
             yield "% of a core", own("idle_percent"), "<", 1
         case "workers":
             yield "Rate of two ÷ one's", between("two workers", "one worker", RATE), "≥", 1.8
+        case "pinning":
+            yield "Rate pinned ÷ not pinned", between("pinned", "not pinned", RATE), "≥", 1
+        case "neighbour":
+            yield "Rate with auto ÷ not pinned", between("auto", "not pinned", RATE), "≥", 0.9
         case "stream":
             yield "CPU ÷ the handler's", between("stream", "handler", CPU), "≤", 1.5
         case "blocked":
-            yield "Peak MiB", own(RSS, "one blocked"), "≤", BLOCKED_MEMORY_MIB + 32
+            yield "Peak MiB", own(RSS, "one blocked"), "≤", SMALL_MEMORY_MIB + 32
             free = between("one blocked", "lone worker", "first_worker_rate")
             yield "Rate of the free worker ÷ a lone one's", free, "≥", 0.9
         case "scaling" | "brokers":
             for case in (each.label for each in BY_NAME[workload].cases[1:]):
                 yield f"Total CPU with {case} ÷ the base's", between(case, "base", "cpu_s"), "≤", 10
+                if workload == "brokers":
+                    yield f"Peak MiB with {case}", own(RSS, case), "≤", 32
         case "slow-service":
             yield "Rate ÷ the serial rate", between("deferred", "serial", RATE), "≥", 500
+        case "refetch":
+            excess = own("traffic_mib") - 1.1 * own("log_mib")
+            yield "MiB sent beyond 1.1 times the log's", excess, "≤", SMALL_MEMORY_MIB
+        case _ if BY_NAME[workload].cluster.has_links:
+            yield medians.against_best("Rate", RATE, "≥", TIMES_THE_BEST_PEER.get(workload, 1))
         case _:
             yield from drain_targets(workload, medians)
 

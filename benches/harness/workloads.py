@@ -1,11 +1,46 @@
 """What is measured: the topics, and who reads them how."""
 
+import os
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 PEERS = ("barnabas", "franz-go", "java", "kacrab", "librdkafka", "krafka", "confluent")
 WITH_FLOOR = ("floor", *PEERS)
-BLOCKED_MEMORY_MIB = 32
+SCRAM_PEERS = ("franz-go", "java", "librdkafka")
+SMALL_MEMORY_MIB = 32
+
+
+@dataclass(frozen=True)
+class Cluster:
+    brokers: int = 1
+    has_links: bool = False
+    """Whether it runs in a network namespace of its own, which has the long links."""
+    tuned_buffers: bool = True
+    """Whether the kernel sizes the brokers' socket buffers. Kafka's default is a fixed 100 KiB."""
+
+    @property
+    def name(self) -> str:
+        network = "links" if self.has_links else "loopback"
+        buffers = "tuned" if self.tuned_buffers else "default"
+        return f"{network}-{buffers}-{self.brokers}"
+
+
+@dataclass(frozen=True)
+class Listener:
+    """How a client reaches the brokers. With `SASL_SSL`, it logs in by SCRAM-SHA-512."""
+
+    protocol: Literal["PLAINTEXT", "SSL", "SASL_SSL"] = "PLAINTEXT"
+    round_trip_ms: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.protocol}_{self.round_trip_ms}"
+
+    def without_link(self) -> Self:
+        return replace(self, round_trip_ms=0)
+
+
+DIRECT = Listener()
 
 
 @dataclass(frozen=True)
@@ -20,7 +55,7 @@ class Topic:
     rate: int = 0
     replicas: int = 1
     embedded_brokers: int = 0
-    """With any, each run writes the topic anew to `pinlane sandbox`."""
+    """If this is not zero, each run writes the topic anew to a `pinlane sandbox` with so many brokers."""
 
     @property
     def name(self) -> str:
@@ -54,8 +89,11 @@ class Workload:
     cases: tuple[Case, ...] = (Case(),)
     how: Literal["drain", "live", "idle", "moves"] = "drain"
     columns: tuple[str, ...] = ("records_per_s", "cpu_ns", "rss_mib")
-    tls: bool = False
+    cluster: Cluster = Cluster()
+    listener: Listener = DIRECT
     scales: bool = True
+    busy_core: int | None = None
+    """Another program keeps this core busy throughout the workload."""
 
     def scaled(self, factor: float) -> Self:
         if not self.scales:
@@ -69,6 +107,21 @@ LIVE_WIDE = Topic(1024, 1_500, rate=500)
 EMBEDDED = Topic(120, 2_400_000, codec="lz4", embedded_brokers=3)
 LATENCY = ("p50_us", "p99_us", "cpu_ns", "broker_cpu_ns", "rss_mib")
 ONE_WORKER = "run.workers=1"
+SMALL_MEMORY = f"run.memory={SMALL_MEMORY_MIB}MiB"
+HIGHEST_CORE = max(os.sched_getaffinity(0))
+DEFAULT_BROKER = Cluster(has_links=True, tuned_buffers=False)
+ZONE = Workload(
+    "zone",
+    "100-byte records on 64 partitions, 2 ms from a broker with default socket buffers, timed over the whole process",
+    Topic(64, 6_000_000),
+    WITH_FLOOR,
+    columns=("records_per_s", "outside_s", "connections", "traffic_ratio", "cpu_ns", "rss_mib"),
+    cluster=DEFAULT_BROKER,
+    listener=Listener(round_trip_ms=2),
+)
+REGION = replace(
+    ZONE, name="region", about="`zone` at 20 ms", topic=Topic(64, 2_000_000), listener=Listener(round_trip_ms=20)
+)
 
 ALL = (
     Workload("plain", "100-byte records in 64 KiB batches on 16 partitions", PLAIN, WITH_FLOOR),
@@ -76,7 +129,7 @@ ALL = (
     Workload("wide", "`lz4` on 1,024 partitions", Topic(1024, 8_192_000, codec="lz4"), WITH_FLOOR),
     Workload("zstd", "`plain` with zstd", Topic(16, 3_200_000, codec="zstd"), WITH_FLOOR),
     Workload("large", "`plain` with 1 KiB records", Topic(16, 1_200_000, size=1024), WITH_FLOOR),
-    Workload("tls", "`plain` over TLS", Topic(16, 3_200_000), PEERS, tls=True),
+    Workload("tls", "`plain` over TLS", Topic(16, 3_200_000), PEERS, listener=Listener("SSL")),
     Workload("gzip", "`plain` with gzip", Topic(16, 1_600_000, codec="gzip"), PEERS),
     Workload("snappy", "`plain` with snappy", Topic(16, 3_200_000, codec="snappy"), PEERS),
     Workload("single", "`plain` in batches of one record", Topic(16, 800_000, batching="single"), WITH_FLOOR),
@@ -85,6 +138,31 @@ ALL = (
         "`plain` in transactions of 20,000 records, a tenth of them aborted",
         Topic(16, 3_200_000, batching="transactions"),
         PEERS,
+    ),
+    replace(ZONE, name="near", about="`zone` on loopback", listener=DIRECT),
+    ZONE,
+    REGION,
+    replace(ZONE, name="ocean", about="`zone` at 80 ms", topic=Topic(64, 640_000), listener=Listener(round_trip_ms=80)),
+    replace(REGION, name="narrow", about="`region` on 3 partitions", topic=Topic(3, 2_000_001)),
+    replace(
+        REGION,
+        name="region-tuned",
+        about="`region` with `socket.send.buffer.bytes=-1` on the broker",
+        cluster=replace(DEFAULT_BROKER, tuned_buffers=True),
+    ),
+    replace(
+        REGION,
+        name="region-scram",
+        about="`region` over TLS with SCRAM",
+        others=SCRAM_PEERS,
+        listener=Listener("SASL_SSL", round_trip_ms=20),
+    ),
+    replace(
+        REGION,
+        name="region-three",
+        about="`region` on three brokers",
+        others=PEERS,
+        cluster=replace(DEFAULT_BROKER, brokers=3),
     ),
     Workload(
         "live",
@@ -113,6 +191,7 @@ ALL = (
         Topic(4, 3_600, rate=400, replicas=2),
         ("java", "librdkafka"),
         how="moves",
+        cluster=Cluster(brokers=2),
         columns=("moved_ms", "others_ms", "calm_ms"),
         scales=False,
     ),
@@ -133,6 +212,26 @@ ALL = (
         ),
     ),
     Workload(
+        "pinning",
+        "One worker whose handler makes 16 lookups a record in 512 KiB of state, which fits in a core's own cache",
+        Topic(16, 3_200_000),
+        cases=(
+            Case("pinned", (ONE_WORKER, "app.state.kib=512")),
+            Case("not pinned", (ONE_WORKER, "app.state.kib=512", "run.pin=off")),
+        ),
+    ),
+    Workload(
+        "neighbour",
+        "One worker whose handler computes for 5 µs, while another program is pinned to the highest core",
+        Topic(16, 400_000),
+        cases=(
+            Case("auto", (ONE_WORKER, "app.work.ns=5000")),
+            Case("not pinned", (ONE_WORKER, "app.work.ns=5000", "run.pin=off")),
+            Case("on the busy core", (ONE_WORKER, "app.work.ns=5000", f"run.pin={HIGHEST_CORE}")),
+        ),
+        busy_core=HIGHEST_CORE,
+    ),
+    Workload(
         "stream",
         "`plain` through a `Handler` and through `Stream::poll`",
         PLAIN,
@@ -140,11 +239,11 @@ ALL = (
     ),
     Workload(
         "blocked",
-        f"`plain` with `run.memory={BLOCKED_MEMORY_MIB}MiB`; one of two workers blocks on a share of 13 times that",
+        f"`plain` with `{SMALL_MEMORY}`; one of two workers blocks with 13 times that waiting for it",
         PLAIN,
         cases=(
-            Case("lone worker", (ONE_WORKER, f"run.memory={BLOCKED_MEMORY_MIB}MiB")),
-            Case("one blocked", ("run.workers=2", f"run.memory={BLOCKED_MEMORY_MIB}MiB", "app.block=true")),
+            Case("lone worker", (ONE_WORKER, SMALL_MEMORY)),
+            Case("one blocked", ("run.workers=2", SMALL_MEMORY, "app.block=true")),
         ),
         columns=("first_worker_rate", "rss_mib"),
         scales=False,
@@ -172,6 +271,16 @@ ALL = (
         cases=(Case("serial", ("app.call.ms=10",), once=True), Case("deferred", ("app.call.ms=10", "app.defer=true"))),
         columns=("records_per_s",),
         scales=False,
+    ),
+    Workload(
+        "refetch",
+        f"Four workers with `{SMALL_MEMORY}` defer 1 KiB records for 20 ms, up to 16 for each of 16 partitions",
+        Topic(16, 104_000, size=1024),
+        cases=(
+            Case(settings=("run.workers=4", SMALL_MEMORY, "run.deferred.max=16", "app.call.ms=20", "app.defer=true")),
+        ),
+        columns=("traffic_mib", "log_mib", "records_per_s", "cpu_ns", "rss_mib"),
+        cluster=DEFAULT_BROKER,
     ),
 )
 BY_NAME = {workload.name: workload for workload in ALL}

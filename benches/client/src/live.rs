@@ -1,16 +1,15 @@
 //! Reads records as they are written, perhaps beside a backlog.
 
-use std::time::Duration;
-
 use pinlane::{BoxError, Context, Failure, Handle, Handler, Partition, Record, Runtime, Start};
 use tally::Job;
 
-use crate::{Shared, compute, parts};
+use crate::work::Work;
+use crate::{Shared, parts};
 
 struct Live {
     tally: Shared,
     handle: Handle,
-    work: Duration,
+    work: Option<Work>,
     backlog_topic: Option<String>,
     backlog: Option<Partition>,
     backlog_records: u64,
@@ -19,13 +18,16 @@ struct Live {
 impl Handler for Live {
     fn record(&mut self, record: Record<'_>, _: &mut Context<'_>) -> Result<(), Failure> {
         if self.backlog.as_ref() == Some(record.partition()) {
-            compute(self.work);
+            if let Some(work) = &mut self.work {
+                work.run();
+            }
             self.backlog_records += 1;
             return Ok(());
         }
         let (key, value) = parts(&record);
         let mut tally = self.tally.lock().unwrap();
-        if tally.record(record.partition().index(), key, value) {
+        tally.record(record.partition().index(), key, value);
+        if tally.is_complete() {
             tally.report();
             println!("backlog_records={}", self.backlog_records);
             self.handle.stop();
@@ -46,13 +48,14 @@ impl Handler for Live {
     }
 }
 
-pub fn run(runtime: Runtime, job: &Job, tally: Shared, work: Option<Duration>) -> Result<(), BoxError> {
-    let (handle, backlog_topic) = (runtime.handle(), job.get::<String>("app.backlog"));
+pub fn run(runtime: Runtime, job: &Job, tally: Shared, work: Option<Work>) -> Result<(), BoxError> {
+    let handle = runtime.handle();
+    let backlog_topic = job.get::<String>("app.backlog");
     Ok(runtime.run(move |_| {
         Ok(Live {
             tally: tally.clone(),
             handle: handle.clone(),
-            work: work.unwrap_or_default(),
+            work: work.clone(),
             backlog_topic: backlog_topic.clone(),
             backlog: None,
             backlog_records: 0,

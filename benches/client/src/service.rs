@@ -25,7 +25,8 @@ impl Handler for Caller {
     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
         self.tally.lock().unwrap().start();
         let (key, value) = parts(&record);
-        let (ends, ack) = (Instant::now() + self.time, self.defers.then(|| cx.defer()));
+        let ends = Instant::now() + self.time;
+        let ack = self.defers.then(|| cx.defer());
         if !self.defers {
             thread::sleep(self.time);
         }
@@ -40,7 +41,8 @@ impl Handler for Caller {
 
 pub fn run(runtime: Runtime, tally: Shared, time: Duration, defers: bool) -> Result<(), BoxError> {
     let (service, calls) = mpsc::channel::<Call>();
-    let (handle, finished) = (runtime.handle(), tally.clone());
+    let handle = runtime.handle();
+    let finished = tally.clone();
     thread::spawn(move || {
         for call in calls {
             thread::sleep(call.ends.saturating_duration_since(Instant::now()));
@@ -48,7 +50,8 @@ pub fn run(runtime: Runtime, tally: Shared, time: Duration, defers: bool) -> Res
                 ack.done();
             }
             let mut tally = finished.lock().unwrap();
-            if tally.add(1, call.checksum) {
+            tally.add(1, call.checksum);
+            if tally.is_complete() {
                 tally.report();
                 handle.stop();
             }

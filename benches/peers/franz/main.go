@@ -1,4 +1,5 @@
-// franz-go as a peer, with the command line and report of ../tally. Its one setting is reply=BYTES.
+// franz-go as a peer, with the command line and report of ../tally.
+// Its settings are reply=BYTES and partition=BYTES, which bound a Fetch and one partition's part of it.
 package main
 
 import (
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
 type sample struct{ partition, sent, handled int64 }
@@ -43,8 +45,22 @@ func connect(live bool, partitions int) *kgo.Client {
 	}
 	options := []kgo.Opt{
 		kgo.SeedBrokers(os.Args[2]),
-		kgo.FetchMaxBytes(int32(must(strconv.Atoi(strings.TrimPrefix(os.Args[6], "reply="))))),
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{os.Args[3]: offsets}),
+	}
+	for _, setting := range os.Args[6:] {
+		key, value, _ := strings.Cut(setting, "=")
+		bytes := int32(must(strconv.Atoi(value)))
+		switch key {
+		case "reply":
+			options = append(options, kgo.FetchMaxBytes(bytes))
+		case "partition":
+			options = append(options, kgo.FetchMaxPartitionBytes(bytes))
+		default:
+			panic("unknown setting " + key)
+		}
+	}
+	if user, password, found := strings.Cut(os.Getenv("BENCH_SCRAM"), ":"); found {
+		options = append(options, kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha512Mechanism()))
 	}
 	if ca := os.Getenv("BENCH_CA"); ca != "" {
 		roots := x509.NewCertPool()
@@ -58,13 +74,16 @@ func connect(live bool, partitions int) *kgo.Client {
 }
 
 func main() {
-	live, partitions, total := os.Args[1] == "live", must(strconv.Atoi(os.Args[4])), must(strconv.Atoi(os.Args[5]))
+	live := os.Args[1] == "live"
+	partitions := must(strconv.Atoi(os.Args[4]))
+	total := must(strconv.Atoi(os.Args[5]))
 	client := connect(live, partitions)
 	var start time.Time
 	var cpu float64
 	var samples []sample
 	seen := map[int32]bool{}
-	records, sum := 0, 0
+	records := 0
+	sum := 0
 	for records < total {
 		client.PollFetches(context.Background()).EachRecord(func(record *kgo.Record) {
 			if live {
@@ -80,13 +99,15 @@ func main() {
 				samples = append(samples, sample{int64(record.Partition), sent, time.Now().UnixNano()})
 			}
 			if records == 0 {
-				start, cpu = time.Now(), cpuSeconds()
+				start = time.Now()
+				cpu = cpuSeconds()
 			}
 			records++
 			sum += len(record.Key) + len(record.Value) + int(record.Value[len(record.Value)-1])
 		})
 	}
-	wall, used := time.Since(start).Seconds(), cpuSeconds()-cpu
+	wall := time.Since(start).Seconds()
+	used := cpuSeconds() - cpu
 	status := strings.Fields(string(must(os.ReadFile("/proc/self/status"))))
 	peak := status[slices.Index(status, "VmHWM:")+1]
 	fmt.Printf("records=%d sum=%d wall_s=%f cpu_s=%f rss_kib=%s\n", records, sum, wall, used, peak)

@@ -19,7 +19,8 @@ public class Peer {
     public static void main(String[] args) throws IOException {
         boolean live = args[0].equals("live");
         long warm = System.nanoTime() + WARM_UP.toNanos();
-        while (!live && System.nanoTime() < warm) run(args, false);
+        boolean warmsUp = !live && System.getenv("BENCH_NO_WARM_UP") == null;
+        while (warmsUp && System.nanoTime() < warm) run(args, false);
         System.out.print(run(args, live));
     }
 
@@ -38,6 +39,14 @@ public class Peer {
         if (ca != null) {
             config.putAll(Map.of("security.protocol", "SSL", "ssl.truststore.type", "PEM", "ssl.truststore.location", ca));
         }
+        String scram = System.getenv("BENCH_SCRAM");
+        if (scram != null) {
+            String[] login = scram.split(":", 2);
+            config.put("security.protocol", "SASL_SSL");
+            config.put("sasl.mechanism", "SCRAM-SHA-512");
+            config.put("sasl.jaas.config", "org.apache.kafka.common.security.scram.ScramLoginModule required"
+                + " username=\"%s\" password=\"%s\";".formatted(login[0], login[1]));
+        }
         if (System.getenv("BENCH_COMMITTED") != null) config.put("isolation.level", "read_committed");
         for (int i = 5; i < args.length; i++) config.put(args[i].split("=")[0], args[i].split("=")[1]);
         return config;
@@ -45,7 +54,10 @@ public class Peer {
 
     static String run(String[] args, boolean live) throws IOException {
         int partitions = Integer.parseInt(args[3]);
-        long total = Long.parseLong(args[4]), records = 0, sum = 0, start = 0;
+        long total = Long.parseLong(args[4]);
+        long records = 0;
+        long sum = 0;
+        long start = 0;
         double cpu = cpuSeconds();
         var seen = new HashSet<Integer>();
         var samples = new ArrayList<long[]>();
@@ -59,20 +71,23 @@ public class Peer {
                         var now = Instant.now();
                         long sent = value.order(ByteOrder.LITTLE_ENDIAN).getLong(value.position());
                         if (sent == 0) {
-                            if (seen.add(record.partition()) && seen.size() == partitions) System.out.println("ready");
+                            boolean isFirst = seen.add(record.partition());
+                            if (isFirst && seen.size() == partitions) System.out.println("ready");
                             continue;
                         }
                         long handled = now.getEpochSecond() * 1_000_000_000L + now.getNano();
                         samples.add(new long[] {record.partition(), sent, handled});
                     }
-                    if (records++ == 0) {
+                    if (records == 0) {
                         start = System.nanoTime();
                         cpu = cpuSeconds();
                     }
+                    records++;
                     sum += record.key().remaining() + value.remaining() + (value.get(value.limit() - 1) & 255);
                 }
             }
-            double wall = (System.nanoTime() - start) / 1e9, used = cpuSeconds() - cpu;
+            double wall = (System.nanoTime() - start) / 1e9;
+            double used = cpuSeconds() - cpu;
             var status = List.of(Files.readString(Path.of("/proc/self/status")).split("\\s+"));
             var report = new StringBuilder("records=%s sum=%s wall_s=%s cpu_s=%s rss_kib=%s\n"
                 .formatted(records, sum, wall, used, status.get(status.indexOf("VmHWM:") + 1)));

@@ -2,7 +2,7 @@
 //! no commits, no sessions, no error handling.
 //!
 //! It checks, inflates and walks on a worker thread, or with `inline=true` on the thread that reads. `connections=N`
-//! shares the partitions out, each connection with threads of its own. `reply=BYTES` bounds a Fetch.
+//! divides the partitions among connections, each with its own threads. `reply=BYTES` bounds a Fetch.
 
 use bytes::{Buf, Bytes};
 use floor::Broker;
@@ -24,7 +24,8 @@ fn batches(mut data: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 #[inline(always)]
 fn varint(data: &mut &[u8]) -> i64 {
-    let (mut value, mut shift) = (0u64, 0);
+    let mut value = 0u64;
+    let mut shift = 0;
     loop {
         let byte = data[0];
         *data = &data[1..];
@@ -55,7 +56,8 @@ impl Work {
     }
 
     fn chunk(&mut self, (partition, chunk): Chunk, run: &Run) {
-        let (mut records, mut sum) = (0, 0);
+        let mut records = 0;
+        let mut sum = 0;
         let live = run.job.is_live();
         for batch in batches(&chunk) {
             assert_eq!(crc_fast::crc32_iscsi(&batch[21..]), (&batch[17..]).get_u32());
@@ -63,7 +65,9 @@ impl Work {
             match batch[22] & 7 {
                 0 => {}
                 3 => {
-                    let (mut frame, mut filled) = (&body[if body[4] & 8 == 0 { 7 } else { 15 }..], 0);
+                    let has_content_size = body[4] & 8 != 0;
+                    let mut frame = &body[if has_content_size { 15 } else { 7 }..];
+                    let mut filled = 0;
                     while let size @ 1.. = frame.get_u32_le() {
                         let (block, rest) = frame.split_at(size as usize);
                         filled += lz4_flex::block::decompress_into(block, &mut self.scratch[filled..]).unwrap();
@@ -96,7 +100,8 @@ impl Work {
             }
         }
         let mut tally = run.tally.lock().unwrap();
-        if tally.add(records, sum) {
+        tally.add(records, sum);
+        if tally.is_complete() {
             tally.exit();
         }
     }
@@ -104,27 +109,29 @@ impl Work {
 
 /// Starts a worker thread and returns the function that hands it a chunk.
 fn worker(run: &'static Run) -> impl FnMut(Chunk) {
-    let (mut ring, mut inbox) = rtrb::RingBuffer::<Chunk>::new(if run.job.is_live() { 1024 } else { 8 });
-    let (work, room) = (crossbeam::sync::Parker::new(), crossbeam::sync::Parker::new());
-    let (has_work, has_room) = (work.unparker().clone(), room.unparker().clone());
+    let (mut producer, mut consumer) = rtrb::RingBuffer::<Chunk>::new(if run.job.is_live() { 1024 } else { 8 });
+    let worker_parker = crossbeam::sync::Parker::new();
+    let fetcher_parker = crossbeam::sync::Parker::new();
+    let worker_unparker = worker_parker.unparker().clone();
+    let fetcher_unparker = fetcher_parker.unparker().clone();
     std::thread::spawn(move || {
         let mut state = Work::new();
         loop {
-            match inbox.pop() {
+            match consumer.pop() {
                 Ok(chunk) => {
-                    has_room.unpark();
+                    fetcher_unparker.unpark();
                     state.chunk(chunk, run)
                 }
-                Err(_) => work.park(),
+                Err(_) => worker_parker.park(),
             }
         }
     });
     move |mut chunk| {
-        while let Err(rtrb::PushError::Full(back)) = ring.push(chunk) {
+        while let Err(rtrb::PushError::Full(back)) = producer.push(chunk) {
             chunk = back;
-            room.park();
+            fetcher_parker.park();
         }
-        has_work.unpark();
+        worker_unparker.unpark();
     }
 }
 
@@ -189,7 +196,8 @@ fn connection(run: &'static Run, mut order: Vec<i32>) {
 
 fn main() {
     let job = Job::from_args();
-    let (partitions, connections) = (job.partitions, job.get("connections").unwrap_or(1));
+    let partitions = job.partitions;
+    let connections = job.get("connections").unwrap_or(1);
     let run: &Run = Box::leak(Box::new(Run { tally: Mutex::new(Tally::new(&job)), job }));
     std::thread::scope(|scope| {
         for first in 0..connections {

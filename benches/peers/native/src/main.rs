@@ -1,6 +1,7 @@
 //! The pure-Rust clients as peers, each on one thread, which is the faster.
 //!
-//! Settings: `client=barnabas|confluent|kacrab|krafka` and `reply=BYTES`, which barnabas has no setting for.
+//! Settings: `client=barnabas|confluent|kacrab|krafka`, `reply=BYTES` for a whole Fetch and `partition=BYTES` for one
+//! partition's part of it. barnabas has no setting for either size.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -13,6 +14,8 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 
 const WAIT: Duration = Duration::from_millis(500);
 const POLL_RECORDS: i32 = 10_000;
+/// Kafka's default for `max.partition.fetch.bytes`.
+const PARTITION_BYTES: i32 = 1 << 20;
 
 fn properties(job: &Job) -> HashMap<String, String> {
     let mut pairs = vec![
@@ -21,6 +24,7 @@ fn properties(job: &Job) -> HashMap<String, String> {
         ("auto.offset.reset", if job.is_live() { "latest" } else { "earliest" }.into()),
         ("isolation.level", job.isolation().into()),
         ("fetch.max.bytes", job.get("reply").unwrap()),
+        ("max.partition.fetch.bytes", job.get("partition").unwrap_or(PARTITION_BYTES).to_string()),
         ("max.poll.records", POLL_RECORDS.to_string()),
         ("receive.buffer.bytes", "-1".into()),
     ];
@@ -98,6 +102,7 @@ async fn krafka(job: &Job, tally: &mut Tally) -> Outcome {
         .auto_offset_reset(if job.is_live() { AutoOffsetReset::Latest } else { AutoOffsetReset::Earliest })
         .isolation_level(if job.committed { IsolationLevel::ReadCommitted } else { IsolationLevel::ReadUncommitted })
         .fetch_max_bytes(job.get("reply").unwrap())
+        .max_partition_fetch_bytes(job.get("partition").unwrap_or(PARTITION_BYTES))
         .max_poll_records(POLL_RECORDS)
         .max_buffered_records(0)
         .build()

@@ -9,5 +9,9 @@ pub fn config(job: &Job) -> ClientConfig {
     if let Some(ca) = &job.ca {
         config.set("security.protocol", "ssl").set("ssl.ca.location", ca);
     }
+    if let Some((user, password)) = &job.scram {
+        config.set("security.protocol", "sasl_ssl").set("sasl.mechanism", "SCRAM-SHA-512");
+        config.set("sasl.username", user).set("sasl.password", password);
+    }
     config
 }

@@ -9,19 +9,19 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use tally::{Job, Tally};
 
 fn drain(consumer: &BaseConsumer, tally: &mut Tally) {
-    let mut slots = vec![std::ptr::null_mut(); 1000];
+    let mut messages = vec![std::ptr::null_mut(); 1000];
     // SAFETY: the consumer outlives its queue, and each message is read only before it is destroyed.
     unsafe {
         let queue = c::rd_kafka_queue_get_consumer(consumer.client().native_ptr());
         loop {
-            let got = c::rd_kafka_consume_batch_queue(queue, 10, slots.as_mut_ptr(), slots.len());
-            for &slot in &slots[..got.max(0) as usize] {
-                let message = &*slot;
+            let got = c::rd_kafka_consume_batch_queue(queue, 10, messages.as_mut_ptr(), messages.len());
+            for &pointer in &messages[..got.max(0) as usize] {
+                let message = &*pointer;
                 if message.err as i32 == 0 {
                     let key = from_raw_parts(message.key.cast(), message.key_len);
                     tally.record_or_exit(message.partition, key, from_raw_parts(message.payload.cast(), message.len));
                 }
-                c::rd_kafka_message_destroy(slot);
+                c::rd_kafka_message_destroy(pointer);
             }
         }
     }

@@ -1,7 +1,8 @@
 //! The command line, the handler and the report that every Rust client shares.
 //!
 //! A client is run as `PROGRAM drain|live BOOT TOPIC PARTITIONS RECORDS [KEY=VALUE]...`. `BENCH_CA` names a
-//! certificate to trust and turns TLS on; `BENCH_COMMITTED` asks for `read_committed`.
+//! certificate to trust and turns TLS on. `BENCH_SCRAM=USER:PASSWORD` adds a SCRAM-SHA-512 login, for the clients
+//! that run `region-scram`. `BENCH_COMMITTED` asks for `read_committed`.
 //!
 //! `drain` reads from the start of the log. `live` reads from its end, where each value opens with the time of its
 //! send. A time of zero marks a warm-up record: the client prints `ready` once each partition has given it one.
@@ -24,6 +25,8 @@ pub struct Job {
     pub records: u64,
     pub settings: Vec<(String, String)>,
     pub ca: Option<String>,
+    /// The user and the password.
+    pub scram: Option<(String, String)>,
     pub committed: bool,
 }
 
@@ -42,6 +45,10 @@ impl Job {
             records: records.parse().expect("RECORDS"),
             settings: settings.map(|(key, value)| (key.into(), value.into())).collect(),
             ca: env::var("BENCH_CA").ok(),
+            scram: env::var("BENCH_SCRAM").ok().map(|login| {
+                let (user, password) = login.split_once(':').expect("BENCH_SCRAM is USER:PASSWORD");
+                (user.into(), password.into())
+            }),
             committed: env::var_os("BENCH_COMMITTED").is_some(),
         }
     }
@@ -102,47 +109,60 @@ impl Tally {
         self.start.get_or_insert_with(|| (Instant::now(), cpu_seconds()));
     }
 
-    /// Counts records, and says whether they were the last.
     #[inline(always)]
-    pub fn add(&mut self, records: u64, sum: u64) -> bool {
+    pub fn add(&mut self, records: u64, sum: u64) {
         self.records += records;
         self.sum += sum;
+    }
+
+    /// Says whether the job's last record has been counted.
+    #[inline(always)]
+    pub fn is_complete(&self) -> bool {
         self.records >= self.total
     }
 
-    /// Handles a record, and says whether it was the last.
+    /// Handles a record.
     #[inline(always)]
-    pub fn record(&mut self, partition: i32, key: &[u8], value: &[u8]) -> bool {
-        if self.live && !self.sample(partition, value) {
-            return false;
+    pub fn record(&mut self, partition: i32, key: &[u8], value: &[u8]) {
+        if self.live {
+            let counts = self.sample(partition, value);
+            if !counts {
+                return;
+            }
         }
         self.start();
-        self.add(1, checksum(key, value))
+        self.add(1, checksum(key, value));
     }
 
     /// Handles a record, and ends the process at the last.
     #[inline(always)]
     pub fn record_or_exit(&mut self, partition: i32, key: &[u8], value: &[u8]) {
-        if self.record(partition, key, value) {
+        self.record(partition, key, value);
+        if self.is_complete() {
             self.exit();
         }
     }
 
+    /// Notes a live record's times, and says whether it counts. A warm-up record does not.
     #[inline(never)]
     fn sample(&mut self, partition: i32, value: &[u8]) -> bool {
         let sent = u64::from_le_bytes(value[..8].try_into().unwrap());
         if sent != 0 {
             self.samples.push((partition, sent, now_ns()));
-        } else if self.unseen.remove(&partition) && self.unseen.is_empty() {
+            return true;
+        }
+        let is_first = self.unseen.remove(&partition);
+        if is_first && self.unseen.is_empty() {
             println!("ready");
         }
-        sent != 0
+        false
     }
 
     /// Prints a line of figures, then `PARTITION SENT_NS HANDLED_NS` for each live record.
     pub fn report(&self) {
-        let (wall, cpu) = self.start.expect("no record was read");
-        let (wall, cpu) = (wall.elapsed().as_secs_f64(), cpu_seconds() - cpu);
+        let (started, cpu_before) = self.start.expect("no record was read");
+        let wall = started.elapsed().as_secs_f64();
+        let cpu = cpu_seconds() - cpu_before;
         let status = fs::read_to_string("/proc/self/status").unwrap();
         let peak = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1).unwrap();
         let mut text = format!("records={} sum={} wall_s={wall} cpu_s={cpu} rss_kib={peak}\n", self.records, self.sum);

@@ -35,9 +35,11 @@ fn batch(event: &Event) -> Bytes {
 
 fn main() {
     let job = Job::from_args();
-    let (mut broker, size) = (Broker::connect(&job.boot), job.get("size").unwrap());
+    let mut broker = Broker::connect(&job.boot);
+    let size = job.get("size").unwrap();
     let topic = TopicProduceData::default().with_name(TopicName(StrBytes::from_string(job.topic.clone())));
-    let (mut event, mut sum) = (Event::default(), 0);
+    let mut event = Event::default();
+    let mut sum = 0;
     for _ in 0..job.records / job.partitions as u64 {
         let batches = (0..job.partitions).map(|partition| {
             event.invent(size);

@@ -1,7 +1,7 @@
 //! Writes what the clients read, and prints its checksum. It takes a client's command line, with these modes:
 //!
 //! - `create`: the topic, with `replicas=N`.
-//! - `fill`: equal shares for all partitions, with `size=BYTES codec=NAME batching=full|transactions`.
+//! - `fill`: equally many records for each partition, with `size=BYTES codec=NAME batching=full|transactions`.
 //! - `pace`: `rate=PER_SECOND`, to each partition in turn. It sends warm-up records until a line comes on standard
 //!   input, rests until a second one, then sends RECORDS timed ones. `safe=true` makes them survive a leader move.
 
@@ -54,7 +54,8 @@ impl<'a> Writer<'a> {
 
     /// Sends the event, and returns its checksum.
     fn send(&self, partition: i32) -> u64 {
-        let (key, value) = (self.event.key(), &self.event.value[..]);
+        let key = self.event.key();
+        let value = &self.event.value[..];
         let mut record = BaseRecord::to(&self.job.topic).partition(partition).key(&key[..]).payload(value);
         while let Err((error, back)) = self.producer.send(record) {
             assert_eq!(error, KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull));
@@ -108,8 +109,9 @@ fn create(job: &Job) {
 
 fn fill(job: &Job) -> u64 {
     let size: usize = job.get("size").unwrap();
-    let (codec, batching): (String, String) = (job.get("codec").unwrap(), job.get("batching").unwrap());
-    let (batch_bytes, transactions) = (BATCH_BYTES.to_string(), batching == "transactions");
+    let codec: String = job.get("codec").unwrap();
+    let batch_bytes = BATCH_BYTES.to_string();
+    let transactions = job.get::<String>("batching").unwrap() == "transactions";
     let mut settings = vec![
         ("linger.ms", "200"),
         ("enable.idempotence", "true"),
@@ -127,11 +129,13 @@ fn fill(job: &Job) -> u64 {
     }
 
     // Runs of 64 KiB a partition give the batches that a busy producer writes.
-    let (share, run) = (job.records / job.partitions as u64, BATCH_BYTES / size as u64);
-    let (mut sent, mut sum) = (0, 0);
-    for first in (0..share).step_by(run as usize) {
+    let run = BATCH_BYTES / size as u64;
+    let per_partition = job.records / job.partitions as u64;
+    let mut sent = 0;
+    let mut sum = 0;
+    for first in (0..per_partition).step_by(run as usize) {
         for partition in 0..job.partitions {
-            for _ in first..share.min(first + run) {
+            for _ in first..per_partition.min(first + run) {
                 writer.event.invent(size);
                 sum += writer.send(partition);
                 sent += 1;
