@@ -142,7 +142,12 @@ impl Fetcher {
             let Some(Lane { state, reply: Some(reply), staging, .. }) = self.lanes.all.get_mut(index) else { continue };
             let lane = state.id;
             let Some(connection) = connections.connection(lane).filter(|open| open.is_readable()) else { continue };
-            let mut destination = Destination { lane, planner: &mut self.planner, rings: &mut self.wiring.rings };
+            let mut destination = Destination {
+                lane,
+                planner: &mut self.planner,
+                rings: &mut self.wiring.rings,
+                gauges: &self.wiring.gauges,
+            };
             let outcome = reply.read(connection, staging, &mut destination, now);
             self.wiring.rings.iter_mut().for_each(ChunkSender::wake_worker);
             match outcome {

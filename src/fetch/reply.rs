@@ -2,6 +2,7 @@
 //! to the worker before the rest of the reply has come.
 
 use std::io::IoSliceMut;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::planner::Planner;
@@ -13,6 +14,7 @@ use crate::error::{Error, ErrorKind};
 use crate::ids::{Address, BrokerId};
 use crate::limits::{KIB, MAX_BATCH_BYTES, READ_TURN_BYTES};
 use crate::memory::Block;
+use crate::metrics::BrokerGauges;
 use crate::net::{NetError, Sent};
 use crate::wire::{Aborted, Code, FetchDecoder, FetchItem, FetchedPartition, WireError};
 
@@ -48,6 +50,7 @@ pub(super) struct Destination<'a> {
     pub lane: LaneId,
     pub planner: &'a mut Planner,
     pub rings: &'a mut [ChunkSender],
+    pub gauges: &'a BrokerGauges,
 }
 
 pub(super) struct ReplyReader {
@@ -177,6 +180,8 @@ impl ReplyReader {
                 let block = destination.allocate(key, len)?;
                 target = block.map(|block| RecordsTarget { key, block, aborted: part.aborted });
             }
+        } else {
+            destination.gauges.stale_bytes.fetch_add(len as u64, Relaxed);
         }
         self.records = (len > 0).then_some(IncomingRecords { target, len, filled: 0 });
         Ok(())
@@ -195,6 +200,7 @@ impl Destination<'_> {
         let block = self.rings[cursor.partition.worker()].pool.allocate(len);
         if block.is_none() {
             self.planner.handle_discard(key, self.lane, len);
+            self.gauges.discarded_bytes.fetch_add(len as u64, Relaxed);
         }
         Ok(block)
     }

@@ -28,6 +28,10 @@ pub(crate) struct BrokerGauges {
     pub lanes: AtomicUsize,
     pub fetches: AtomicU64,
     pub bytes: AtomicU64,
+    /// The bytes that were dropped for want of memory.
+    pub discarded_bytes: AtomicU64,
+    /// The bytes that came for a cursor that had left, or had moved to another lane.
+    pub stale_bytes: AtomicU64,
     pub throttled_ms: AtomicU64,
     pub throttled_until: Mutex<Option<Instant>>,
     pub fetch: Timing,
