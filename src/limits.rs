@@ -38,7 +38,7 @@ pub(crate) const TLS_READ_BYTES_MAX: usize = 128 * KIB;
 /// The largest file of certificates or secrets. A whole system's CA bundle is a quarter of a megabyte.
 pub(crate) const MAX_SECRET_BYTES: usize = 4 * MIB;
 /// How long one reading of the system's CA certificates serves: long enough for a burst of connections.
-pub(crate) const SYSTEM_ROOTS_MAX_AGE: std::time::Duration = std::time::Duration::from_secs(5);
+pub(crate) const SYSTEM_ROOTS_MAX_AGE: Duration = Duration::from_secs(5);
 /// Below Kafka's minimum a captured exchange is cheap to crack; above the top a broker could make us compute for minutes.
 pub(crate) const SCRAM_ITERATIONS: std::ops::RangeInclusive<u32> = 4096..=1_000_000;
 /// A cluster has one salt for a user, and two during a rotation.
@@ -46,15 +46,15 @@ pub(crate) const SCRAM_KEYS_CACHED: usize = 8;
 /// A name lookup or token provider that hangs cannot be interrupted, and each new attempt would leave another thread.
 pub(crate) const MAX_HELPER_THREADS: usize = 512;
 /// Silence before TCP keepalives start: less than the idle limits of cloud load balancers, which begin at four minutes.
-pub(crate) const KEEPALIVE_AFTER: std::time::Duration = std::time::Duration::from_secs(60);
+pub(crate) const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 /// The longest throttle honoured at once, so that one absurd value cannot silence a connection for weeks.
-pub(crate) const MAX_THROTTLE: std::time::Duration = std::time::Duration::from_secs(300);
+pub(crate) const MAX_THROTTLE: Duration = Duration::from_secs(300);
 /// How long credentials that once worked may be refused. Kubernetes can take two minutes to update a mounted secret.
-pub(crate) const ROTATION_GRACE: std::time::Duration = std::time::Duration::from_secs(180);
+pub(crate) const ROTATION_GRACE: Duration = Duration::from_secs(180);
 /// A broker closes a connection that re-authenticates twice within a second.
-pub(crate) const MIN_REAUTHENTICATION_GAP: std::time::Duration = std::time::Duration::from_millis(1050);
+pub(crate) const MIN_REAUTHENTICATION_GAP: Duration = Duration::from_millis(1050);
 /// How long the report of a close waits for a probe to explain it: a few round trips across the world.
-pub(crate) const MAX_PROBE_TIME: std::time::Duration = std::time::Duration::from_secs(3);
+pub(crate) const MAX_PROBE_TIME: Duration = Duration::from_secs(3);
 /// How much of a peer's own words an error repeats.
 pub(crate) const MAX_QUOTED_CHARS: usize = 300;
 
@@ -85,21 +85,21 @@ pub(crate) const MAX_ECHOED_CHARS: usize = 80;
 // Groups
 
 /// How long a leaving member tries to tell its coordinator. Past that, the group merely waits out the session.
-pub(crate) const LEAVE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
+pub(crate) const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 /// How long a SyncGroup may be held: Kafka's longest session, which is how long a dead leader can keep a group waiting.
-pub(crate) const MAX_SYNC_WAIT: std::time::Duration = std::time::Duration::from_secs(30 * 60);
+pub(crate) const MAX_SYNC_WAIT: Duration = Duration::from_secs(30 * 60);
 /// How long a leader waits for fresh metadata before it assigns with what it has. The whole group waits with it.
-pub(crate) const LEADER_METADATA_WAIT: std::time::Duration = std::time::Duration::from_secs(2);
+pub(crate) const LEADER_METADATA_WAIT: Duration = Duration::from_secs(2);
 /// Between requests for metadata that an assignment waits for. Brokers learn of a new topic within a few of these.
-pub(crate) const METADATA_RETRY: std::time::Duration = std::time::Duration::from_millis(250);
+pub(crate) const METADATA_RETRY: Duration = Duration::from_millis(250);
 /// The most time between heartbeats of a member that may be about to get partitions, which nobody reads meanwhile.
-pub(crate) const SETTLING_HEARTBEAT: std::time::Duration = std::time::Duration::from_millis(500);
-/// What other members are allowed, beyond a heartbeat, for handing partitions over before a share counts as complete.
-pub(crate) const SETTLE_MARGIN: std::time::Duration = std::time::Duration::from_secs(2);
+pub(crate) const SETTLING_HEARTBEAT: Duration = Duration::from_millis(500);
+/// What other members are allowed, beyond a heartbeat, for handing partitions over before an assignment counts as complete.
+pub(crate) const SETTLE_MARGIN: Duration = Duration::from_secs(2);
 /// Between looks at a connection that is not ready for a request that is due.
-pub(crate) const OVERDUE_RETRY: std::time::Duration = std::time::Duration::from_millis(10);
+pub(crate) const OVERDUE_RETRY: Duration = Duration::from_millis(10);
 /// The least heartbeat interval taken from a broker, so that a wrong one cannot make a member spin.
-pub(crate) const MIN_HEARTBEAT: std::time::Duration = std::time::Duration::from_millis(50);
+pub(crate) const MIN_HEARTBEAT: Duration = Duration::from_millis(50);
 /// Kafka's default session, in its default heartbeats. Under KIP-848 a broker tells its members only the latter.
 pub(crate) const HEARTBEATS_PER_SESSION: u32 = 9;
 
@@ -108,7 +108,7 @@ pub(crate) const HEARTBEATS_PER_SESSION: u32 = 9;
 /// What a chunk costs beyond its block: its place in a ring and a queue, and the allocator's own records.
 pub(crate) const CHUNK_OVERHEAD_BYTES: usize = 256;
 
-/// Spare blocks that a worker's account keeps for reuse. It covers what is in flight at full speed.
+/// Spare blocks that a worker's buffer pool keeps for reuse. It covers what is in flight at full speed.
 pub(crate) const IDLE_BLOCK_BYTES: usize = 8 * MIB;
 
 /// The least of `run.memory` that each worker must get, so that an ordinary batch fits without special treatment.
@@ -122,7 +122,7 @@ pub(crate) const RING_CHUNKS: usize = 256;
 /// Partitions that one long poll carries. A broker pays for each of them every time it answers.
 pub(crate) const LANE_PARTITIONS: usize = 32;
 
-/// A lane with more partitions than this uses a fetch session. Smaller ones leave the broker's slots to others.
+/// A lane with more partitions than this uses a fetch session. Smaller ones leave the broker's session cache to others.
 pub(crate) const SESSION_PARTITIONS: usize = 64;
 
 /// Connections kept out of long polls, for backlogs and newcomers. With two, one reply is read while the broker
@@ -158,13 +158,13 @@ pub(crate) const FETCHER_LINGER: Duration = Duration::from_secs(5);
 /// Bytes of batches that a partition opens before the next has its turn: a fraction of a millisecond of decoding.
 pub(crate) const TURN_BYTES: usize = 48 * KIB;
 
-/// Turns that may hold no record, as in a long aborted transaction, before the worker reads its mail again.
+/// Turns that may hold no record, as in a long aborted transaction, before the worker reads its messages again.
 pub(crate) const EMPTY_TURNS: usize = 64;
 
 /// How soon a worker that has outlived the group's lease looks whether the conductor has renewed it.
 pub(crate) const LAPSED_LEASE_RECHECK: Duration = Duration::from_millis(20);
 
-/// How soon a failed record is tried again when the dead-letter queue had no room for it.
+/// How soon a failed record is tried again when the dead-letter queue was full.
 pub(crate) const DEAD_LETTER_RECHECK: Duration = Duration::from_millis(50);
 
 /// The most of an error's text that a dead letter carries, so that it does not push the record past a size limit.
@@ -226,10 +226,10 @@ pub(crate) const PRODUCE_REQUEST_BYTES: usize = 8 * MIB;
 pub(crate) const DELIVERY_TIMEOUTS: u32 = 4;
 
 /// How long a topic may be unknown before writes to it fail. A new one reaches every broker well within this.
-pub(crate) const MISSING_TOPIC_TIME: std::time::Duration = std::time::Duration::from_secs(5);
+pub(crate) const MISSING_TOPIC_TIME: Duration = Duration::from_secs(5);
 
 /// How long a dropped producer goes on writing. Callers who care flush first.
-pub(crate) const PRODUCER_CLOSE_TIME: std::time::Duration = std::time::Duration::from_secs(2);
+pub(crate) const PRODUCER_CLOSE_TIME: Duration = Duration::from_secs(2);
 
 // Binary
 
@@ -243,7 +243,7 @@ pub(crate) const ADMIN_CONNECTIONS: usize = 32;
 
 /// How long one such connection may last: Prometheus's default scrape timeout.
 #[cfg(feature = "cli")]
-pub(crate) const ADMIN_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
+pub(crate) const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The longest status that `pinlane top` reads: over 100,000 partitions.
 #[cfg(feature = "cli")]
@@ -251,7 +251,7 @@ pub(crate) const STATUS_BYTES: usize = 64 * MIB;
 
 /// One statement logs each text once in this time, so an outage costs a few lines a minute.
 #[cfg(feature = "cli")]
-pub(crate) const LOG_WINDOW: std::time::Duration = std::time::Duration::from_secs(30);
+pub(crate) const LOG_WINDOW: Duration = Duration::from_secs(30);
 
 /// How many different texts it logs in that time, so a fault of 1,024 partitions fills one screen.
 #[cfg(feature = "cli")]
@@ -259,7 +259,7 @@ pub(crate) const LOG_BURST: usize = 20;
 
 /// How long `demo` and `bench` wait for the cluster at the start, and for one more missing record at the end.
 #[cfg(feature = "cli")]
-pub(crate) const TRIAL_PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
+pub(crate) const TRIAL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The most that `bench` writes to the embedded cluster, which keeps it all in memory.
 #[cfg(feature = "cli")]
@@ -267,7 +267,7 @@ pub(crate) const BENCH_EMBEDDED_BYTES: usize = 2048 * MIB;
 
 /// How long `check --connect` waits for a coordinator, which a new cluster creates only when it is first asked.
 #[cfg(feature = "cli")]
-pub(crate) const CHECK_COORDINATOR_WAIT: std::time::Duration = std::time::Duration::from_secs(15);
+pub(crate) const CHECK_COORDINATOR_WAIT: Duration = Duration::from_secs(15);
 
 // Embedded cluster
 

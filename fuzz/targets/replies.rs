@@ -10,7 +10,7 @@ fn version(api: Api, choice: u8) -> i16 {
 }
 
 pub(super) fn whole(input: &[u8]) {
-    fn decode<R: Request>(choice: u8, frame: &[u8]) {
+    fn decode<R: ApiRequest>(choice: u8, frame: &[u8]) {
         match decode_response::<R>(frame, version(R::API, choice), CORRELATION) {
             Ok(reply) => drop(std::hint::black_box(reply)),
             Err(error) => assert!(error.to_string().contains(&R::API.to_string())),

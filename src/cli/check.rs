@@ -12,7 +12,7 @@ use crate::config::{Config, PartitionSpec, Settings, Source, read_partitions_fil
 use crate::error::{Error, ErrorKind};
 use crate::ids::{Address, TopicName};
 use crate::limits::CHECK_COORDINATOR_WAIT;
-use crate::net::{Client, Connector, NetError, Step};
+use crate::net::{BlockingConnection, Connector, NetError, Step};
 use crate::wire::{
     Api, Code, FetchDecoder, FetchItem, FetchPartition, FetchRequest, FetchTopic, FindCoordinatorRequest,
     HeartbeatRequest, MetadataRequest, MetadataResponse, MetadataResponseTopic, Remedy, refusal, remedy,
@@ -84,7 +84,7 @@ impl<W: Write> CheckOutput<W> {
 }
 
 /// A connection to one address, and what it says of the cluster.
-type Visit = Result<(Client, MetadataResponse), NetError>;
+type Visit = Result<(BlockingConnection, MetadataResponse), NetError>;
 
 struct ConnectionCheck<'a, W> {
     settings: &'a Settings,
@@ -94,7 +94,7 @@ struct ConnectionCheck<'a, W> {
 
 impl<W: Write> ConnectionCheck<'_, W> {
     /// Passes if one address answers, as a consumer would, unless another shows that a setting is wrong.
-    fn bootstrap(&mut self) -> Result<(Client, MetadataResponse), Error> {
+    fn bootstrap(&mut self) -> Result<(BlockingConnection, MetadataResponse), Error> {
         let addresses = &self.settings.net.bootstrap;
         let mut reached = None;
         let mut errors = Vec::new();
@@ -140,7 +140,7 @@ impl<W: Write> ConnectionCheck<'_, W> {
     fn visit(&self, addresses: &[Address]) -> Result<Vec<Visit>, Error> {
         let connector = &self.connector;
         let ask = move |address| {
-            let mut client = Client::connect(connector, address)?;
+            let mut client = BlockingConnection::connect(connector, address)?;
             let cluster = client.call(&MetadataRequest { topics: Some(Vec::new()), ..Default::default() })?;
             Ok((client, cluster))
         };
@@ -171,7 +171,7 @@ impl<W: Write> ConnectionCheck<'_, W> {
         Ok(format!("{} reached at the advertised address", addresses.len()))
     }
 
-    fn topics(&self, client: &mut Client, partitions: &[PartitionSpec]) -> Result<String, Error> {
+    fn topics(&self, client: &mut BlockingConnection, partitions: &[PartitionSpec]) -> Result<String, Error> {
         let mut names: BTreeSet<TopicName> = partitions.iter().map(|spec| spec.topic.clone()).collect();
         if let Source::Subscription(subscription) = &self.settings.run.source {
             names.extend(subscription.topics.iter().cloned());
@@ -204,7 +204,7 @@ impl<W: Write> ConnectionCheck<'_, W> {
         Ok(described.collect::<Vec<_>>().join(", "))
     }
 
-    fn group(&self, client: &mut Client) -> Result<String, Error> {
+    fn group(&self, client: &mut BlockingConnection) -> Result<String, Error> {
         let Some(group) = &self.settings.group.id else { return Ok("no group.id, so nothing is committed".into()) };
         let give_up = Instant::now() + CHECK_COORDINATOR_WAIT;
         let mut failures = 0;
@@ -219,7 +219,10 @@ impl<W: Write> ConnectionCheck<'_, W> {
                     member_id: "pinlane-check".into(),
                     ..Default::default()
                 };
-                (Api::Heartbeat, Client::connect(&self.connector, &found.address)?.call(&stranger)?.error_code)
+                (
+                    Api::Heartbeat,
+                    BlockingConnection::connect(&self.connector, &found.address)?.call(&stranger)?.error_code,
+                )
             };
             if matches!(
                 code,
@@ -236,7 +239,7 @@ impl<W: Write> ConnectionCheck<'_, W> {
     }
 }
 
-fn describe(client: &mut Client, names: Vec<TopicName>) -> Result<Vec<MetadataResponseTopic>, Error> {
+fn describe(client: &mut BlockingConnection, names: Vec<TopicName>) -> Result<Vec<MetadataResponseTopic>, Error> {
     let mut topics = client.call(&MetadataRequest { topics: Some(names), ..Default::default() })?.topics;
     topics.sort_by(|a, b| a.name.cmp(&b.name));
     match topics.iter().find(|topic| topic.error_code.is_error()) {
@@ -246,7 +249,7 @@ fn describe(client: &mut Client, names: Vec<TopicName>) -> Result<Vec<MetadataRe
 }
 
 /// Fetches from past the end of each topic. Any broker will do, because it checks the ACL before all else.
-fn may_read(client: &mut Client, topics: &[MetadataResponseTopic]) -> Result<(), Error> {
+fn may_read(client: &mut BlockingConnection, topics: &[MetadataResponseTopic]) -> Result<(), Error> {
     let nowhere = FetchPartition { fetch_offset: i64::MAX, partition_max_bytes: 1, ..Default::default() };
     let wanted = |it: &MetadataResponseTopic| FetchTopic {
         topic: it.name.clone(),

@@ -28,8 +28,8 @@ pub(crate) trait Transport {
     fn is_idle(&self) -> bool;
     fn versions(&self) -> &Versions;
     fn deadline(&self) -> Option<Instant>;
-    fn send<R: wire::Request>(&mut self, request: &R, now: Instant, hold_time: Duration) -> Result<Sent, NetError>;
-    fn receive<R: wire::Request>(&mut self, now: Instant) -> Result<Option<R::Response>, NetError>;
+    fn send<R: wire::ApiRequest>(&mut self, request: &R, now: Instant, hold_time: Duration) -> Result<Sent, NetError>;
+    fn receive<R: wire::ApiRequest>(&mut self, now: Instant) -> Result<Option<R::Response>, NetError>;
 
     fn is_readable(&self) -> bool;
     fn read(&mut self, buffers: &mut [IoSliceMut<'_>]) -> Result<usize, NetError>;
@@ -102,11 +102,11 @@ impl Transport for Connection {
         Connection::deadline(self)
     }
 
-    fn send<R: wire::Request>(&mut self, request: &R, now: Instant, hold_time: Duration) -> Result<Sent, NetError> {
+    fn send<R: wire::ApiRequest>(&mut self, request: &R, now: Instant, hold_time: Duration) -> Result<Sent, NetError> {
         Connection::send(self, request, now, hold_time)
     }
 
-    fn receive<R: wire::Request>(&mut self, now: Instant) -> Result<Option<R::Response>, NetError> {
+    fn receive<R: wire::ApiRequest>(&mut self, now: Instant) -> Result<Option<R::Response>, NetError> {
         Connection::receive::<R>(self, now)
     }
 

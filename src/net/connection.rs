@@ -17,7 +17,7 @@ use super::task::{Helpers, Task};
 use super::tls::TlsSession;
 use crate::ids::Address;
 use crate::limits::{MAX_PROBE_TIME, MAX_REPLY_BYTES, MAX_SETUP_REPLY_BYTES, MAX_THROTTLE};
-use crate::wire::{Api, ApiVersionsRequest, Code, Request, Response, Versions};
+use crate::wire::{Api, ApiRequest, ApiResponse, ApiVersionsRequest, Code, Versions};
 
 /// Carries one request at a time. Call [`note`](Self::note) for each of its events and [`drive`](Self::drive) after
 /// every wake-up. Once a call has failed, all later ones do. Dropping it closes it.
@@ -157,7 +157,7 @@ impl Connection {
 
     /// Writes `request` in the newest version that both sides speak. Only for an idle connection. `hold_time` is how long
     /// the broker may hold it on purpose, and is added to the request timeout.
-    pub(crate) fn send<R: Request>(
+    pub(crate) fn send<R: ApiRequest>(
         &mut self,
         request: &R,
         now: Instant,
@@ -176,7 +176,7 @@ impl Connection {
     }
 
     /// The reply to the request in flight, once all of it has come.
-    pub(crate) fn receive<R: Request>(&mut self, now: Instant) -> Result<Option<R::Response>, NetError> {
+    pub(crate) fn receive<R: ApiRequest>(&mut self, now: Instant) -> Result<Option<R::Response>, NetError> {
         let reply = self.with_link(|link| link.receive::<R>(MAX_REPLY_BYTES))?;
         if let Some(reply) = &reply {
             let throttle = Duration::from_millis(reply.throttle_ms().max(0) as u64).min(MAX_THROTTLE);

@@ -8,7 +8,7 @@ use super::socket::Socket;
 use super::tls::TlsSession;
 use crate::config::NetSettings;
 use crate::limits::{KEPT_BUFFER_BYTES, KIB, MAX_SETUP_REPLY_BYTES};
-use crate::wire::{self, Request, WireError};
+use crate::wire::{self, ApiRequest, WireError};
 
 /// The first correlation id spells an empty line. An HTTP server on the port then answers the first request at once,
 /// where it would otherwise wait for the end of a request line.
@@ -82,7 +82,7 @@ impl Link {
         self.socket.is_readable() || self.tls.as_ref().is_some_and(TlsSession::has_buffered)
     }
 
-    pub(super) fn send<R: Request>(
+    pub(super) fn send<R: ApiRequest>(
         &mut self,
         request: &R,
         version: i16,
@@ -111,7 +111,7 @@ impl Link {
     }
 
     /// The reply in flight, once all of it has come.
-    pub(super) fn receive<R: Request>(&mut self, limit: usize) -> Result<Option<R::Response>, Cause> {
+    pub(super) fn receive<R: ApiRequest>(&mut self, limit: usize) -> Result<Option<R::Response>, Cause> {
         let Some(PendingRequest { sent, .. }) = self.pending else { return Ok(None) };
         loop {
             let length =
@@ -154,7 +154,7 @@ impl Link {
     }
 
     /// The length of the frame that begins with `size`, those four bytes included.
-    fn length<R: Request>(&self, size: [u8; 4], limit: usize) -> Result<usize, Cause> {
+    fn length<R: ApiRequest>(&self, size: [u8; 4], limit: usize) -> Result<usize, Cause> {
         let claimed = i32::from_be_bytes(size);
         let limit = if self.recognised { limit } else { MAX_SETUP_REPLY_BYTES };
         match usize::try_from(claimed) {

@@ -1,10 +1,10 @@
 //! Connections to brokers: sockets, TLS, SASL and framing.
 //!
 //! A [`Connection`] belongs to one event loop and never blocks it. Whatever may block runs as a `Task` on a helper
-//! thread. [`Client`] is a connection with a loop of its own.
+//! thread. [`BlockingConnection`] is a connection with a loop of its own.
 
 mod auth;
-mod client;
+mod blocking;
 mod connection;
 mod connector;
 mod dial;
@@ -18,7 +18,7 @@ mod task;
 mod tests;
 mod tls;
 
-pub(crate) use client::Client;
+pub(crate) use blocking::BlockingConnection;
 pub(crate) use connection::Connection;
 pub(crate) use connector::Connector;
 pub(crate) use error::{NetError, Step};

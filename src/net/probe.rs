@@ -3,7 +3,7 @@
 //! A listener that speaks another protocol just closes, and so does a broker that is stopping or full. One more
 //! connection to the same address, in the other protocol, tells them apart. It carries no password or token.
 
-use super::client::Client;
+use super::blocking::BlockingConnection;
 use super::connector::{Connector, Credentials};
 use super::error::{Cause, Step, quoted};
 use super::tls;
@@ -30,7 +30,7 @@ impl Suspicion {
 
     /// Returns the cause, if the probe makes it certain. It blocks.
     pub(super) fn confirm(self, connector: &Connector, address: &Address) -> Option<Cause> {
-        let connect = |tls| Client::probe(connector, address, Credentials { tls, sasl: None });
+        let connect = |tls| BlockingConnection::probe(connector, address, Credentials { tls, sasl: None });
         match self {
             Self::Tls => {
                 let error = connect(Some(tls::distrustful_config().ok()?)).err()?;

@@ -67,9 +67,9 @@ impl fmt::Display for Api {
     }
 }
 
-pub(crate) trait Request: Encode {
+pub(crate) trait ApiRequest: Encode {
     const API: Api;
-    type Response: Response;
+    type Response: ApiResponse;
 
     /// Returns the newest version that can carry this request. If a topic lacks an id, that is one that has names.
     fn max_version(&self) -> i16 {
@@ -77,7 +77,7 @@ pub(crate) trait Request: Encode {
     }
 }
 
-pub(crate) trait Response: Decode {
+pub(crate) trait ApiResponse: Decode {
     /// Returns for how long the broker asks the client to send nothing more.
     fn throttle_ms(&self) -> i32;
 }
@@ -102,7 +102,7 @@ impl Versions {
     }
 
     /// Returns the newest version that both sides speak and that can carry `request`.
-    pub(crate) fn pick<R: Request>(&self, request: &R) -> Result<i16, WireError> {
+    pub(crate) fn pick<R: ApiRequest>(&self, request: &R) -> Result<i16, WireError> {
         let api = R::API;
         let newest = request.max_version();
         self.newest_in_common(api, newest).ok_or_else(|| {

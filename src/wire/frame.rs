@@ -1,7 +1,7 @@
 //! Writes and checks the size and the header around a message.
 
 use super::codec::{Flaw, Reader, Writer};
-use super::{Api, Code, Request};
+use super::{Api, ApiRequest, Code};
 use crate::error::{Error, ErrorKind};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,7 +30,7 @@ impl From<WireError> for Error {
 }
 
 /// Appends a whole frame, size included.
-pub(crate) fn encode_request<R: Request>(
+pub(crate) fn encode_request<R: ApiRequest>(
     out: &mut Vec<u8>,
     request: &R,
     version: i16,
@@ -57,7 +57,7 @@ pub(crate) fn encode_request<R: Request>(
 ///
 /// A broker that finds an ApiVersions request too new answers `UNSUPPORTED_VERSION` in version 0, with the versions
 /// of ApiVersions that it does speak. That decodes like any other reply.
-pub(crate) fn decode_response<R: Request>(
+pub(crate) fn decode_response<R: ApiRequest>(
     frame: &[u8],
     version: i16,
     correlation: i32,

@@ -10,7 +10,7 @@ mod messages;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use api::{Api, Request, Response, Versions};
+pub(crate) use api::{Api, ApiRequest, ApiResponse, Versions};
 pub(crate) use batch::*;
 pub(crate) use code::{Code, Remedy, refusal, remedy};
 pub(crate) use fetch_reply::{Aborted, FetchDecoder, FetchItem, FetchedPartition};

@@ -16,7 +16,7 @@ use crate::net::error::{Cause, quoted};
 use crate::net::link::Link;
 use crate::net::task::{Helpers, Task};
 use crate::wire::{
-    AuthBytes, Code, Request, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
+    ApiRequest, AuthBytes, Code, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
     SaslHandshakeResponse, Versions,
 };
 
@@ -122,7 +122,7 @@ impl LoginContext<'_> {
         self.connector.settings().security.sasl.as_ref().expect("only a connection with SASL logs in").mechanism()
     }
 
-    fn send<R: Request>(&mut self, request: &R) -> Result<(), Cause> {
+    fn send<R: ApiRequest>(&mut self, request: &R) -> Result<(), Cause> {
         let version = self.versions.pick(request)?;
         self.link.send(request, version, self.now, self.connector.settings().setup_timeout).map(drop)
     }

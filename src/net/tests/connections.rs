@@ -29,7 +29,7 @@ fn a_request_uses_the_newest_shared_version_and_a_large_reply_arrives_whole() {
         peer.answer(&asked, &reply.with_topics(vec![topic; 20_000]));
     });
     let by_name = Address { host: "localhost".into(), ..address };
-    let mut client = Client::connect(&connector(Security::default()), &by_name).unwrap();
+    let mut client = BlockingConnection::connect(&connector(Security::default()), &by_name).unwrap();
     let reply = client.call(&MetadataRequest::default()).unwrap();
     assert_eq!((reply.cluster_id.as_deref(), reply.topics.len()), (Some("v12"), 20_000));
 }
@@ -43,7 +43,7 @@ fn a_request_larger_than_the_socket_buffer_is_sent_in_full() {
         );
     });
     let request = MetadataRequest { topics: Some(vec!["t".repeat(10_000).into(); 2_000]), ..Default::default() };
-    let reply = Client::connect(&connector(Security::default()), &address).unwrap().call(&request).unwrap();
+    let reply = BlockingConnection::connect(&connector(Security::default()), &address).unwrap().call(&request).unwrap();
     assert!(reply.cluster_id.unwrap().parse::<usize>().unwrap() > 20_000_000);
 }
 
@@ -69,7 +69,7 @@ fn an_older_broker_is_asked_again_in_the_version_it_names() {
         let asked = peer.request().unwrap();
         peer.answer(&asked, &kafka::ApiVersionsResponse::default().with_api_keys(vec![offer(3, 5 + asked.version)]));
     });
-    let client = Client::connect(&connector(Security::default()), &address).unwrap();
+    let client = BlockingConnection::connect(&connector(Security::default()), &address).unwrap();
     assert_eq!(client.versions().best(Api::Metadata), Some(7));
 }
 
@@ -85,7 +85,7 @@ fn a_broker_that_refuses_every_version_is_not_asked_for_ever() {
 
 #[test]
 fn an_api_that_the_broker_lacks_is_fatal_and_named() {
-    let mut client = Client::connect(&connector(Security::default()), &broker(|_, _| {})).unwrap();
+    let mut client = BlockingConnection::connect(&connector(Security::default()), &broker(|_, _| {})).unwrap();
     let error = client.call(&FindCoordinatorRequest::default()).unwrap_err();
     assert!(error.is_fatal() && error.to_string().contains("FindCoordinator"), "{error}");
 }
@@ -200,7 +200,7 @@ fn a_broker_that_is_full_or_stopping_is_not_fatal() {
                 peer.answer(&asked, &kafka::SaslHandshakeResponse::default().with_error_code(34));
             }
         });
-        let error = Client::connect(&connector(Security::default()), &address)
+        let error = BlockingConnection::connect(&connector(Security::default()), &address)
             .and_then(|mut client| client.call(&MetadataRequest::default()))
             .unwrap_err();
         assert!(!error.is_fatal() && error.to_string().contains("connection limit"), "{error}");
@@ -216,6 +216,6 @@ fn an_address_that_has_answered_is_not_probed() {
         }
     });
     let connector = connector(Security::default());
-    Client::connect(&connector, &address).unwrap().call(&MetadataRequest::default()).unwrap();
-    assert!(matches!(Client::connect(&connector, &address).err().unwrap().cause, Cause::Closed));
+    BlockingConnection::connect(&connector, &address).unwrap().call(&MetadataRequest::default()).unwrap();
+    assert!(matches!(BlockingConnection::connect(&connector, &address).err().unwrap().cause, Cause::Closed));
 }

@@ -16,7 +16,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use mio::{Events, Poll, Token, Waker};
 
 use super::error::Cause;
-use super::{Client, Connection, Connector, NetError, Step};
+use super::{BlockingConnection, Connection, Connector, NetError, Step};
 use crate::config::{Backoff, NetSettings, Security};
 use crate::ids::Address;
 use crate::wire::{Api, MetadataRequest};
@@ -46,7 +46,7 @@ fn connector(security: Security) -> Connector {
 }
 
 fn refusal(security: Security, address: &Address) -> NetError {
-    Client::connect(&connector(security), address).err().expect("the connection must fail")
+    BlockingConnection::connect(&connector(security), address).err().expect("the connection must fail")
 }
 
 /// Gives each connection, with its number, to `script` on a thread of its own.

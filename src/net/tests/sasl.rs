@@ -137,7 +137,8 @@ fn the_provider_is_asked_for_each_connection_and_its_failure_may_pass() {
     }));
     let connector = connector(with(Sasl::OAuthBearer { token, extensions: vec![("cluster".into(), "c-1".into())] }));
     let (address, seen) = recording_broker(0);
-    let [down, good, malformed, panicked] = [(); 4].map(|()| Client::connect(&connector, &address).map(drop));
+    let [down, good, malformed, panicked] =
+        [(); 4].map(|()| BlockingConnection::connect(&connector, &address).map(drop));
 
     assert!(down.is_err_and(|error| !error.is_fatal() && error.to_string().contains("the issuer is down")));
     good.unwrap();

@@ -79,7 +79,7 @@ fn the_name_check_can_be_turned_off_but_not_the_chain_check() {
     let address = authority.listen("elsewhere.test", &TLS13, |mut peer| _ = peer.greet());
     let error = refusal(authority.trusted(true), &address);
     assert!(error.is_fatal() && error.to_string().contains("elsewhere.test"), "{error}");
-    Client::connect(&connector(authority.trusted(false)), &address).unwrap();
+    BlockingConnection::connect(&connector(authority.trusted(false)), &address).unwrap();
     for verify_hostname in [true, false] {
         let error = refusal(Authority::new().trusted(verify_hostname), &address);
         assert!(error.is_fatal() && error.to_string().contains("unknown CA"), "{error}");

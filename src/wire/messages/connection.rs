@@ -63,23 +63,23 @@ messages! {
 
 exchange!(ApiVersions: ApiVersionsRequest => ApiVersionsResponse);
 
-impl Request for SaslHandshakeRequest {
+impl ApiRequest for SaslHandshakeRequest {
     const API: Api = Api::SaslHandshake;
     type Response = SaslHandshakeResponse;
 }
 
-impl Response for SaslHandshakeResponse {
+impl ApiResponse for SaslHandshakeResponse {
     fn throttle_ms(&self) -> i32 {
         0
     }
 }
 
-impl Request for SaslAuthenticateRequest {
+impl ApiRequest for SaslAuthenticateRequest {
     const API: Api = Api::SaslAuthenticate;
     type Response = SaslAuthenticateResponse;
 }
 
-impl Response for SaslAuthenticateResponse {
+impl ApiResponse for SaslAuthenticateResponse {
     fn throttle_ms(&self) -> i32 {
         0
     }

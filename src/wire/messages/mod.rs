@@ -19,7 +19,7 @@ pub(crate) use offsets::*;
 pub(crate) use produce::*;
 
 use super::codec::{Decode, Encode, Flaw, Reader, Writer, messages};
-use super::{Api, Code, Request, Response};
+use super::{Api, ApiRequest, ApiResponse, Code};
 use crate::ids::{Address, BrokerId, NO_EPOCH, TopicId, TopicName};
 
 const NO_BROKER: BrokerId = BrokerId(-1);
@@ -27,13 +27,13 @@ const NO_BROKER: BrokerId = BrokerId(-1);
 /// Ties a request to its response, which has a `throttle_time_ms`.
 macro_rules! exchange {
     ($api:ident: $request:ty => $response:ty $(, $max_version:item)?) => {
-        impl Request for $request {
+        impl ApiRequest for $request {
             const API: Api = Api::$api;
             type Response = $response;
             $($max_version)?
         }
 
-        impl Response for $response {
+        impl ApiResponse for $response {
             fn throttle_ms(&self) -> i32 {
                 self.throttle_time_ms
             }

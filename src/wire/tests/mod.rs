@@ -52,7 +52,7 @@ pub(super) fn damaged(bytes: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
 }
 
 /// Checks that at each of `versions` they read `request` as `expected`, and use up the frame.
-fn reads_as<R: Request, T: Decodable + HeaderVersion + PartialEq + Debug>(
+fn reads_as<R: ApiRequest, T: Decodable + HeaderVersion + PartialEq + Debug>(
     request: &R,
     versions: impl IntoIterator<Item = i16>,
     expected: impl Fn(i16) -> T,
@@ -85,7 +85,7 @@ fn frame<T: Encodable + HeaderVersion>(response: &T, version: i16) -> Vec<u8> {
 }
 
 /// Checks that at each of `versions` we read their response as ours, refuse it cut short, and survive it damaged.
-fn decodes<R: Request<Response: PartialEq + Debug>, T: Encodable + HeaderVersion>(
+fn decodes<R: ApiRequest<Response: PartialEq + Debug>, T: Encodable + HeaderVersion>(
     versions: impl IntoIterator<Item = i16>,
     pair: impl Fn(i16) -> (T, R::Response),
 ) {

@@ -96,7 +96,7 @@ fn offset_lookups_are_read_as_a_consumers() {
 }
 
 /// kafka-protocol stops at version 9 of the offset requests. The bytes for 10 are those that kafka-clients 4.4.0 writes.
-fn assert_version_10<R: Request>(request: &R, hex: &str) {
+fn assert_version_10<R: ApiRequest>(request: &R, hex: &str) {
     let mut frame = Vec::new();
     encode_request(&mut frame, request, 10, CORRELATION, "");
     assert_eq!(frame[15..], unhex(hex));

@@ -154,7 +154,7 @@ fn offset_lookups_decode() {
 }
 
 /// kafka-protocol stops at version 9 of the offset requests. The bytes for 10 are those that kafka-clients 4.4.0 writes.
-fn version_10<R: Request>(hex: &str) -> R::Response {
+fn version_10<R: ApiRequest>(hex: &str) -> R::Response {
     decode_response::<R>(&unhex(&format!("0000000100{hex}")), 10, 1).unwrap()
 }
 

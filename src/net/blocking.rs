@@ -12,20 +12,20 @@ use super::error::{NetError, Step};
 use super::link::Sent;
 use super::task::Task;
 use crate::ids::Address;
-use crate::wire::Request;
+use crate::wire::ApiRequest;
 
 const SOCKET: Token = Token(0);
 const WAKER: Token = Token(1);
 
 /// Every call ends by the setup or the request timeout. After an error, connect again.
-pub(crate) struct Client {
+pub(crate) struct BlockingConnection {
     poll: Poll,
     events: Events,
     address: Address,
     connection: Connection,
 }
 
-impl Client {
+impl BlockingConnection {
     /// [`NetError::step`] tells how far a failed attempt came.
     pub(crate) fn connect(connector: &Connector, address: &Address) -> Result<Self, NetError> {
         Self::open(address, |waker| connector.dial(address, SOCKET, waker, Instant::now()))
@@ -45,7 +45,7 @@ impl Client {
     }
 
     /// First waits out any throttle and renews the SASL session if that is due.
-    pub(crate) fn call<R: Request>(&mut self, request: &R) -> Result<R::Response, NetError> {
+    pub(crate) fn call<R: ApiRequest>(&mut self, request: &R) -> Result<R::Response, NetError> {
         self.send(request)?;
         loop {
             if let Some(reply) = self.connection.receive::<R>(Instant::now())? {
@@ -57,7 +57,7 @@ impl Client {
 
     /// Like `call`, for a small Fetch: returns the reply undecoded, from its size on.
     #[cfg(feature = "cli")]
-    pub(crate) fn call_raw<R: Request>(&mut self, request: &R) -> Result<(Sent, Vec<u8>), NetError> {
+    pub(crate) fn call_raw<R: ApiRequest>(&mut self, request: &R) -> Result<(Sent, Vec<u8>), NetError> {
         let (sent, mut frame, mut piece) = (self.send(request)?, Vec::new(), [0; 4096]);
         let length = |frame: &[u8]| frame.first_chunk().map_or(4, |size| 4 + u32::from_be_bytes(*size) as usize);
         // Past the limit it returns what it has, for the decoder to refuse.
@@ -71,7 +71,7 @@ impl Client {
         Ok((sent, frame))
     }
 
-    fn send<R: Request>(&mut self, request: &R) -> Result<Sent, NetError> {
+    fn send<R: ApiRequest>(&mut self, request: &R) -> Result<Sent, NetError> {
         // The broker may have closed the connection since the last call.
         self.turn(Some(Instant::now()))?;
         self.wait_until_idle()?;
