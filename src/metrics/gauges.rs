@@ -4,17 +4,22 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
+use crossbeam_utils::atomic::AtomicCell;
 use hdrhistogram::Histogram;
 
+use super::bottleneck::Bottleneck;
 use crate::sync::{AtomicOptional, lock};
 
 #[derive(Debug, Default)]
+#[allow(dead_code)]
 pub(crate) struct WorkerGauges {
     pub core: AtomicOptional,
     pub records: AtomicU64,
     pub retries: AtomicU64,
     pub dead_letters: AtomicU64,
     pub memory_used: AtomicUsize,
+    /// The bytes that were fetched into this worker's pool and never read. Whoever drops a block adds to it.
+    pub discarded_bytes: AtomicU64,
     /// Written by the conductor.
     pub stuck: AtomicBool,
     pub ring: Timing,
@@ -24,8 +29,14 @@ pub(crate) struct WorkerGauges {
 
 /// Written by the broker's fetcher. It outlives that thread, so that totals never fall.
 #[derive(Debug, Default)]
+#[allow(dead_code)]
 pub(crate) struct BrokerGauges {
     pub lanes: AtomicUsize,
+    /// The least time from a request to the first byte of its reply.
+    pub round_trip_ns: AtomicOptional,
+    /// The bytes that catch-up Fetches have asked for and the workers do not have yet.
+    pub bytes_in_flight: AtomicUsize,
+    pub bottleneck: AtomicCell<Option<Bottleneck>>,
     pub fetches: AtomicU64,
     pub bytes: AtomicU64,
     /// The bytes that were dropped for want of memory.

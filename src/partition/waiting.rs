@@ -35,5 +35,9 @@ named! {
         End = "end",
         /// It is being handed over.
         Revoking = "revoking",
+        /// It is behind, its worker has room, and its records are on their way or wait for a lane.
+        Network = "network",
+        /// It is behind, and its broker keeps answering with no records.
+        Unserved = "unserved",
     }
 }
