@@ -1,4 +1,4 @@
-//! Scripted misbehaviour.
+//! The public way to script misbehaviour. The model carries it out.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -6,39 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{ApiKey, MetadataResponse};
 
-use super::api;
-use super::state::Shared;
-
-macro_rules! apis {
-    ($($name:ident)*) => {
-        /// A kind of request, by its name in Kafka's protocol.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
-        pub enum Api {
-            $(#[doc = concat!("`", stringify!($name), "`")] $name,)*
-        }
-
-        impl Api {
-            pub(super) const ALL: &[Self] = &[$(Self::$name),*];
-
-            pub(super) fn key(self) -> ApiKey {
-                match self {
-                    $(Self::$name => ApiKey::$name,)*
-                }
-            }
-        }
-    };
-}
-
-apis! {
-    ApiVersions Metadata CreateTopics
-    Produce InitProducerId
-    Fetch ListOffsets OffsetForLeaderEpoch
-    FindCoordinator OffsetCommit OffsetFetch
-    JoinGroup SyncGroup Heartbeat LeaveGroup ConsumerGroupHeartbeat
-}
+use super::model::{Api, Effect, FaultId, FaultRule, describe_cluster};
+use super::server::SharedCluster;
 
 /// A way for brokers to misbehave, for [`Cluster::inject`](super::Cluster::inject). It applies to every such request
 /// on every broker until it is lifted, unless [`on`](Self::on) or [`times`](Self::times) narrows it.
@@ -53,31 +23,11 @@ apis! {
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "a fault does nothing until it is injected"]
-pub struct Fault {
-    api: Api,
-    effect: Effect,
-    broker: Option<i32>,
-    times: u64,
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum Effect {
-    Error(ResponseError),
-    Empty,
-    Disconnect,
-    Cut,
-    Stall,
-    Hold,
-    Throttle(Duration),
-    Redirect(i32),
-    /// Filled in when the fault is injected.
-    Stale(Arc<MetadataResponse>),
-    Versions(RangeInclusive<i16>),
-}
+pub struct Fault(FaultRule);
 
 impl Fault {
     fn new(api: Api, effect: Effect) -> Self {
-        Self { api, effect, broker: None, times: u64::MAX }
+        Self(FaultRule::new(api, effect))
     }
 
     /// Refuses the request with one of Kafka's error codes, placed where a broker places it: on the whole reply or on
@@ -126,6 +76,7 @@ impl Fault {
 
     /// Answers Metadata with the brokers, topics and leaders of the moment at which the fault is injected.
     pub fn stale_metadata() -> Self {
+        // The snapshot is filled in when the fault is injected.
         Self::new(Api::Metadata, Effect::Stale(Arc::default()))
     }
 
@@ -137,83 +88,44 @@ impl Fault {
 
     /// Applies on this broker alone.
     pub fn on(self, broker: i32) -> Self {
-        Self { broker: Some(broker), ..self }
+        Self(FaultRule { broker: Some(broker), ..self.0 })
     }
 
     /// Applies to the next `times` requests alone.
     pub fn times(self, times: u64) -> Self {
-        Self { times, ..self }
+        Self(FaultRule { times, ..self.0 })
     }
 }
 
 /// A [`Fault`] in force. Dropping this leaves it in force.
 pub struct Injected {
-    shared: Arc<Shared>,
+    shared: Arc<SharedCluster>,
     id: FaultId,
 }
 
 impl Injected {
-    pub(super) fn new(shared: &Arc<Shared>, mut fault: Fault) -> Self {
-        let mut state = shared.lock();
-        if let Effect::Stale(snapshot) = &mut fault.effect {
-            *snapshot = Arc::new(api::snapshot(&state));
+    pub(super) fn new(shared: &Arc<SharedCluster>, fault: Fault) -> Self {
+        let Fault(mut rule) = fault;
+        let model = &mut shared.lock().model;
+        if let Effect::Stale(snapshot) = &mut rule.effect {
+            *snapshot = Arc::new(describe_cluster(&model.state));
         }
-        let id = FaultId(state.script.0.len());
-        state.script.0.push(Line { fault, hits: 0, is_lifted: false });
-        Self { shared: Arc::clone(shared), id }
+        Self { shared: Arc::clone(shared), id: model.script.add(rule) }
     }
 
     /// How many requests it has applied to.
     pub fn hits(&self) -> u64 {
-        self.shared.lock().script.0[self.id.0].hits
+        self.shared.lock().model.script.hits(self.id)
     }
 
     /// Ends the fault, and releases the replies that it holds.
     pub fn lift(&self) {
-        self.shared.change(|state| state.script.0[self.id.0].is_lifted = true);
+        self.shared.change(|server| server.model.script.lift(self.id));
     }
 }
 
 impl fmt::Debug for Injected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Injected").field("hits", &self.hits()).finish_non_exhaustive()
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct FaultId(usize);
-
-#[derive(Default)]
-pub(super) struct Script(Vec<Line>);
-
-struct Line {
-    fault: Fault,
-    hits: u64,
-    is_lifted: bool,
-}
-
-impl Script {
-    /// The fault that applies to a request, if any.
-    pub(super) fn strike(&mut self, api: Api, broker: i32) -> Option<(FaultId, Effect)> {
-        self.hit(api, broker, |effect| (!matches!(effect, Effect::Versions(_))).then(|| effect.clone()))
-    }
-
-    /// The versions to which a fault narrows an offer, if any.
-    pub(super) fn narrow(&mut self, api: Api, broker: i32) -> Option<RangeInclusive<i16>> {
-        let versions = |effect: &Effect| if let Effect::Versions(range) = effect { Some(range.clone()) } else { None };
-        Some(self.hit(api, broker, versions)?.1)
-    }
-
-    pub(super) fn is_lifted(&self, id: FaultId) -> bool {
-        self.0[id.0].is_lifted
-    }
-
-    fn hit<T>(&mut self, api: Api, broker: i32, select: impl Fn(&Effect) -> Option<T>) -> Option<(FaultId, T)> {
-        self.0.iter_mut().enumerate().find_map(|(index, Line { fault, hits, is_lifted })| {
-            let applies = fault.api == api && fault.broker.is_none_or(|only| only == broker);
-            let selected = select(&fault.effect).filter(|_| applies && !*is_lifted && *hits < fault.times)?;
-            *hits += 1;
-            Some((FaultId(index), selected))
-        })
     }
 }

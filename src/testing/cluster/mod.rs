@@ -1,28 +1,20 @@
-//! The embedded cluster: brokers on loopback that share one state behind one lock, with a thread per connection.
-//!
-//! It speaks through the kafka-protocol crate and never through `wire`, so each test against it also checks pinlane's
-//! codec against another's.
+//! The embedded cluster: the [`model`] of a cluster, served on loopback by the threads of [`server`].
 
-mod api;
-mod batch;
 mod fault;
-mod group;
-mod guard;
-mod log;
+pub(crate) mod model;
 mod server;
-mod state;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fmt, io};
 
+pub use self::fault::{Fault, Injected};
+pub use self::model::Api;
+use self::model::{BrokerConfig, ClusterModel, PartitionLog, StoredBatch};
+use self::server::{BrokerListener, HOST, SharedCluster};
 use crate::limits::MAX_EMBEDDED_BROKERS;
-use batch::Batch;
-pub use fault::{Api, Fault, Injected};
-use log::Log;
-use server::Listener;
-use state::{Broker, Shared};
 
 /// A Kafka cluster inside this process, which any client can reach over loopback. Dropping it stops its threads.
 ///
@@ -48,9 +40,9 @@ use state::{Broker, Shared};
 ///
 /// A method panics if it names a broker, topic or partition that does not exist.
 pub struct Cluster {
-    shared: Arc<Shared>,
-    /// Dropped after `drop` has told their threads to end.
-    listeners: Vec<Listener>,
+    shared: Arc<SharedCluster>,
+    /// These are dropped after `drop` has told their threads to end. Broker 1 comes first.
+    listeners: Vec<BrokerListener>,
 }
 
 impl Cluster {
@@ -62,7 +54,7 @@ impl Cluster {
     /// Starts a cluster whose first broker listens on `port`, and which creates a topic with `partitions` partitions
     /// when a client first asks for it and allows that, as producers do.
     pub fn sandbox(brokers: usize, port: u16, partitions: i32) -> io::Result<Self> {
-        state::check_partitions(partitions)
+        model::check_partition_count(partitions)
             .map_err(|refusal| io::Error::new(io::ErrorKind::InvalidInput, refusal.reason))?;
         Self::listen(brokers, port, Some(partitions))
     }
@@ -72,31 +64,31 @@ impl Cluster {
             let reason = format!("a cluster has 1 to {MAX_EMBEDDED_BROKERS} brokers, not {brokers}");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
         }
-        let mut cluster = Self { shared: Arc::default(), listeners: Vec::new() };
-        // Locked throughout, so that an early client never sees half a cluster.
-        let shared = Arc::clone(&cluster.shared);
-        let mut state = shared.lock();
-        state.auto_create = auto_create;
+        let model = ClusterModel::new(BrokerConfig { auto_create, ..BrokerConfig::new(HOST) }, fastrand::u64(..));
+        let shared = Arc::new(SharedCluster::new(model));
+        let mut cluster = Self { shared: Arc::clone(&shared), listeners: Vec::new() };
+        // The lock is held throughout, so that an early client never sees half a cluster.
+        let mut server = shared.lock();
         for id in (1..).take(brokers) {
-            let listener = Listener::bind(&shared, id, if id == 1 { first_port } else { 0 })?;
-            state.brokers.push(Broker::new(id, listener.port()));
+            let listener = BrokerListener::bind(&shared, id, if id == 1 { first_port } else { 0 })?;
+            server.model.state.add_broker(id, listener.port());
             cluster.listeners.push(listener);
         }
-        drop(state);
+        drop(server);
         Ok(cluster)
     }
 
     /// Every broker's address, as `bootstrap.servers` takes them.
     pub fn bootstrap(&self) -> String {
-        let state = self.shared.lock();
-        let addresses: Vec<_> = state.brokers.iter().map(|broker| format!("{}:{}", state::HOST, broker.port)).collect();
+        let addresses: Vec<_> = self.listeners.iter().map(|listener| format!("{HOST}:{}", listener.port())).collect();
         addresses.join(",")
     }
 
     /// Creates a topic, with a new id. Panics if it exists, or if Kafka would refuse the name or the count.
     #[track_caller]
     pub fn create_topic(&self, topic: &str, partitions: i32) {
-        if let Err(refusal) = self.shared.change(|state| state.create_topic(topic, partitions)) {
+        let outcome = self.shared.change(|server| server.model.state.create_topic(topic, partitions));
+        if let Err(refusal) = outcome {
             panic!("cannot create {topic:?}: {}", refusal.reason);
         }
     }
@@ -104,13 +96,15 @@ impl Cluster {
     /// Deletes a topic and the offsets committed for it.
     #[track_caller]
     pub fn delete_topic(&self, topic: &str) {
-        assert!(self.shared.change(|state| state.delete_topic(topic)), "there is no topic {topic:?}");
+        let deleted = self.shared.change(|server| server.model.state.topics.remove(topic));
+        assert!(deleted.is_some(), "there is no topic {topic:?}");
     }
 
     /// Grows a topic to `total` partitions. Panics if it has more already.
     #[track_caller]
     pub fn add_partitions(&self, topic: &str, total: i32) {
-        if let Err(refusal) = self.shared.change(|state| state.grow_topic(topic, total)) {
+        let outcome = self.shared.change(|server| server.model.state.grow_topic(topic, total));
+        if let Err(refusal) = outcome {
             panic!("cannot grow {topic:?}: {}", refusal.reason);
         }
     }
@@ -118,7 +112,8 @@ impl Cluster {
     /// Writes one record, stamped with the present time, and returns its offset.
     #[track_caller]
     pub fn produce(&self, topic: &str, partition: i32, key: Option<&[u8]>, value: Option<&[u8]>) -> i64 {
-        self.append(topic, partition, &batch::single(key, value))
+        let timestamp = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as i64);
+        self.append(topic, partition, &model::single_record_batch(timestamp, key, value))
     }
 
     /// Writes record batches as they are, damaged or not, and returns the first one's offset. Only their base offsets
@@ -127,10 +122,12 @@ impl Cluster {
     /// Panics if the batches' lengths do not add up to `batches.len()`.
     #[track_caller]
     pub fn append(&self, topic: &str, partition: i32, batches: &[u8]) -> i64 {
-        let batches = Batch::split(batches).expect("the bytes are not whole record batches");
+        let batches = StoredBatch::split(batches).expect("the bytes are not whole record batches");
         self.with_log(topic, partition, |log| {
             let first = log.end;
-            batches.into_iter().for_each(|batch| log.append(batch));
+            for batch in batches {
+                log.append(batch);
+            }
             first
         })
     }
@@ -138,9 +135,9 @@ impl Cluster {
     /// The offset that each partition's next record will get, by partition.
     #[track_caller]
     pub fn end_offsets(&self, topic: &str) -> Vec<i64> {
-        let ends = self.shared.lock().topics.get(topic).map(|topic| topic.logs.iter().map(|log| log.end).collect());
-        let Some(ends) = ends else { panic!("there is no topic {topic:?}") };
-        ends
+        let server = self.shared.lock();
+        let Some(stored) = server.model.state.topics.get(topic) else { panic!("there is no topic {topic:?}") };
+        stored.logs.iter().map(|log| log.end).collect()
     }
 
     /// The broker that leads a partition. `None` while every broker is stopped.
@@ -152,25 +149,31 @@ impl Cluster {
     /// Makes `broker` the partition's leader, in a new epoch. Panics if that broker is stopped.
     #[track_caller]
     pub fn move_leader(&self, topic: &str, partition: i32, broker: i32) {
-        assert!(self.shared.lock().broker(broker).is_up, "broker {broker} is stopped");
+        assert!(self.shared.lock().model.state.broker(broker).is_up, "broker {broker} is stopped");
         self.with_log(topic, partition, |log| log.elect(Some(broker)));
     }
 
     /// Cuts a broker's connections and hangs up on new ones. The others take over its partitions and groups.
     pub fn stop_broker(&self, broker: i32) {
-        self.shared.change(|state| state.stop_broker(broker));
+        self.shared.change(|server| {
+            server.stop_broker(broker);
+            server.model.state.replace_leader(Some(broker));
+        });
     }
 
     /// Starts a stopped broker at the same address. It takes over only partitions that have no leader.
     pub fn start_broker(&self, broker: i32) {
-        self.shared.change(|state| state.start_broker(broker));
+        self.shared.change(|server| {
+            server.model.state.broker_mut(broker).is_up = true;
+            server.model.state.replace_leader(None);
+        });
     }
 
     /// Does what an unclean election does: drops the batch that holds `offset` and all later ones, and begins a new
     /// leader epoch there.
     #[track_caller]
     pub fn truncate(&self, topic: &str, partition: i32, offset: i64) {
-        self.with_log(topic, partition, |log| log.truncate(offset));
+        self.with_log(topic, partition, |log| log.elect_unclean(log.leader, offset));
     }
 
     /// Does what retention does: moves the start of the log up to `before`, or to its end if that is lower.
@@ -181,8 +184,8 @@ impl Cluster {
 
     /// The offset that `group` has committed, which is the next one to read. `None` too if the topic is gone.
     pub fn committed(&self, group: &str, topic: &str, partition: i32) -> Option<i64> {
-        let mut state = self.shared.lock();
-        Some(state.log(topic, partition).ok()?.commits.get(group)?.offset)
+        let mut server = self.shared.lock();
+        Some(server.model.state.log(topic, partition).ok()?.commits.get(group)?.offset)
     }
 
     /// Makes brokers misbehave from now on. Where several faults match a request, the oldest applies.
@@ -192,12 +195,12 @@ impl Cluster {
 
     /// How many such requests have arrived, on all brokers together.
     pub fn requests(&self, api: Api) -> u64 {
-        self.shared.lock().requests.get(&api).copied().unwrap_or(0)
+        self.shared.lock().model.request_count(api)
     }
 
     #[track_caller]
-    fn with_log<T>(&self, topic: &str, partition: i32, act: impl FnOnce(&mut Log) -> T) -> T {
-        match self.shared.change(|state| state.log(topic, partition).map(act)) {
+    fn with_log<T>(&self, topic: &str, partition: i32, act: impl FnOnce(&mut PartitionLog) -> T) -> T {
+        match self.shared.change(|server| server.model.state.log(topic, partition).map(act)) {
             Ok(result) => result,
             Err(_) => panic!("there is no partition {partition} of {topic:?}"),
         }
@@ -206,9 +209,11 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        self.shared.change(|state| {
-            state.is_closed = true;
-            state.brokers.iter_mut().for_each(Broker::stop);
+        self.shared.change(|server| {
+            server.is_closed = true;
+            for broker in (1..).take(self.listeners.len()) {
+                server.stop_broker(broker);
+            }
         });
     }
 }

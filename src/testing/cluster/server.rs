@@ -1,40 +1,89 @@
-//! A broker's sockets: one thread accepts, and one for each connection answers its requests in turn.
+//! The model's front on real sockets. For each broker one thread accepts, and one thread serves each connection.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, Bytes};
-use kafka_protocol::messages::{RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::Encodable;
+use bytes::Bytes;
 
-use super::api::{self, Call};
-use super::fault::{Api, Effect, FaultId};
-use super::guard;
-use super::state::{Shared, State};
+use super::model::{ClientRequest, ClusterModel, ConnectionId, NextStep};
 use crate::error::BoxError;
 use crate::limits::MAX_EMBEDDED_REQUEST_BYTES;
+
+pub(super) const HOST: &str = "127.0.0.1";
 
 /// Accepting fails while the process has no descriptors left, and would spin without a pause.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 
-/// Keeps its port while the broker is stopped, so that no other socket can take it.
-pub(super) struct Listener {
+/// The model behind the one lock that all of a cluster's threads share.
+pub(super) struct SharedCluster {
+    state: Mutex<ServerState>,
+    changed: Condvar,
+}
+
+pub(super) struct ServerState {
+    pub model: ClusterModel,
+    /// Whether the cluster has been dropped, so that its listeners must end.
+    pub is_closed: bool,
+    sockets: BTreeMap<ConnectionId, Arc<TcpStream>>,
+}
+
+impl ServerState {
+    /// Stops a broker in the model, and wakes those of its threads that are blocked on their sockets.
+    pub(super) fn stop_broker(&mut self, broker: i32) {
+        self.model.stop_broker(broker);
+        for (_, socket) in self.sockets.extract_if(.., |id, _| !self.model.is_connected(*id)) {
+            // This fails only if the client has hung up already.
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+impl SharedCluster {
+    pub(super) fn new(model: ClusterModel) -> Self {
+        let state = ServerState { model, is_closed: false, sockets: BTreeMap::new() };
+        Self { state: Mutex::new(state), changed: Condvar::new() }
+    }
+
+    /// A test that panics on a wrong name leaves the state whole, so poison is ignored.
+    pub(super) fn lock(&self) -> MutexGuard<'_, ServerState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes a change that a parked request may be waiting for.
+    pub(super) fn change<T>(&self, act: impl FnOnce(&mut ServerState) -> T) -> T {
+        let result = act(&mut self.lock());
+        self.changed.notify_all();
+        result
+    }
+
+    /// Sleeps until some change, or until `deadline`.
+    fn wait(&self, state: MutexGuard<'_, ServerState>, deadline: Option<Instant>) {
+        match deadline {
+            Some(deadline) => {
+                drop(self.changed.wait_timeout(state, deadline.saturating_duration_since(Instant::now())))
+            }
+            None => drop(self.changed.wait(state)),
+        }
+    }
+}
+
+/// A broker's listening socket. It keeps its port while the broker is stopped, so that no other socket can take it.
+pub(super) struct BrokerListener {
     port: u16,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Listener {
-    pub(super) fn bind(shared: &Arc<Shared>, broker: i32, port: u16) -> io::Result<Self> {
+impl BrokerListener {
+    pub(super) fn bind(shared: &Arc<SharedCluster>, broker: i32, port: u16) -> io::Result<Self> {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
         let port = socket.local_addr()?.port();
         let shared = Arc::clone(shared);
-        let thread = thread::Builder::new().name(format!("broker-{broker}"));
-        Ok(Self { port, thread: Some(thread.spawn(move || accept(&socket, &shared, broker))?) })
+        let thread = broker_thread(broker).spawn(move || accept(&socket, &shared, broker))?;
+        Ok(Self { port, thread: Some(thread) })
     }
 
     pub(super) fn port(&self) -> u16 {
@@ -42,20 +91,24 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
+impl Drop for BrokerListener {
     fn drop(&mut self) {
         // A connection is the one portable way to wake `accept`. If it is refused, the thread has left already.
-        if TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).is_ok()
-            && let Some(thread) = self.thread.take()
-        {
+        let is_woken = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).is_ok();
+        let thread = self.thread.take();
+        if is_woken && let Some(thread) = thread {
             let _ = thread.join();
         }
     }
 }
 
-fn accept(listener: &TcpListener, shared: &Shared, broker: i32) {
+fn broker_thread(broker: i32) -> thread::Builder {
+    thread::Builder::new().name(format!("broker-{broker}"))
+}
+
+fn accept(listener: &TcpListener, shared: &SharedCluster, broker: i32) {
     thread::scope(|scope| {
-        for number in 0.. {
+        loop {
             let accepted = listener.accept();
             let mut state = shared.lock();
             if state.is_closed {
@@ -66,53 +119,65 @@ fn accept(listener: &TcpListener, shared: &Shared, broker: i32) {
                 thread::sleep(ACCEPT_PAUSE);
                 continue;
             };
-            if state.broker(broker).is_up {
-                let socket = Arc::new(socket);
-                state.broker(broker).connections.insert(number, Arc::clone(&socket));
-                drop(state);
-                let connection = Connection { shared, broker, number, socket, narrowed: HashMap::new() };
-                // Without a thread the connection is dropped, which hangs up.
-                let _ =
-                    thread::Builder::new().name(format!("broker-{broker}")).spawn_scoped(scope, || connection.run());
-            }
+            let Some(id) = state.model.connect(broker) else { continue };
+            let socket = Arc::new(socket);
+            state.sockets.insert(id, Arc::clone(&socket));
+            drop(state);
+            let client = AcceptedSocket { shared, broker, id, socket };
+            // If no thread can be started, the socket is dropped, which hangs up.
+            let _ = broker_thread(broker).spawn_scoped(scope, move || client.run());
         }
     });
 }
 
-pub(super) struct Connection<'a> {
-    pub shared: &'a Shared,
-    pub broker: i32,
-    number: u64,
+struct AcceptedSocket<'a> {
+    shared: &'a SharedCluster,
+    broker: i32,
+    id: ConnectionId,
     socket: Arc<TcpStream>,
-    /// What a fault made this connection's offer.
-    narrowed: HashMap<Api, RangeInclusive<i16>>,
 }
 
-impl Connection<'_> {
-    /// False once the broker has been stopped. A request that waits must then give up.
-    pub(super) fn is_open(&self, state: &mut State) -> bool {
-        state.broker(self.broker).connections.contains_key(&self.number)
-    }
-
-    pub(super) fn versions(&self, api: Api) -> RangeInclusive<i16> {
-        let known = api::versions(api);
-        let narrowed = self.narrowed.get(&api).unwrap_or(&known);
-        *known.start().max(narrowed.start())..=*known.end().min(narrowed.end())
-    }
-
-    fn run(mut self) {
+impl AcceptedSocket<'_> {
+    fn run(self) {
         let _ = self.socket.set_nodelay(true);
-        let reason = loop {
-            if let Err(reason) = self.answer() {
-                break reason;
-            }
-        };
-        if !reason.is::<io::Error>() {
+        if let Err(reason) = self.serve()
+            && !reason.is::<io::Error>()
+        {
             tracing::debug!(broker = self.broker, %reason, "the embedded broker hung up");
         }
     }
 
-    fn read(&self) -> Result<Bytes, BoxError> {
+    /// Serves requests until the connection ends. It never reads, writes, decodes or encodes under the lock.
+    fn serve(&self) -> Result<(), BoxError> {
+        let mut request: Option<ClientRequest> = None;
+        loop {
+            let mut state = self.shared.lock();
+            let now = Instant::now();
+            let may_end_waits = request.as_ref().is_some_and(|request| request.api.may_end_waits());
+            let arrived = request.take();
+            if let Some(arrived) = arrived {
+                state.model.handle_request(now, self.id, arrived, None);
+            }
+            let step = state.model.poll(now, self.id);
+            if may_end_waits {
+                self.shared.changed.notify_all();
+            }
+            match step {
+                NextStep::Wait(deadline) => self.shared.wait(state, deadline),
+                NextStep::Close(reason) => return Err(reason.into()),
+                NextStep::Read => {
+                    drop(state);
+                    request = Some(ClientRequest::decode(self.read_frame()?)?);
+                }
+                NextStep::Write(frame) => {
+                    drop(state);
+                    (&*self.socket).write_all(&frame.encode()?)?;
+                }
+            }
+        }
+    }
+
+    fn read_frame(&self) -> Result<Bytes, BoxError> {
         let mut size = [0; 4];
         (&*self.socket).read_exact(&mut size)?;
         let size = u32::from_be_bytes(size) as usize;
@@ -123,71 +188,12 @@ impl Connection<'_> {
         (&*self.socket).read_exact(&mut frame)?;
         Ok(frame.into())
     }
-
-    fn answer(&mut self) -> Result<(), BoxError> {
-        let mut frame = self.read()?;
-        let mut start = &*frame;
-        let (key, version) = (start.try_get_i16()?, start.try_get_i16()?);
-        let api = *Api::ALL.iter().find(|api| api.key() as i16 == key).ok_or_else(|| format!("unknown API {key}"))?;
-        let header: RequestHeader = guard::decode(&mut frame, api.key().request_header_version(version))?;
-        let (fault, effect) = self.arrive(api).unzip();
-        if api != Api::ApiVersions && !self.versions(api).contains(&version) {
-            return Err(format!("{api:?} version {version} was not offered").into());
-        }
-        if let Some(Effect::Disconnect) = effect {
-            return Err("a scripted disconnect".into());
-        }
-
-        let mut reply = vec![0; 4];
-        ResponseHeader::default()
-            .with_correlation_id(header.correlation_id)
-            .encode(&mut reply, api.key().response_header_version(version))?;
-        let call = Call { connection: self, version, effect: effect.as_ref() };
-        if !api::answer(api, &call, frame, &mut reply)? {
-            return Ok(());
-        }
-        let size = i32::try_from(reply.len() - 4)?;
-        reply[..4].copy_from_slice(&size.to_be_bytes());
-        self.send(&reply, fault.zip(effect))
-    }
-
-    fn arrive(&mut self, api: Api) -> Option<(FaultId, Effect)> {
-        let mut state = self.shared.lock();
-        *state.requests.entry(api).or_default() += 1;
-        if api == Api::ApiVersions {
-            let narrow = |&api| Some((api, state.script.narrow(api, self.broker)?));
-            self.narrowed = Api::ALL.iter().filter_map(narrow).collect();
-        }
-        state.script.strike(api, self.broker)
-    }
-
-    fn send(&self, reply: &[u8], fault: Option<(FaultId, Effect)>) -> Result<(), BoxError> {
-        let (now, later) = reply.split_at(match fault {
-            Some((_, Effect::Hold)) => 0,
-            Some((_, Effect::Cut | Effect::Stall)) => reply.len() / 2,
-            _ => reply.len(),
-        });
-        (&*self.socket).write_all(now)?;
-        match fault {
-            Some((_, Effect::Cut)) => return Err("a scripted cut".into()),
-            Some((id, Effect::Hold | Effect::Stall)) => self.park(None, |state| state.script.is_lifted(id)),
-            Some((_, Effect::Throttle(time))) => self.park(Instant::now().checked_add(time), |_| false),
-            _ => {}
-        }
-        Ok((&*self.socket).write_all(later)?)
-    }
-
-    /// Waits until `is_over` says so, the deadline passes or the broker stops.
-    pub(super) fn park(&self, deadline: Option<Instant>, mut is_over: impl FnMut(&mut State) -> bool) {
-        let mut state = self.shared.lock();
-        while !is_over(&mut state) && self.is_open(&mut state) && deadline.is_none_or(|at| Instant::now() < at) {
-            state = self.shared.wait(state, deadline);
-        }
-    }
 }
 
-impl Drop for Connection<'_> {
+impl Drop for AcceptedSocket<'_> {
     fn drop(&mut self) {
-        self.shared.lock().broker(self.broker).connections.remove(&self.number);
+        let mut state = self.shared.lock();
+        state.model.disconnect(self.id);
+        state.sockets.remove(&self.id);
     }
 }

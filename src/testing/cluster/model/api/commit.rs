@@ -13,17 +13,21 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::{Call, code};
-use crate::testing::cluster::group;
-use crate::testing::cluster::log::Commit;
-use crate::testing::cluster::state::{HOST, State};
+use super::{RequestContext, code};
+use crate::testing::cluster::model::log::StoredOffset;
+use crate::testing::cluster::model::{ClusterState, group};
 
-pub(super) fn find_coordinator(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
-    let state = call.state();
+pub(super) fn find_coordinator(
+    context: &RequestContext,
+    state: &ClusterState,
+    request: FindCoordinatorRequest,
+) -> FindCoordinatorResponse {
     let find = |key: StrBytes| {
-        let outcome =
-            call.scripted().and_then(|()| state.coordinator(&key).ok_or(ResponseError::CoordinatorNotAvailable));
-        let (id, host, port) = outcome.map_or((-1, "", -1), |broker| (broker.id, HOST, broker.port.into()));
+        let outcome = context
+            .scripted_error()
+            .and_then(|()| state.coordinator(&key).ok_or(ResponseError::CoordinatorNotAvailable));
+        let (id, host, port) =
+            outcome.map_or((-1, "", -1), |broker| (broker.id, state.config.host, broker.port.into()));
         Coordinator::default()
             .with_error_code(code(&outcome))
             .with_key(key)
@@ -31,20 +35,23 @@ pub(super) fn find_coordinator(call: &Call<'_>, request: FindCoordinatorRequest)
             .with_host(host.into())
             .with_port(port)
     };
-    let response = FindCoordinatorResponse::default().with_throttle_time_ms(call.throttle_ms());
-    if call.version >= 4 {
+    let response = FindCoordinatorResponse::default().with_throttle_time_ms(context.throttle_ms());
+    if context.version >= 4 {
         return response.with_coordinators(request.coordinator_keys.into_iter().map(find).collect());
     }
     let found = find(request.key);
     response.with_error_code(found.error_code).with_node_id(found.node_id).with_host(found.host).with_port(found.port)
 }
 
-pub(super) fn offset_commit(call: &Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
-    let mut state = call.state();
-    let allowed = group::check_commit(call, &mut state, &request);
+pub(super) fn offset_commit(
+    context: &RequestContext,
+    state: &mut ClusterState,
+    request: OffsetCommitRequest,
+) -> OffsetCommitResponse {
+    let allowed = group::check_commit(context, state, &request);
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|partition| {
-            let commit = Commit {
+            let commit = StoredOffset {
                 offset: partition.committed_offset,
                 epoch: partition.committed_leader_epoch,
                 metadata: partition.committed_metadata.map(|text| text.to_string()),
@@ -57,20 +64,24 @@ pub(super) fn offset_commit(call: &Call<'_>, request: OffsetCommitRequest) -> Of
         });
         OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
-    OffsetCommitResponse::default().with_topics(topics.collect()).with_throttle_time_ms(call.throttle_ms())
+    OffsetCommitResponse::default().with_topics(topics.collect()).with_throttle_time_ms(context.throttle_ms())
 }
 
-pub(super) fn offset_fetch(call: &Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
-    let response = OffsetFetchResponse::default().with_throttle_time_ms(call.throttle_ms());
-    if call.version >= 8 {
+pub(super) fn offset_fetch(
+    context: &RequestContext,
+    state: &mut ClusterState,
+    request: OffsetFetchRequest,
+) -> OffsetFetchResponse {
+    let response = OffsetFetchResponse::default().with_throttle_time_ms(context.throttle_ms());
+    if context.version >= 8 {
         let groups = request.groups.into_iter().map(|group| {
             let wanted = group.topics.map(|all| all.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
-            commits_of(call, group.group_id, wanted)
+            commits_of(context, state, group.group_id, wanted)
         });
         return response.with_groups(groups.collect());
     }
     let wanted = request.topics.map(|all| all.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
-    let group = commits_of(call, request.group_id, wanted);
+    let group = commits_of(context, state, request.group_id, wanted);
     let topics = group.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|partition| {
             OffsetFetchResponsePartition::default()
@@ -85,10 +96,14 @@ pub(super) fn offset_fetch(call: &Call<'_>, request: OffsetFetchRequest) -> Offs
     response.with_error_code(group.error_code).with_topics(topics.collect())
 }
 
-/// `None` wants every commit that the group has.
-fn commits_of(call: &Call<'_>, group: GroupId, wanted: Option<Vec<(TopicName, Vec<i32>)>>) -> OffsetFetchResponseGroup {
-    let mut state = call.state();
-    let outcome = call.scripted().and(call.check_coordinator(&state, &group));
+/// Looks up a group's offsets. A `wanted` of `None` asks for every one that the group has.
+fn commits_of(
+    context: &RequestContext,
+    state: &mut ClusterState,
+    group: GroupId,
+    wanted: Option<Vec<(TopicName, Vec<i32>)>>,
+) -> OffsetFetchResponseGroup {
+    let outcome = context.scripted_error().and(context.check_coordinator(state, &group));
     let is_about_partitions = matches!(
         outcome,
         Ok(())
@@ -97,10 +112,10 @@ fn commits_of(call: &Call<'_>, group: GroupId, wanted: Option<Vec<(TopicName, Ve
                 | ResponseError::TopicAuthorizationFailed)
     );
     // Version 1 has nowhere else to put an error.
-    if !is_about_partitions && call.version > 1 {
+    if !is_about_partitions && context.version > 1 {
         return OffsetFetchResponseGroup::default().with_group_id(group).with_error_code(code(&outcome));
     }
-    let topics = wanted.unwrap_or_else(|| committed_partitions(&state, &group)).into_iter().map(|(name, indexes)| {
+    let topics = wanted.unwrap_or_else(|| committed_partitions(state, &group)).into_iter().map(|(name, indexes)| {
         let partitions = indexes.into_iter().map(|index| {
             let commit =
                 outcome.and_then(|()| state.log(&name, index)).ok().and_then(|log| log.commits.get(group.as_str()));
@@ -116,7 +131,7 @@ fn commits_of(call: &Call<'_>, group: GroupId, wanted: Option<Vec<(TopicName, Ve
     OffsetFetchResponseGroup::default().with_topics(topics.collect()).with_group_id(group)
 }
 
-fn committed_partitions(state: &State, group: &str) -> Vec<(TopicName, Vec<i32>)> {
+fn committed_partitions(state: &ClusterState, group: &str) -> Vec<(TopicName, Vec<i32>)> {
     let topics = state.topics.iter().map(|(name, topic)| {
         let committed = topic.logs.iter().zip(0..).filter(|(log, _)| log.commits.contains_key(group));
         (TopicName(name.clone().into()), committed.map(|(_, index)| index).collect::<Vec<_>>())

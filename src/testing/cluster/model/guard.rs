@@ -1,6 +1,6 @@
 //! Decoding that an absurd count cannot turn into an abort.
 //!
-//! kafka-protocol reserves room for as many elements as a count claims. So each message is first decoded through a
+//! kafka-protocol reserves space for as many elements as a count claims. So each message is first decoded through a
 //! buffer that caps whatever might be a count at what the remaining bytes could hold. A real count that was capped then
 //! fails for lack of bytes; any other number comes out wrong, but that first result is thrown away.
 
@@ -13,13 +13,13 @@ use kafka_protocol::protocol::buf::ByteBuf;
 use crate::error::BoxError;
 
 pub(super) fn decode<T: Decodable>(bytes: &mut Bytes, version: i16) -> Result<T, BoxError> {
-    T::decode(&mut Capped(bytes.clone()), version)?;
+    T::decode(&mut CappedBuffer(bytes.clone()), version)?;
     Ok(T::decode(bytes, version)?)
 }
 
-struct Capped(Bytes);
+struct CappedBuffer(Bytes);
 
-impl Buf for Capped {
+impl Buf for CappedBuffer {
     fn remaining(&self) -> usize {
         self.0.len()
     }
@@ -49,7 +49,7 @@ impl Buf for Capped {
     }
 }
 
-impl ByteBuf for Capped {
+impl ByteBuf for CappedBuffer {
     fn peek_bytes(&mut self, range: Range<usize>) -> Bytes {
         self.0.slice(range)
     }

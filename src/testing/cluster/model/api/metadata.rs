@@ -10,23 +10,23 @@ use kafka_protocol::messages::{
     BrokerId, CreateTopicsRequest, CreateTopicsResponse, MetadataRequest, MetadataResponse, TopicName,
 };
 
-use super::{Call, code};
-use crate::testing::cluster::fault::Effect;
-use crate::testing::cluster::state::{HOST, Refusal, State};
+use super::{RequestContext, code};
+use crate::testing::cluster::model::state::TopicRefusal;
+use crate::testing::cluster::model::{ClusterState, Effect};
 
-/// Every live broker and every topic.
-pub(in crate::testing::cluster) fn snapshot(state: &State) -> MetadataResponse {
+/// Describes every live broker and every topic.
+pub(crate) fn describe_cluster(state: &ClusterState) -> MetadataResponse {
     describe(state, |_, _| true)
 }
 
-fn describe(state: &State, is_wanted: impl Fn(&str, uuid::Uuid) -> bool) -> MetadataResponse {
+fn describe(state: &ClusterState, is_wanted: impl Fn(&str, uuid::Uuid) -> bool) -> MetadataResponse {
     let live = || state.brokers.iter().filter(|broker| broker.is_up);
     let replicas: Vec<_> = state.brokers.iter().map(|broker| BrokerId(broker.id)).collect();
     let in_sync: Vec<_> = live().map(|broker| BrokerId(broker.id)).collect();
     let brokers = live().map(|broker| {
         MetadataResponseBroker::default()
             .with_node_id(broker.id.into())
-            .with_host(HOST.into())
+            .with_host(state.config.host.into())
             .with_port(broker.port.into())
     });
     let topics = state.topics.iter().filter(|(name, topic)| is_wanted(name, topic.id)).map(|(name, topic)| {
@@ -51,36 +51,41 @@ fn describe(state: &State, is_wanted: impl Fn(&str, uuid::Uuid) -> bool) -> Meta
         .with_topics(topics.collect())
 }
 
-pub(super) fn metadata(call: &Call<'_>, request: MetadataRequest) -> MetadataResponse {
+pub(super) fn metadata(
+    context: &RequestContext,
+    state: &mut ClusterState,
+    request: MetadataRequest,
+) -> MetadataResponse {
     // Version 0 has no null, and asks for every topic by naming none.
-    let wanted = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
-    let mut response = if let Some(Effect::Stale(snapshot)) = call.effect {
+    let wanted = request.topics.filter(|topics| context.version > 0 || !topics.is_empty());
+    let mut response = if let Some(Effect::Stale(snapshot)) = &context.effect {
         MetadataResponse::clone(snapshot)
     } else {
-        let mut state = call.state();
-        if let Some(partitions) = state.auto_create.filter(|_| request.allow_auto_topic_creation) {
+        if let Some(partitions) = state.config.auto_create.filter(|_| request.allow_auto_topic_creation) {
             for name in wanted.iter().flatten().filter_map(|topic| topic.name.as_ref()) {
-                // One that exists is described below, and one with a bad name is reported as unknown.
+                // A topic that exists is described below, and one with a bad name is reported as unknown.
                 let _ = state.create_topic(name, partitions);
             }
         }
-        describe(&state, |name, id| wanted.as_ref().is_none_or(|all| all.iter().any(|topic| means(topic, name, id))))
+        describe(state, |name, id| wanted.as_ref().is_none_or(|all| all.iter().any(|topic| refers_to(topic, name, id))))
     };
     if let Some(wanted) = wanted {
         response.topics = wanted.into_iter().map(|topic| select(&response.topics, topic)).collect();
     }
-    match call.scripted() {
+    match context.scripted_error() {
         Ok(()) => {}
         Err(error @ ResponseError::RebootstrapRequired) => response.error_code = error.code(),
-        Err(error) => response.topics.iter_mut().for_each(|topic| {
-            topic.error_code = error.code();
-            topic.partitions.clear();
-        }),
+        Err(error) => {
+            for topic in &mut response.topics {
+                topic.error_code = error.code();
+                topic.partitions.clear();
+            }
+        }
     }
-    response.with_throttle_time_ms(call.throttle_ms())
+    response.with_throttle_time_ms(context.throttle_ms())
 }
 
-fn means(wanted: &MetadataRequestTopic, name: &str, id: uuid::Uuid) -> bool {
+fn refers_to(wanted: &MetadataRequestTopic, name: &str, id: uuid::Uuid) -> bool {
     if wanted.topic_id.is_nil() {
         wanted.name.as_ref().is_some_and(|it| it.as_str() == name)
     } else {
@@ -89,7 +94,7 @@ fn means(wanted: &MetadataRequestTopic, name: &str, id: uuid::Uuid) -> bool {
 }
 
 fn select(known: &[MetadataResponseTopic], wanted: MetadataRequestTopic) -> MetadataResponseTopic {
-    let found = known.iter().find(|it| it.name.as_ref().is_some_and(|name| means(&wanted, name, it.topic_id)));
+    let found = known.iter().find(|it| it.name.as_ref().is_some_and(|name| refers_to(&wanted, name, it.topic_id)));
     found.cloned().unwrap_or_else(|| {
         let by_name = wanted.topic_id.is_nil();
         let error = if by_name { ResponseError::UnknownTopicOrPartition } else { ResponseError::UnknownTopicId };
@@ -100,16 +105,19 @@ fn select(known: &[MetadataResponseTopic], wanted: MetadataRequestTopic) -> Meta
     })
 }
 
-pub(super) fn create_topics(call: &Call<'_>, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let mut state = call.state();
+pub(super) fn create_topics(
+    context: &RequestContext,
+    state: &mut ClusterState,
+    request: CreateTopicsRequest,
+) -> CreateTopicsResponse {
     let results = request.topics.into_iter().map(|topic| {
         let partitions = match topic.num_partitions {
-            -1 if topic.assignments.is_empty() => state.auto_create.unwrap_or(1),
+            -1 if topic.assignments.is_empty() => state.config.auto_create.unwrap_or(1),
             -1 => topic.assignments.len() as i32,
             count => count,
         };
-        let outcome = match call.scripted() {
-            Err(code) => Err(Refusal { code, reason: "a scripted fault".into() }),
+        let outcome = match context.scripted_error() {
+            Err(code) => Err(TopicRefusal::new(code, "a scripted fault")),
             Ok(()) if request.validate_only => state.check_new_topic(&topic.name, partitions),
             Ok(()) => state.create_topic(&topic.name, partitions),
         };
@@ -124,5 +132,5 @@ pub(super) fn create_topics(call: &Call<'_>, request: CreateTopicsRequest) -> Cr
             Err(refusal) => result.with_error_code(refusal.code.code()).with_error_message(Some(refusal.reason.into())),
         }
     });
-    CreateTopicsResponse::default().with_topics(results.collect()).with_throttle_time_ms(call.throttle_ms())
+    CreateTopicsResponse::default().with_topics(results.collect()).with_throttle_time_ms(context.throttle_ms())
 }

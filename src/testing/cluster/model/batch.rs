@@ -1,14 +1,12 @@
 //! What a broker reads of a record batch.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use bytes::{Buf, Bytes};
 use crc_fast::CrcAlgorithm;
 use kafka_protocol::records::{Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType};
 
 use crate::varint::{take_bytes, take_signed};
 
-/// The base offset and the length, which every format begins with.
+/// Every format begins with this many bytes, which hold the base offset and the length.
 const PREFIX: usize = 12;
 const MAGIC: usize = 16;
 const HEADER: usize = 61;
@@ -18,14 +16,14 @@ const APPEND_TIME: i16 = 0x08;
 const TRANSACTIONAL: i16 = 0x10;
 const CONTROL: i16 = 0x20;
 
-pub(super) struct Batch {
+pub(crate) struct StoredBatch {
     pub bytes: Bytes,
-    /// `None` for a format before 2, or a batch too short for a header. Such a batch takes one offset.
-    pub header: Option<Header>,
+    /// A batch in a format before 2 has no header, and nor has one that is too short. Such a batch takes one offset.
+    pub(super) header: Option<StoredHeader>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Header {
+pub(super) struct StoredHeader {
     crc: u32,
     attributes: i16,
     pub last_delta: i32,
@@ -36,7 +34,7 @@ pub(super) struct Header {
     pub sequence: i32,
 }
 
-impl Header {
+impl StoredHeader {
     fn read(batch: &[u8]) -> Option<Self> {
         let mut fields = batch.get(MAGIC..HEADER)?;
         (fields.get_i8() == 2).then(|| Self {
@@ -60,14 +58,14 @@ impl Header {
     }
 }
 
-impl Batch {
-    /// Copies each batch out of `bytes`. `None` unless they are whole batches, and at least one.
-    pub(super) fn split(mut bytes: &[u8]) -> Option<Vec<Self>> {
+impl StoredBatch {
+    /// Copies each batch out of `bytes`. The result is `None` unless they are one or more whole batches.
+    pub(crate) fn split(mut bytes: &[u8]) -> Option<Vec<Self>> {
         let mut batches = Vec::new();
         while !bytes.is_empty() || batches.is_empty() {
             let length = usize::try_from(bytes.get(8..PREFIX)?.get_i32()).ok()?;
             let batch = bytes.split_off(..PREFIX + length)?;
-            batches.push(Self { bytes: Bytes::copy_from_slice(batch), header: Header::read(batch) });
+            batches.push(Self { bytes: Bytes::copy_from_slice(batch), header: StoredHeader::read(batch) });
         }
         Some(batches)
     }
@@ -89,17 +87,17 @@ impl Batch {
         Self { bytes: bytes.into(), header: self.header }
     }
 
-    pub(super) fn first(&self) -> i64 {
+    pub(crate) fn first(&self) -> i64 {
         (&self.bytes[..8]).get_i64()
     }
 
     /// One past its last offset.
-    pub(super) fn next(&self) -> i64 {
+    pub(crate) fn next(&self) -> i64 {
         self.first() + 1 + self.header.map_or(0, |header| i64::from(header.last_delta.max(0)))
     }
 
-    /// For a control batch: whether it aborts its transaction. `None` if it holds no marker.
-    pub(super) fn aborts(&self) -> Option<bool> {
+    /// Whether a control batch aborts its transaction or commits it. The result is `None` if it holds no marker.
+    pub(super) fn is_abort_marker(&self) -> Option<bool> {
         match self.records().next()?.key? {
             [_, _, 0, kind @ (0 | 1), ..] => Some(*kind == 0),
             _ => None,
@@ -118,23 +116,27 @@ impl Batch {
     }
 
     /// The readable records of an uncompressed batch.
-    fn records(&self) -> impl Iterator<Item = Entry<'_>> {
+    fn records(&self) -> impl Iterator<Item = RecordSummary<'_>> {
         let mut rest = self.bytes.get(HEADER..).unwrap_or_default();
         std::iter::from_fn(move || {
             let body = &mut take_bytes(&mut rest)??.get(1..)?;
-            Some(Entry { time_delta: take_signed(body)?, offset_delta: take_signed(body)?, key: take_bytes(body)? })
+            Some(RecordSummary {
+                time_delta: take_signed(body)?,
+                offset_delta: take_signed(body)?,
+                key: take_bytes(body)?,
+            })
         })
     }
 }
 
-struct Entry<'a> {
+struct RecordSummary<'a> {
     time_delta: i64,
     offset_delta: i64,
     key: Option<&'a [u8]>,
 }
 
-/// A batch of one record, written now.
-pub(super) fn single(key: Option<&[u8]>, value: Option<&[u8]>) -> Vec<u8> {
+/// Encodes a batch of one record.
+pub(crate) fn single_record_batch(timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> Vec<u8> {
     let record = Record {
         transactional: false,
         control: false,
@@ -145,7 +147,7 @@ pub(super) fn single(key: Option<&[u8]>, value: Option<&[u8]>) -> Vec<u8> {
         timestamp_type: TimestampType::Creation,
         offset: 0,
         sequence: -1,
-        timestamp: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as i64),
+        timestamp,
         key: key.map(Bytes::copy_from_slice),
         value: value.map(Bytes::copy_from_slice),
         headers: Default::default(),
