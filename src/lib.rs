@@ -73,7 +73,7 @@ mod partition;
 mod produce;
 mod record;
 mod runtime;
-#[cfg(test)]
+#[cfg(all(test, feature = "testing"))]
 mod simulation;
 #[cfg(feature = "cli")]
 mod sink;

@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """Shows that the simulation can fail: breaks one rule at a time in a copy of the crate, and expects it to notice.
 
-Usage: tests/mutations.py [NAME...]
+Usage: tests/mutations.py [--check] [NAME...]
+
+With --check it builds nothing, and only makes sure that every patch still applies.
 """
 
 import os
@@ -83,9 +85,14 @@ def is_caught(name: str, copy: Path) -> bool:
 
 
 def main() -> int:
-    names = sys.argv[1:] or list(MUTATIONS)
+    names = [argument for argument in sys.argv[1:] if argument != "--check"] or list(MUTATIONS)
     if not set(names) <= set(MUTATIONS):
         sys.exit(f"{__doc__}Names: {', '.join(MUTATIONS)}")
+    for name in names:
+        patched(ROOT / MUTATIONS[name].file, MUTATIONS[name].patches)
+    if "--check" in sys.argv:
+        print(f"the patches of all {len(names)} mutations apply")
+        return 0
     with tempfile.TemporaryDirectory() as directory:
         copy = Path(directory) / "pinlane"
         shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns("target", ".git"), copy_function=shutil.copyfile)

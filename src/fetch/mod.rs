@@ -15,9 +15,5 @@ mod table;
 
 pub(crate) use driver::run;
 pub(crate) use fetcher::{Fetcher, FetcherWiring};
-#[cfg(test)]
-pub(crate) use {
-    planner::{LaneState, Planner},
-    table::FetchKey,
-    table::LaneId,
-};
+#[cfg(all(test, feature = "testing"))]
+pub(crate) use {fetcher::Next, table::LaneId};

@@ -93,6 +93,12 @@ pub(super) enum Cause {
 }
 
 impl NetError {
+    /// Lets the simulation, which has no sockets, fail a connection.
+    #[cfg(all(test, feature = "testing"))]
+    pub(crate) fn simulated(address: &Address, step: Step, kind: io::ErrorKind) -> Self {
+        Self { address: address.clone(), step, cause: Cause::Io(Arc::new(kind.into())) }
+    }
+
     /// Whether trying again with the same settings cannot help.
     pub(crate) fn is_fatal(&self) -> bool {
         self.fatal_kind().is_some()

@@ -1,109 +1,126 @@
 //! A handler that uses all of the API at random, and tells the ledger what it sees and does.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::ledger::{Failed, Place, Tenure};
-use super::world::{Deferred, Holdout, Seen, World};
+use super::ledger::{ExpectedNext, FailedCall};
+use super::world::{Coverage, LastingFault, ScheduledAck, World};
 use crate::channel::Notify;
 use crate::metrics::StatusCell;
 use crate::{Context, Failure, Handler, Partition, Record, Revoke, Start};
 
-pub(super) struct Erratic {
+pub(super) struct ErraticHandler {
     pub world: Rc<RefCell<World>>,
     pub process: usize,
     pub status: Arc<StatusCell>,
     pub notify: Arc<Notify>,
-    /// Until when its last call keeps the thread.
-    pub busy_until: Rc<std::cell::Cell<Instant>>,
-    pub owned: Vec<Owned>,
+    /// Its last call keeps the thread until this time.
+    pub busy_until: Rc<Cell<Instant>>,
+    pub owned: Vec<HandledPartition>,
 }
 
-pub(super) struct Owned {
+pub(super) struct HandledPartition {
     partition: Partition,
-    tenure: usize,
+    /// The ledger's number for this ownership.
+    ownership: usize,
     paused_until: Option<Instant>,
 }
 
-impl Erratic {
-    /// Takes its time, and perhaps asks for the call again.
-    fn falter(&self, world: &mut World, how: Failed) -> Result<(), Failure> {
-        if world.strikes(world.plan.slowness) {
-            let most = if world.dice.u8(..20) == 0 { 3000 } else { 150 };
+impl ErraticHandler {
+    /// May take its time, ask for the call again, or fail for good.
+    fn misbehave(&self, world: &mut World, call: FailedCall) -> Result<(), Failure> {
+        let hazards = world.scenario.hazards;
+        if world.happens(hazards.slowness) {
+            let most = if world.rng.u8(..20) == 0 { 3000 } else { 150 };
             self.busy_until.set(world.after(0..most));
-            self.notify.interrupt(); // Ends the run of records, so that other threads have their turn.
+            // This ends the run of records, so that other threads have their turn.
+            self.notify.interrupt();
         }
-        if world.strikes(world.plan.retry) {
-            return Err(Failure::retry("not now", Duration::from_millis(world.dice.u64(..300))));
+        if world.happens(hazards.retry) {
+            return Err(Failure::retry("not now", Duration::from_millis(world.rng.u64(..300))));
         }
-        if world.strikes(world.plan.failure) {
-            world.ledger.note_failure(self.process, how);
+        if world.happens(hazards.failure) {
+            world.ledger.note_failure(self.process, call);
             return Err("for good".into());
         }
         Ok(())
     }
 
-    fn defer(&self, world: &mut World, cx: &mut Context<'_>) -> Option<u64> {
-        world.strikes(world.plan.defer).then(|| {
-            let most = if world.dice.u8(..20) == 0 { 2500 } else { 300 };
-            let (due, id) = (world.after(0..most), world.dice.u64(..));
-            world.deferred.push(Deferred { due, id, process: self.process, ack: cx.defer() });
-            id
-        })
+    /// May defer the call's work, and then returns the id of the `Ack`.
+    fn maybe_defer(&self, world: &mut World, cx: &mut Context<'_>) -> Option<u64> {
+        if !world.happens(world.scenario.hazards.defer) {
+            return None;
+        }
+        let most = if world.rng.u8(..20) == 0 { 2500 } else { 300 };
+        let due = world.after(0..most);
+        let id = world.rng.u64(..);
+        world.acks.push(ScheduledAck { due, id, process: self.process, ack: cx.defer() });
+        Some(id)
     }
 
+    /// Resumes the partitions whose pause is over, and may pause or seek one.
     fn steer(&mut self, world: &mut World, cx: &mut Context<'_>) {
-        let chosen = world.dice.usize(..self.owned.len().max(1));
-        for (place, Owned { partition, tenure, paused_until }) in self.owned.iter_mut().enumerate() {
-            let index = partition.index() as usize;
-            let is_held_out = world.holdout == Some(Holdout::Paused(index));
-            if is_held_out || (place == chosen && world.strikes(world.plan.pause)) {
-                *paused_until = Some(world.after(0..800));
-                cx.pause(partition);
-            } else if paused_until.take_if(|until| *until <= world.now).is_some() {
-                cx.resume(partition);
+        let hazards = world.scenario.hazards;
+        let chosen = world.rng.usize(..self.owned.len().max(1));
+        for (position, owned) in self.owned.iter_mut().enumerate() {
+            let index = owned.partition.index() as usize;
+            let must_pause = world.lasting_fault == Some(LastingFault::PausedPartition(index));
+            if must_pause || (position == chosen && world.happens(hazards.pause)) {
+                owned.paused_until = Some(world.after(0..800));
+                cx.pause(&owned.partition);
+            } else if owned.paused_until.is_some_and(|until| until <= world.now) {
+                owned.paused_until = None;
+                cx.resume(&owned.partition);
             }
-            if place == chosen && world.strikes(world.plan.seek) {
-                let log = &world.cluster.logs[index];
-                let offset = world.dice.i64(log.start.max(log.end - 25)..=log.end);
-                let (start, place) = match world.dice.u8(..8) {
-                    0 => (Start::Earliest, Place::Earliest),
-                    1 => (Start::Latest, Place::Latest(log.end)),
-                    2 => (Start::Committed, Place::Committed),
-                    _ => (Start::Offset(offset), Place::Offset(offset)),
-                };
-                tracing::trace!("seek of {partition} to {start:?}");
-                cx.seek(partition, start);
-                world.ledger.note_seek(*tenure, log, place);
+            if position == chosen && world.happens(hazards.seek) {
+                owned.seek(world, cx);
             }
         }
     }
 }
 
-impl Handler for Erratic {
+impl HandledPartition {
+    fn seek(&self, world: &mut World, cx: &mut Context<'_>) {
+        let log = world.cluster.log(self.partition.index() as usize);
+        let offset = world.rng.i64(log.stored.start.max(log.stored.end - 25)..=log.stored.end);
+        let (start, expected) = match world.rng.u8(..8) {
+            0 => (Start::Earliest, ExpectedNext::Earliest),
+            1 => (Start::Latest, ExpectedNext::Latest(log.stored.last_stable_offset())),
+            2 => (Start::Committed, ExpectedNext::Committed),
+            _ => (Start::Offset(offset), ExpectedNext::Offset(offset)),
+        };
+        tracing::trace!("seek of {} to {start:?}", self.partition);
+        cx.seek(&self.partition, start);
+        world.ledger.note_seek(self.ownership, log, expected);
+    }
+}
+
+impl Handler for ErraticHandler {
     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
         let shared = Rc::clone(&self.world);
         let world = &mut *shared.borrow_mut();
-        let (partition, offset) = (record.partition(), record.offset());
+        let partition = record.partition();
+        let offset = record.offset();
         let index = partition.index() as usize;
         let owned = self.owned.iter().find(|owned| owned.partition == *partition && owned.paused_until.is_none());
         let id = record.key().and_then(|key| key.try_into().ok()).map(usize::from_le_bytes);
-        let (Some(&Owned { tenure, .. }), Some(id)) = (owned, id) else {
-            world.ledger.breach("order", format!("{partition} offset {offset} is not owned, paused or aborted"));
+        let (Some(&HandledPartition { ownership, .. }), Some(id)) = (owned, id) else {
+            world.ledger.report_breach("order", format!("{partition} offset {offset} is not owned, paused or aborted"));
             return Ok(());
         };
         tracing::trace!("record {id} of {partition} at {offset}, try {}", cx.attempt());
-        world.seen.extend(world.ledger.check_order(tenure, &world.cluster.logs[index], id, offset));
-        if world.holdout == Some(Holdout::Retrying(index)) {
+        let jump = world.ledger.check_order(ownership, world.cluster.log(index), id, offset);
+        world.covered.extend(jump);
+        if world.lasting_fault == Some(LastingFault::RetryingPartition(index)) {
             return Err(Failure::retry("not yet", Duration::from_millis(300)));
         }
-        let ack = self.defer(world, cx);
-        self.falter(world, Failed::InRecord)?;
-        world.ledger.note_handled(tenure, id, ack);
+        let ack = self.maybe_defer(world, cx);
+        self.misbehave(world, FailedCall::Record)?;
+        world.ledger.note_handled(ownership, id, ack);
         self.steer(world, cx);
-        if world.strikes(20) {
+        if world.happens(20) {
             cx.flush_soon();
         }
         Ok(())
@@ -112,13 +129,14 @@ impl Handler for Erratic {
     fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
         let shared = Rc::clone(&self.world);
         let world = &mut *shared.borrow_mut();
-        let ack = if cx.spans().is_empty() { None } else { self.defer(world, cx) };
-        self.falter(world, Failed::Badly)?;
+        let ack = if cx.spans().is_empty() { None } else { self.maybe_defer(world, cx) };
+        self.misbehave(world, FailedCall::Other)?;
         if !cx.spans().is_empty() {
             tracing::trace!("flushed {:?}, with Ack {ack:?}", cx.spans());
         }
-        for Owned { partition, tenure, .. } in &self.owned {
-            world.ledger.note_flush(*tenure, &world.cluster.logs[partition.index() as usize], cx.spans(), ack);
+        for owned in &self.owned {
+            let log = world.cluster.log(owned.partition.index() as usize);
+            world.ledger.note_flush(owned.ownership, log, cx.spans(), ack);
         }
         self.steer(world, cx);
         Ok(())
@@ -127,11 +145,11 @@ impl Handler for Erratic {
     fn assigned(&mut self, partitions: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
         let shared = Rc::clone(&self.world);
         let world = &mut *shared.borrow_mut();
-        self.falter(world, Failed::Badly)?;
+        self.misbehave(world, FailedCall::Other)?;
         tracing::trace!("assigned {partitions:?}");
         for partition in partitions {
-            let tenure = world.ledger.begin(Tenure::new(partition.clone(), self.process, Arc::clone(&self.status)));
-            self.owned.push(Owned { partition: partition.clone(), tenure, paused_until: None });
+            let ownership = world.ledger.note_assigned(partition, self.process, &self.status);
+            self.owned.push(HandledPartition { partition: partition.clone(), ownership, paused_until: None });
         }
         self.steer(world, cx);
         Ok(())
@@ -140,13 +158,15 @@ impl Handler for Erratic {
     fn revoked(&mut self, partitions: &[Partition], how: Revoke) -> Result<(), Failure> {
         let shared = Rc::clone(&self.world);
         let world = &mut *shared.borrow_mut();
-        self.falter(world, Failed::Badly)?;
+        self.misbehave(world, FailedCall::Other)?;
         tracing::trace!("revoked {partitions:?}, {how:?}");
-        world.seen.extend((how == Revoke::Lost).then_some(Seen::Loss));
+        if how == Revoke::Lost {
+            world.covered.insert(Coverage::LostPartition);
+        }
         for partition in partitions {
             match self.owned.iter().position(|owned| owned.partition == *partition) {
-                Some(place) => world.ledger.note_revoked(self.owned.remove(place).tenure, how),
-                None => world.ledger.breach("handover", format!("{partition} was revoked, but is not owned")),
+                Some(position) => world.ledger.note_revoked(self.owned.remove(position).ownership, how),
+                None => world.ledger.report_breach("handover", format!("{partition} was revoked, but is not owned")),
             }
         }
         Ok(())

@@ -4,72 +4,69 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::cluster::MAX_PARTITIONS;
-use super::log::{Entry, Log};
-use super::world::{Seen, TOPIC};
+use super::history::LogView;
+use super::scenario::TOPIC;
+use super::world::Coverage;
 use crate::ids::Position;
 use crate::metrics::StatusCell;
 use crate::{Partition, Revoke, Span};
 
-/// Where the next record must come from.
+/// Where an owner's next record must come from.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Place {
+pub(super) enum ExpectedNext {
     Committed,
     Earliest,
-    /// With the end of the log at the time of the seek.
+    /// The end of the log, which was readable up to this offset at the time of the seek.
     Latest(i64),
     Offset(i64),
-    /// This entry of the log.
+    /// The record that follows the one with this id.
     After(usize),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Failed {
-    /// All before that record must still be committed.
-    InRecord,
-    /// In another call, or through an `Ack`.
-    Badly,
+pub(super) enum FailedCall {
+    /// `record` failed, so all before that record must still be committed.
+    Record,
+    /// Another call failed, or an `Ack` did.
+    Other,
 }
 
-/// One ownership, as its handler saw it.
-pub(super) struct Tenure {
+/// One ownership of a partition, as its handler saw it. Its number is its index in the ledger.
+struct ObservedOwnership {
     partition: Partition,
     process: usize,
     status: Arc<StatusCell>,
-    place: Place,
-    /// What the coordinator last said was committed.
-    offer: Option<Position>,
-    /// What the coordinator last took from this owner.
-    stored: Option<Position>,
+    expected: ExpectedNext,
+    /// What the coordinator last told this owner was committed.
+    offset_fetched: Option<Position>,
+    /// What the coordinator last accepted from this owner.
+    offset_stored: Option<Position>,
     is_revoked: bool,
 }
 
-impl Tenure {
-    pub(super) fn new(partition: Partition, process: usize, status: Arc<StatusCell>) -> Self {
-        Self { partition, process, status, place: Place::Committed, offer: None, stored: None, is_revoked: false }
-    }
-
+impl ObservedOwnership {
     fn index(&self) -> usize {
         self.partition.index() as usize
     }
 }
 
 /// A record that was handled and is not done.
-struct Open {
-    tenure: usize,
+struct UnfinishedRecord {
+    ownership: usize,
     id: usize,
     is_flushed: bool,
-    /// Its own `Ack`, and its flush's.
-    acks: [Option<u64>; 2],
+    /// The open `Ack`s that hold it back: its own, and that of its flush.
+    acks: Vec<u64>,
 }
 
 #[derive(Default)]
-struct Account {
-    /// By entry: it is done, or a seek passed over it.
-    settled: Vec<bool>,
-    /// Seeks pass over what is written below this later, as after a truncation.
-    sought: i64,
+struct PartitionLedger {
+    /// For each record, whether a commit may pass it, because it is done or a seek passed over it.
+    may_commit: Vec<bool>,
+    /// The highest offset that a seek went to. It also passes over what is written below that after a truncation.
+    highest_seek: i64,
     /// The newest ownership that has had a record.
-    reader: usize,
+    newest_reader: usize,
 }
 
 #[derive(Default)]
@@ -77,168 +74,229 @@ pub(super) struct Ledger {
     /// The first promise that was broken.
     pub breach: Option<String>,
     pub deliveries: u64,
-    tenures: Vec<Tenure>,
-    accounts: [Account; MAX_PARTITIONS],
-    open: Vec<Open>,
+    ownerships: Vec<ObservedOwnership>,
+    partitions: [PartitionLedger; MAX_PARTITIONS],
+    unfinished: Vec<UnfinishedRecord>,
     /// The processes in which a handler has failed for good.
-    failures: BTreeSet<(usize, Failed)>,
+    failures: BTreeSet<(usize, FailedCall)>,
 }
 
 impl Ledger {
-    pub(super) fn breach(&mut self, promise: &str, how: String) {
+    pub(super) fn report_breach(&mut self, promise: &str, how: String) {
         self.breach.get_or_insert(format!("[{promise}] {how}"));
     }
 
-    pub(super) fn begin(&mut self, tenure: Tenure) -> usize {
-        self.tenures.push(tenure);
-        self.tenures.len() - 1
+    /// Returns the number of the new ownership.
+    pub(super) fn note_assigned(&mut self, partition: &Partition, process: usize, status: &Arc<StatusCell>) -> usize {
+        self.ownerships.push(ObservedOwnership {
+            partition: partition.clone(),
+            process,
+            status: Arc::clone(status),
+            expected: ExpectedNext::Committed,
+            offset_fetched: None,
+            offset_stored: None,
+            is_revoked: false,
+        });
+        self.ownerships.len() - 1
     }
 
-    fn latest(&self, process: usize, index: usize) -> Option<usize> {
-        self.tenures.iter().rposition(|tenure| tenure.process == process && tenure.index() == index)
+    fn latest_ownership(&self, process: usize, index: usize) -> Option<usize> {
+        self.ownerships.iter().rposition(|owner| owner.process == process && owner.index() == index)
     }
 
-    /// Opens an account for each new entry. A seek to the end may pass over what is written while it is under way.
-    pub(super) fn note_written(&mut self, index: usize, log: &Log) {
-        let seeks_end = |it: &Tenure| it.index() == index && matches!(it.place, Place::Latest(_));
-        let account = &mut self.accounts[index];
-        let is_passed = self.tenures.iter().any(|it| seeks_end(it) && !it.is_revoked && it.partition.is_active());
-        let new = &log.entries[account.settled.len()..];
-        account.settled.extend(new.iter().map(|entry| is_passed || entry.offset < account.sought));
+    /// Takes in a partition's new records. A seek to the end may pass over what is written while it is under way.
+    pub(super) fn note_written(&mut self, index: usize, log: LogView<'_>) {
+        let is_seeking_end = self.ownerships.iter().any(|owner| {
+            let is_current = owner.index() == index && !owner.is_revoked && owner.partition.is_active();
+            is_current && matches!(owner.expected, ExpectedNext::Latest(_))
+        });
+        let partition = &mut self.partitions[index];
+        for record in &log.history.records[partition.may_commit.len()..] {
+            partition.may_commit.push(is_seeking_end || record.offset < partition.highest_seek);
+        }
     }
 
-    pub(super) fn note_offer(&mut self, process: usize, index: usize, commit: Option<Position>) {
-        if let Some(tenure) = self.latest(process, index) {
-            self.tenures[tenure].offer = commit;
+    pub(super) fn note_offset_fetched(&mut self, process: usize, index: usize, commit: Option<Position>) {
+        if let Some(ownership) = self.latest_ownership(process, index) {
+            self.ownerships[ownership].offset_fetched = commit;
         }
     }
 
     pub(super) fn note_stored(&mut self, process: usize, index: usize, commit: Position) {
-        match self.latest(process, index) {
-            Some(tenure) if tenure >= self.accounts[index].reader => self.tenures[tenure].stored = Some(commit),
-            _ => self.breach("ownership", format!("a former owner of {TOPIC}-{index} stored {commit:?}")),
+        match self.latest_ownership(process, index) {
+            Some(ownership) if ownership >= self.partitions[index].newest_reader => {
+                self.ownerships[ownership].offset_stored = Some(commit);
+            }
+            _ => self.report_breach("ownership", format!("a former owner of {TOPIC}-{index} stored {commit:?}")),
         }
     }
 
-    pub(super) fn note_failure(&mut self, process: usize, how: Failed) {
-        self.failures.insert((process, how));
+    pub(super) fn note_failure(&mut self, process: usize, call: FailedCall) {
+        self.failures.insert((process, call));
     }
 
     pub(super) fn has_failed(&self, process: usize) -> bool {
         self.failures.iter().any(|(failed, _)| *failed == process)
     }
 
-    /// A seek passes over the records before its target, but not those that are being worked on.
-    pub(super) fn note_seek(&mut self, tenure: usize, log: &Log, place: Place) {
-        self.tenures[tenure].place = place;
-        let (Place::Offset(target) | Place::Latest(target)) = place else { return };
-        let account = &mut self.accounts[self.tenures[tenure].index()];
-        if let Place::Offset(_) = place {
-            account.sought = account.sought.max(target);
-        }
-        for (id, _) in log.entries.iter().enumerate().filter(|(_, entry)| entry.offset < target) {
-            account.settled[id] |= !self.open.iter().any(|open| (open.tenure, open.id) == (tenure, id));
+    /// A seek passes over the records before its target, but not over those that are being worked on.
+    pub(super) fn note_seek(&mut self, ownership: usize, log: LogView<'_>, expected: ExpectedNext) {
+        self.ownerships[ownership].expected = expected;
+        let partition = &mut self.partitions[self.ownerships[ownership].index()];
+        let target = match expected {
+            ExpectedNext::Offset(target) => {
+                partition.highest_seek = partition.highest_seek.max(target);
+                target
+            }
+            ExpectedNext::Latest(_) => log.stored.end,
+            _ => return,
+        };
+        for (id, _) in log.history.records.iter().enumerate().filter(|(_, record)| record.offset < target) {
+            let is_in_progress = self.unfinished.iter().any(|record| record.ownership == ownership && record.id == id);
+            partition.may_commit[id] |= !is_in_progress;
         }
     }
 
-    /// Promise 2, for a record that is being delivered. It says if that took a reported detour.
-    pub(super) fn check_order(&mut self, tenure: usize, log: &Log, id: usize, offset: i64) -> Option<Seen> {
+    /// Checks the promise of order for a record that is being delivered. It returns any reported jump that led there.
+    pub(super) fn check_order(
+        &mut self,
+        ownership: usize,
+        log: LogView<'_>,
+        id: usize,
+        offset: i64,
+    ) -> Option<Coverage> {
         self.deliveries += 1;
-        let owner = &self.tenures[tenure];
-        let (index, partition) = (owner.index(), owner.partition.clone());
-        let place = match owner.place {
-            Place::Committed => owner.offer.map_or(Place::Earliest, |commit| Place::Offset(commit.offset)),
-            place => place,
-        };
-        let Entry { previous, offset: written_at, .. } = log.entries[id];
-        let before = previous.map_or(-1, |previous| log.entries[previous].offset);
-        let (follows, rewinds) = match place {
-            Place::Committed | Place::Earliest => (before < log.start, false),
-            Place::Latest(end) => (offset >= end.min(log.lowest_cut), false),
-            Place::Offset(target) => (before < target && target <= offset, before < target && log.lowest_cut < target),
-            Place::After(last) => {
-                let forks = previous.is_none_or(|previous| log.leads_to(previous, last)) && !log.leads_to(id, last);
-                (previous == Some(last), log.entries[last].is_cut && forks)
-            }
+        let owner = &self.ownerships[ownership];
+        let partition = owner.partition.clone();
+        let expected = match (owner.expected, owner.offset_fetched) {
+            (ExpectedNext::Committed, Some(commit)) => ExpectedNext::Offset(commit.offset),
+            (expected, _) => expected,
         };
         let reported = || owner.status.lock().counters;
-        let detour = match follows {
-            true => None,
-            false if rewinds && reported().truncations > 0 => Some(Seen::Rewind),
-            false if before < log.start && reported().gaps > 0 => Some(Seen::Reset),
-            false => None,
+        let follows = expected.is_followed_by(id, log);
+        let jump = if follows {
+            None
+        } else if expected.is_rewound_to(id, log) && reported().truncations > 0 {
+            Some(Coverage::Rewind)
+        } else if log.offset_before(id) < log.stored.start && reported().gaps > 0 {
+            Some(Coverage::Reset)
+        } else {
+            None
         };
-        if offset != written_at || !(follows || detour.is_some()) {
-            self.breach("order", format!("{partition} offset {offset} (record {id}) cannot follow {place:?}"));
+        if offset != log.history.records[id].offset || !(follows || jump.is_some()) {
+            self.report_breach(
+                "order",
+                format!("{partition} offset {offset} (record {id}) cannot follow {expected:?}"),
+            );
         }
-        if std::mem::replace(&mut self.accounts[index].reader, tenure) > tenure {
-            self.breach("ownership", format!("{partition} offset {offset} went to a former owner"));
+        let index = partition.index() as usize;
+        if ownership < self.partitions[index].newest_reader {
+            self.report_breach("ownership", format!("{partition} offset {offset} went to a former owner"));
         }
-        detour
+        self.partitions[index].newest_reader = ownership;
+        jump
     }
 
-    pub(super) fn note_handled(&mut self, tenure: usize, id: usize, ack: Option<u64>) {
-        self.tenures[tenure].place = Place::After(id);
-        self.open.push(Open { tenure, id, is_flushed: false, acks: [ack, None] });
+    pub(super) fn note_handled(&mut self, ownership: usize, id: usize, ack: Option<u64>) {
+        self.ownerships[ownership].expected = ExpectedNext::After(id);
+        self.unfinished.push(UnfinishedRecord { ownership, id, is_flushed: false, acks: Vec::from_iter(ack) });
     }
 
-    pub(super) fn note_flush(&mut self, tenure: usize, log: &Log, spans: &[Span], ack: Option<u64>) {
-        let (partition, mut uncovered) = (&self.tenures[tenure].partition, None);
-        for open in self.open.iter_mut().filter(|open| open.tenure == tenure && !open.is_flushed) {
-            (open.is_flushed, open.acks[1]) = (true, ack);
-            let offset = log.entries[open.id].offset;
+    pub(super) fn note_flush(&mut self, ownership: usize, log: LogView<'_>, spans: &[Span], ack: Option<u64>) {
+        let partition = &self.ownerships[ownership].partition;
+        let mut uncovered = None;
+        for record in self.unfinished.iter_mut().filter(|record| record.ownership == ownership && !record.is_flushed) {
+            record.is_flushed = true;
+            record.acks.extend(ack);
+            let offset = log.history.records[record.id].offset;
             let covers = |span: &Span| span.partition() == partition && (span.from()..span.next()).contains(&offset);
             if !spans.iter().any(covers) {
                 uncovered = Some(format!("{partition} offset {offset} was flushed, but is in none of {spans:?}"));
             }
         }
-        uncovered.into_iter().for_each(|how| self.breach("spans", how));
-        self.settle();
+        if let Some(how) = uncovered {
+            self.report_breach("spans", how);
+        }
+        self.collect_done();
     }
 
-    pub(super) fn note_ack(&mut self, id: u64) {
-        self.open.iter_mut().flat_map(|open| &mut open.acks).for_each(|ack| _ = ack.take_if(|ack| *ack == id));
-        self.settle();
+    pub(super) fn note_ack_done(&mut self, id: u64) {
+        for record in &mut self.unfinished {
+            record.acks.retain(|ack| *ack != id);
+        }
+        self.collect_done();
     }
 
-    fn settle(&mut self) {
-        for done in self.open.extract_if(.., |open| open.is_flushed && open.acks == [None; 2]) {
-            self.accounts[self.tenures[done.tenure].index()].settled[done.id] = true;
+    fn collect_done(&mut self) {
+        for done in self.unfinished.extract_if(.., |record| record.is_flushed && record.acks.is_empty()) {
+            self.partitions[self.ownerships[done.ownership].index()].may_commit[done.id] = true;
         }
     }
 
-    pub(super) fn note_revoked(&mut self, tenure: usize, how: Revoke) {
-        self.tenures[tenure].is_revoked = true;
-        if how == Revoke::Clean && self.open.iter().any(|open| open.tenure == tenure && !open.is_flushed) {
-            self.breach("handover", format!("{} was revoked cleanly without a flush", self.tenures[tenure].partition));
+    pub(super) fn note_revoked(&mut self, ownership: usize, how: Revoke) {
+        self.ownerships[ownership].is_revoked = true;
+        let has_unflushed = self.unfinished.iter().any(|record| record.ownership == ownership && !record.is_flushed);
+        if how == Revoke::Clean && has_unflushed {
+            let partition = &self.ownerships[ownership].partition;
+            self.report_breach("handover", format!("{partition} was revoked cleanly without a flush"));
         }
     }
 
     /// The first offset that is still in the log and is not done.
-    pub(super) fn first_undone(&self, index: usize, log: &Log) -> Option<i64> {
-        let entries = log.entries.iter().zip(&self.accounts[index].settled);
-        let mut undone = entries.filter(|(entry, settled)| !**settled && !entry.is_cut && entry.offset >= log.start);
-        undone.next().map(|(entry, _)| entry.offset)
+    pub(super) fn first_undone(&self, index: usize, log: LogView<'_>) -> Option<i64> {
+        let records = log.history.records.iter().zip(&self.partitions[index].may_commit);
+        let mut undone = records.filter(|(_, may_commit)| !**may_commit).map(|(record, _)| record);
+        undone.find(|record| !record.is_truncated && record.offset >= log.stored.start).map(|record| record.offset)
     }
 
-    /// Promise 1, for a commit that is being sent.
-    pub(super) fn check_done(&mut self, index: usize, log: &Log, commit: Position) {
+    /// Checks the promise of no loss for a commit that is being sent.
+    pub(super) fn check_done(&mut self, index: usize, log: LogView<'_>, commit: Position) {
         if let Some(offset) = self.first_undone(index, log).filter(|offset| *offset < log.resumes_at(commit)) {
-            self.breach("no loss", format!("{TOPIC}-{index}: {commit:?} is committed, but {offset} is not done"));
+            let how = format!("{TOPIC}-{index}: {commit:?} is committed, but {offset} is not done");
+            self.report_breach("no loss", how);
         }
     }
 
-    /// Promise 3, for a partition that the conductor lets go: what the next owner would be given again.
-    pub(super) fn repeats(&self, partition: &Partition, log: &Log) -> Option<String> {
-        let tenure = self.tenures.iter().rposition(|tenure| tenure.partition == *partition)?;
-        let Tenure { place: Place::After(last), stored, offer, status, process, .. } = &self.tenures[tenure] else {
-            return None;
-        };
-        let (last, commit) = (&log.entries[*last], stored.or(*offer));
-        if last.is_cut || status.lock().counters.gaps > 0 || self.failures.contains(&(*process, Failed::Badly)) {
+    /// Describes what the next owner would be given again, of a partition that the conductor lets go.
+    pub(super) fn find_uncommitted(&self, partition: &Partition, log: LogView<'_>) -> Option<String> {
+        let owner = self.ownerships.iter().rfind(|owner| owner.partition == *partition)?;
+        let ExpectedNext::After(last) = owner.expected else { return None };
+        let last = &log.history.records[last];
+        let has_failed_badly = self.failures.contains(&(owner.process, FailedCall::Other));
+        if last.is_truncated || owner.status.lock().counters.gaps > 0 || has_failed_badly {
             return None;
         }
+        let commit = owner.offset_stored.or(owner.offset_fetched);
         let is_covered = commit.is_some_and(|commit| log.resumes_at(commit) > last.offset);
         (!is_covered).then(|| format!("{partition} was let go at {commit:?}, though {} was handled", last.offset))
+    }
+}
+
+impl ExpectedNext {
+    /// Whether the record `id` is the one that is expected.
+    fn is_followed_by(self, id: usize, log: LogView<'_>) -> bool {
+        let record = &log.history.records[id];
+        match self {
+            Self::Committed | Self::Earliest => log.offset_before(id) < log.stored.start,
+            Self::Latest(end) => record.offset >= log.history.lowest_truncation.map_or(end, |lowest| lowest.min(end)),
+            Self::Offset(target) => log.offset_before(id) < target && target <= record.offset,
+            Self::After(last) => record.previous == Some(last),
+        }
+    }
+
+    /// Whether a truncation explains a step back to the record `id`.
+    fn is_rewound_to(self, id: usize, log: LogView<'_>) -> bool {
+        match self {
+            Self::Committed | Self::Earliest | Self::Latest(_) => false,
+            Self::Offset(target) => {
+                log.offset_before(id) < target && log.history.lowest_truncation.is_some_and(|lowest| lowest < target)
+            }
+            Self::After(last) => {
+                let previous = log.history.records[id].previous;
+                let begins_fork =
+                    previous.is_none_or(|previous| log.leads_to(previous, last)) && !log.leads_to(id, last);
+                log.history.records[last].is_truncated && begins_fork
+            }
+        }
     }
 }

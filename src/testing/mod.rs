@@ -1,7 +1,7 @@
 //! What tests of a handler need, with nothing installed: a [`Driver`] for the handler alone, and a [`Cluster`] for a
 //! whole program.
 
-mod cluster;
+pub(crate) mod cluster;
 mod driver;
 
 pub use cluster::{Api, Cluster, Fault, Injected};

@@ -29,7 +29,7 @@ pub(crate) use self::log::PartitionLog;
 pub use self::message::Api;
 pub(crate) use self::message::ClientRequest;
 #[cfg(test)]
-pub(crate) use self::message::ResponseBody;
+pub(crate) use self::message::{RequestBody, ResponseBody};
 pub(crate) use self::script::{Effect, FaultId, FaultRule, FaultScript};
 pub(crate) use self::state::{BrokerConfig, ClusterState, check_partition_count};
 

@@ -1,4 +1,4 @@
-//! Hears the engine's warnings, which is how it reports uncommitted work, and prints a seed's story on request.
+//! Hears the engine's warnings, which is how it reports uncommitted work, and prints every event of a seed on request.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -12,31 +12,32 @@ use tracing::{Dispatch, Event, Level, Metadata, Subscriber};
 
 thread_local! {
     static IS_VERBOSE: Cell<bool> = const { Cell::new(false) };
-    /// The virtual time, and the process that runs.
-    static SCENE: Cell<(Duration, Option<usize>)> = const { Cell::new((Duration::ZERO, None)) };
+    /// Each printed event begins with the virtual time and the process that runs.
+    static PREFIX: Cell<(Duration, Option<usize>)> = const { Cell::new((Duration::ZERO, None)) };
     static WARNINGS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
 /// While only one subscriber exists, `tracing` lets a thread without it turn a statement off for every thread.
 static LISTENERS: LazyLock<[Dispatch; 2]> =
-    LazyLock::new(|| [Dispatch::new(Listener), Dispatch::new(NoSubscriber::new())]);
+    LazyLock::new(|| [Dispatch::new(WarningListener), Dispatch::new(NoSubscriber::new())]);
 
 pub(super) fn listen<T>(is_verbose: bool, run: impl FnOnce() -> T) -> T {
     IS_VERBOSE.set(is_verbose);
     tracing::dispatcher::with_default(&LISTENERS[0], run)
 }
 
-pub(super) fn set_scene(time: Duration, process: Option<usize>) {
-    SCENE.set((time, process));
+pub(super) fn set_prefix(time: Duration, process: Option<usize>) {
+    PREFIX.set((time, process));
 }
 
-pub(super) fn take_warnings() -> Vec<String> {
+/// Takes the warnings that were logged since the last call.
+pub(super) fn take() -> Vec<String> {
     WARNINGS.take()
 }
 
-struct Listener;
+struct WarningListener;
 
-impl Subscriber for Listener {
+impl Subscriber for WarningListener {
     fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
         Interest::sometimes()
     }
@@ -49,7 +50,7 @@ impl Subscriber for Listener {
         let level = *event.metadata().level();
         event.record(&mut |_: &Field, message: &dyn fmt::Debug| {
             if IS_VERBOSE.get() {
-                let (time, process) = SCENE.get();
+                let (time, process) = PREFIX.get();
                 let who = process.map_or("--".into(), |process| format!("p{process}"));
                 println!("{:9.4} {who} {level:5} {message:?}", time.as_secs_f64());
             }
