@@ -170,6 +170,17 @@ pub(crate) const DEAD_LETTER_RECHECK: Duration = Duration::from_millis(50);
 /// The most of an error's text that a dead letter carries, so that it does not push the record past a size limit.
 pub(crate) const DEAD_LETTER_ERROR_BYTES: usize = KIB;
 
+/// How long a waiting partition may deliver nothing before it can lose its prefetch. It grows with each eviction.
+pub(crate) const STUCK_TIME: std::ops::Range<Duration> = Duration::from_millis(500)..Duration::from_secs(8);
+
+/// When `run.pin=auto` first looks at the load on the cores. Linux counts it in ticks of 10 ms.
+#[cfg(target_os = "linux")]
+pub(crate) const FIRST_PIN_CHECK: Duration = Duration::from_millis(100);
+
+/// How often it looks from then on, on average. A shorter burst of load is not worth losing a warm cache for.
+#[cfg(target_os = "linux")]
+pub(crate) const PIN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
 /// How long `Pending::wait` allows for another thread to start the runtime.
 pub(crate) const START_GRACE: Duration = Duration::from_secs(5);
 

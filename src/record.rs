@@ -68,6 +68,11 @@ impl<'a> Record<'a> {
         Headers(self.fields.headers)
     }
 
+    /// The value of the last header with this name. It is `None` if there is no such header, or if its value is null.
+    pub fn header(&self, name: &str) -> Option<&'a [u8]> {
+        self.headers().filter(|(own, _)| *own == name.as_bytes()).last()?.1
+    }
+
     /// Copies the record, so that it can outlive the call or go to another thread.
     pub fn detach(&self) -> OwnedRecord {
         let Fields { offset, timestamp, append_time, key, value, headers } = self.fields;
@@ -163,6 +168,11 @@ impl OwnedRecord {
     /// See [`Record::value`].
     pub fn value(&self) -> Option<&[u8]> {
         self.value.as_deref()
+    }
+
+    /// See [`Record::header`].
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.as_record().header(name)
     }
 
     /// See [`Record::headers`].

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::{Sender, ToWorker};
-use crate::error::BoxError;
+use crate::error::{BoxError, Error};
+use crate::record::OwnedRecord;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct AckId(pub u64);
@@ -11,15 +12,23 @@ pub(crate) struct AckId(pub u64);
 pub(crate) enum Verdict {
     Done,
     Failed(BoxError),
+    Rejected(Box<Rejection>),
     Dropped,
+    /// The dead letter that the `Ack` waited for has been stored, or cannot be.
+    DeadLettered(Result<(), Error>),
+}
+
+pub(crate) struct Rejection {
+    pub record: OwnedRecord,
+    pub cause: BoxError,
 }
 
 /// Unfinished work, from [`Context::defer`](crate::Context::defer). The commit does not pass it until
 /// [`done`](Self::done) is called.
 ///
 /// Acks finish in any order, on any thread. Dropping one never counts as success: while its partition is active that
-/// stops the runtime, and during a revocation it holds the commit where it is. After the handover an `Ack` does
-/// nothing.
+/// stops the runtime, and during a revocation it holds the commit where it is. Once
+/// [`Partition::is_owned`](crate::Partition::is_owned) is false, an `Ack` does nothing.
 ///
 /// ```compile_fail
 /// #![deny(unused_must_use)]
@@ -46,6 +55,23 @@ impl Ack {
     /// The work failed. The runtime stops with this error, and the commit stays before the work.
     pub fn fail(mut self, error: impl Into<BoxError>) {
         self.finish(Verdict::Failed(error.into()));
+    }
+
+    /// This record can never succeed, and any other work that the `Ack` stands for is done. The record goes to
+    /// `run.dead.letter.topic`, and the commit may pass it once it is stored there. With no such topic, and on a
+    /// stream, the runtime stops as after [`fail`](Self::fail).
+    ///
+    /// ```
+    /// # use pinlane::{Ack, OwnedRecord};
+    /// fn finish(record: OwnedRecord, ack: Ack) {
+    ///     match record.value() {
+    ///         Some(_) => ack.done(),
+    ///         None => ack.reject(record, "the order has no value"),
+    ///     }
+    /// }
+    /// ```
+    pub fn reject(mut self, record: OwnedRecord, error: impl Into<BoxError>) {
+        self.finish(Verdict::Rejected(Box::new(Rejection { record, cause: error.into() })));
     }
 
     fn finish(&mut self, verdict: Verdict) {

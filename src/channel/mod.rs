@@ -9,7 +9,7 @@ mod pending;
 mod ring;
 
 pub use ack::Ack;
-pub(crate) use ack::{AckId, Verdict};
+pub(crate) use ack::{AckId, Rejection, Verdict};
 pub(crate) use control::{Receiver, Sender, channel, poll_waker};
 pub(crate) use cursor::{Cursor, Generation, Origin, Return, Stamp};
 pub(crate) use messages::*;

@@ -60,6 +60,7 @@ impl StatusCell {
             bytes: brokers.iter().map(|broker| broker.bytes).sum(),
             retries: published.workers.iter().map(|worker| worker.retries.load(Relaxed)).sum(),
             dead_letters: published.workers.iter().map(|worker| worker.dead_letters.load(Relaxed)).sum(),
+            skipped: published.workers.iter().map(|worker| worker.skipped.load(Relaxed)).sum(),
             ..published.counters
         };
         let latencies = vec![

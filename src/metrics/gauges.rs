@@ -17,6 +17,9 @@ pub(crate) struct WorkerGauges {
     pub records: AtomicU64,
     pub retries: AtomicU64,
     pub dead_letters: AtomicU64,
+    pub skipped: AtomicU64,
+    /// The call other than `record` that is being retried: its name, when it first failed, and its last error.
+    pub retrying_call: Mutex<Option<(&'static str, Instant, String)>>,
     pub memory_used: AtomicUsize,
     /// The bytes that were fetched into this worker's pool and never read. Whoever drops a block adds to it.
     pub discarded_bytes: AtomicU64,

@@ -172,6 +172,8 @@ snapshot! {
         retries: u64,
         /// Records given to `run.dead.letter.topic`.
         dead_letters: u64,
+        /// Offsets that `run.skip` passed over.
+        skipped: u64,
         /// Times that an offset was out of range and `auto.offset.reset` moved it.
         gaps: u64,
         /// Times that a log was found truncated, and was read again from where it diverged.

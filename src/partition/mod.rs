@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
+pub(crate) use self::shared::Retrying;
 use self::shared::SharedState;
 pub use self::waiting::Waiting;
 use crate::ids::TopicPartition;
@@ -56,6 +57,8 @@ struct Ownership {
     worker: usize,
     /// Cleared by the conductor. Only a hint: the message that follows is what ends delivery.
     active: AtomicBool,
+    /// Cleared by the conductor or the worker, whichever first sees the ownership end.
+    owned: AtomicBool,
     shared: SharedState,
 }
 
@@ -63,7 +66,14 @@ impl Partition {
     pub(crate) fn new(name: TopicPartition, worker: usize) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = OwnershipId(NEXT_ID.fetch_add(1, Relaxed));
-        Self(Arc::new(Ownership { id, name, worker, active: AtomicBool::new(true), shared: Default::default() }))
+        Self(Arc::new(Ownership {
+            id,
+            name,
+            worker,
+            active: AtomicBool::new(true),
+            owned: AtomicBool::new(true),
+            shared: Default::default(),
+        }))
     }
 
     /// The topic's name.
@@ -89,6 +99,17 @@ impl Partition {
     #[inline]
     pub fn is_active(&self) -> bool {
         self.0.active.load(Relaxed)
+    }
+
+    /// False for good once this partition's [`Ack`](crate::Ack)s no longer count, and another process may be at work on
+    /// its records. It stays true while a clean revocation waits for `Ack`s.
+    #[inline]
+    pub fn is_owned(&self) -> bool {
+        self.0.owned.load(Relaxed)
+    }
+
+    pub(crate) fn disown(&self) {
+        self.0.owned.store(false, Relaxed);
     }
 
     pub(crate) fn deactivate(&self) {

@@ -4,7 +4,7 @@
 //! block on cache lines of its own, so that one thread's writes do not slow another's. None is written per record.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
@@ -36,12 +36,29 @@ pub(crate) struct WorkerState {
     pub watermark: Mutex<Option<(Position, Instant)>>,
     /// The offset of the oldest open `Ack`, and when it was made.
     pub oldest_ack: Mutex<Option<(i64, Instant)>>,
+    /// The record that has failed and is to be tried again.
+    pub retrying: Mutex<Option<Retrying>>,
+    /// The time of the newest record of the batch with which the partition's latest turn began.
+    pub timestamp_ms: AtomicOptional,
     /// Why the worker does not deliver the partition.
     pub waiting: AtomicCell<Option<Waiting>>,
+    /// How often the partition has begun to wait for `Ack`s, a retry or a resume. The fetcher rations one that does.
+    pub waits: AtomicU64,
     /// Asks the fetcher to leave the partition out. Clearing it is followed by `BufferPool::wake_waiters`.
     pub halted: AtomicBool,
     /// The worker has no more to do for this ownership.
     pub released: AtomicBool,
+}
+
+#[derive(Clone, Debug)]
+#[allow(dead_code)]
+pub(crate) struct Retrying {
+    pub offset: i64,
+    /// When it first failed.
+    pub since: Instant,
+    pub attempts: u32,
+    /// The last error, with its causes.
+    pub error: String,
 }
 
 /// Written by the thread that holds the partition's cursor: a fetcher, or the conductor between fetchers.

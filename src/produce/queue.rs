@@ -6,7 +6,8 @@ use std::time::Instant;
 use super::{Done, Message, Options};
 use crate::error::Error;
 use crate::ids::{BrokerId, TopicPartition};
-use crate::wire::{BatchBuilder, ProducerStamp};
+use crate::limits::KIB;
+use crate::wire::{BatchBuilder, Codec, ProducerStamp};
 
 pub(super) struct QueuedMessage {
     /// Its timestamp has been filled in.
@@ -32,6 +33,8 @@ pub(super) struct PartitionQueue {
     batch: Option<SealedBatch>,
     /// Lowered when the broker refuses a batch for what one of its records may be to blame for.
     most_records: usize,
+    /// The first message was refused on its own, and gets one more try with the strongest codec.
+    must_compress: bool,
 }
 
 /// The first `count` messages, encoded. A retry sends the same ones, or the broker could not tell that it is one.
@@ -55,6 +58,7 @@ impl PartitionQueue {
             bytes: 0,
             batch: None,
             most_records: usize::MAX,
+            must_compress: false,
         }
     }
 
@@ -83,7 +87,7 @@ impl PartitionQueue {
     pub(super) fn send(&mut self, options: &Options, space: usize) -> Option<Vec<u8>> {
         let stamp = self.stamp?;
         let batch = self.batch.get_or_insert_with(|| {
-            let mut builder = BatchBuilder::new(options.codec);
+            let mut builder = BatchBuilder::new(if self.must_compress { Codec::Zstd } else { options.codec });
             builder.producer = stamp;
             for QueuedMessage { message, .. } in self.messages.iter().take(self.most_records) {
                 if builder.count() > 0 && builder.size() + message.size() > options.batch_bytes {
@@ -122,6 +126,10 @@ impl PartitionQueue {
         }
         if divisible && batch.count > 1 {
             self.most_records = batch.count / 2;
+        } else if divisible && !self.must_compress && batch.bytes.len() > KIB {
+            // A topic's limit applies after compression, so this may be how the record got into its own topic.
+            self.most_records = 1;
+            self.must_compress = true;
         } else {
             self.settle(batch.count, &Err(error.in_partition(&self.partition)), settled);
         }
@@ -148,6 +156,7 @@ impl PartitionQueue {
     }
 
     fn settle(&mut self, count: usize, result: &Result<(), Error>, settled: &mut Settled) {
+        self.must_compress = false;
         for pending in self.messages.drain(..count) {
             self.bytes -= pending.message.size();
             settled.push((pending, result.clone()));

@@ -3,30 +3,40 @@
 use std::sync::Arc;
 
 use crate::config::Settings;
-use crate::error::{BoxError, Error, with_causes};
+use crate::error::{Error, ErrorKind, with_causes};
 use crate::limits::DEAD_LETTER_ERROR_BYTES;
 use crate::net::Connector;
 use crate::produce::{Done, Message, Options, Producer};
 use crate::record::Record;
-use crate::worker::DeadLetters;
+use crate::worker::DeadLetterWriter;
 
-pub(super) fn start(settings: &Settings, connector: &Connector) -> Result<Option<DeadLetters>, Error> {
+pub(super) fn start(settings: &Settings, connector: &Connector) -> Result<Option<DeadLetterWriter>, Error> {
     let Some(topic) = settings.run.dead_letter_topic.clone() else { return Ok(None) };
     let producer = Producer::start(connector.clone(), &settings.net, topic, Options::default())?;
-    Ok(Some(Arc::new(move |record, cause, ack| {
+    Ok(Some(Arc::new(move |record, cause, on_stored| {
+        let error = with_causes(&**cause);
+        let message = letter(record, &error);
+        let partition = record.partition().name().clone();
+        let offset = record.offset();
         let done: Done = Box::new(move |outcome| match outcome {
-            Ok(()) => ack.done(),
-            Err(error) => ack.fail(format!("the dead letter was not stored: {error}")),
+            Ok(()) => {
+                tracing::warn!("{partition} at offset {offset}: sent to the dead-letter topic: {error}");
+                on_stored(Ok(()));
+            }
+            Err(refusal) => {
+                let why = format!("the handler failed ({error}), and the dead letter was not stored");
+                let error = Error::new(ErrorKind::Handler, why).caused_by(refusal);
+                on_stored(Err(error.in_partition(&partition).at_offset(offset)));
+            }
         });
-        producer.try_send(letter(record, cause), Some(done)).is_ok()
+        producer.try_send(message, Some(done)).is_ok()
     })))
 }
 
 /// The record unchanged, with its origin and its error after its own headers. The timestamp is that of the failure,
 /// so that the topic's retention counts from then.
-fn letter(record: Record<'_>, cause: &BoxError) -> Message {
-    let mut error = with_causes(&**cause);
-    error.truncate(error.floor_char_boundary(DEAD_LETTER_ERROR_BYTES));
+fn letter(record: Record<'_>, error: &str) -> Message {
+    let error = error[..error.floor_char_boundary(DEAD_LETTER_ERROR_BYTES)].to_owned();
     let origin = [
         ("pinlane.topic", Some(record.partition().topic().to_owned())),
         ("pinlane.partition", Some(record.partition().index().to_string())),

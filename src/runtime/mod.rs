@@ -3,6 +3,7 @@
 mod dead_letters;
 mod file;
 mod handle;
+mod notes;
 mod pinning;
 mod worker;
 
@@ -12,7 +13,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 pub use self::handle::Handle;
-use self::pinning::Machine;
+use self::pinning::{Machine, PinnedWorkers};
 pub use self::worker::Worker;
 use crate::channel::{Receiver, Started, ToConductor, ToWorker, WorkerThread, channel};
 use crate::conductor::{self, Ending, WorkerHandle};
@@ -70,6 +71,7 @@ impl Runtime {
 
     /// Consumes until [`Handle::stop`], the end under `run.until=end`, or a failure. `make` builds each worker's
     /// handler, on that worker's thread and before it is pinned, so threads that it starts may use every core.
+    /// A thread or process that the handler starts later inherits the worker's pin.
     ///
     /// # Errors
     /// The first failure. All that was done before it has been committed, or the error says what has not.
@@ -85,6 +87,13 @@ impl Runtime {
             (None, _) => machine.default_workers().min(run.memory / MIN_BUDGET_BYTES),
         };
         let cores = machine.cores(&run.pin, count)?;
+        let pinned = PinnedWorkers::default();
+        // The monitor ends when `_running` is dropped, on return.
+        let (_running, watched) = crossbeam_channel::bounded::<()>(0);
+        if run.pin == Pin::Auto && machine.has_several_cores() && cores.iter().all(Option::is_some) {
+            let pinned = pinned.clone();
+            spawn("pl-pin".to_owned(), move || pinned.monitor(&machine, &watched))?;
+        }
         let dead_letters = dead_letters::start(&self.settings, &self.connector)?;
         let (wiring, engines) = self.wire(count, false)?;
         let make = Arc::new(make);
@@ -95,7 +104,8 @@ impl Runtime {
             let make = Arc::clone(&make);
             let dead_letters = dead_letters.clone();
             let gauges = Arc::clone(&wiring.workers[index].gauges);
-            let body = move || worker.work(engine, &gauges, core, &*make, dead_letters);
+            let pinned = pinned.clone();
+            let body = move || worker.work(engine, &gauges, core, &pinned, &*make, dead_letters);
             threads.push(spawn(format!("pl-work-{index}"), body).inspect_err(|error| abort(&wiring, error))?);
         }
         let Ok(Ending { outcome, exited }) = self.start(wiring)?.join() else {
@@ -122,6 +132,7 @@ impl Runtime {
                 format!("`streams` takes a count from 1 to {MAX_CORES}, not {count}"),
             ));
         }
+        notes::log_for_streams(&self.config);
         let (wiring, engines) = self.wire(count, true)?;
         let started = self.handle.started.clone();
         self.start(wiring)?;
@@ -175,7 +186,8 @@ impl Runtime {
         settings.notes.iter().for_each(|note| tracing::info!("{note}"));
         let (running, watched) = crossbeam_channel::bounded::<()>(0);
         if let Source::File(path) = settings.run.source.clone() {
-            let follow = move || file::follow(&path, &handle.conductor, &watched);
+            let dead_letter_topic = settings.run.dead_letter_topic.clone().filter(|_| !wiring.has_streams);
+            let follow = move || file::follow(&path, dead_letter_topic, &handle.conductor, &watched);
             spawn("pl-file".to_owned(), follow).inspect_err(|error| abort(&wiring, error))?;
         }
         let ties = wiring.clone();

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::Handle;
+use super::pinning::PinnedWorkers;
 use crate::channel::ToConductor;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, catch};
 use crate::metrics::WorkerGauges;
-use crate::worker::{DeadLetters, Engine, Failure, Handler, Runner};
+use crate::worker::{DeadLetterWriter, Engine, Failure, Handler, Runner};
 
 /// The worker that a handler is being built for.
 #[derive(Debug)]
@@ -43,10 +44,11 @@ impl Worker {
     pub(super) fn work<H: Handler>(
         self,
         engine: Engine,
-        gauges: &WorkerGauges,
+        gauges: &Arc<WorkerGauges>,
         core: Option<usize>,
+        pinned: &PinnedWorkers,
         make: &impl Fn(&Self) -> Result<H, Failure>,
-        dead_letters: Option<DeadLetters>,
+        dead_letters: Option<DeadLetterWriter>,
     ) {
         engine.claim_thread();
         let failed = |failure: Failure| {
@@ -61,7 +63,9 @@ impl Worker {
                 tracing::warn!("worker {} could not be pinned to core {id}, and runs unpinned", self.index);
             }
         }
-        if let Err(panic) = catch("a worker", || Runner::new(engine, handler, dead_letters).run()) {
+        let _registration = pinned.register(self.index, gauges);
+        let outcome = catch("a worker", || Runner::new(engine, handler, dead_letters).run());
+        if let Err(panic) = outcome {
             self.handle.status.lock().thread_died = true;
             self.handle.conductor.send(ToConductor::Failed(panic));
             self.handle.conductor.send(ToConductor::Exited(self.index));

@@ -11,6 +11,7 @@ pub(super) enum Callback {
     Assigned,
     Flush,
     Revoked(Revoke),
+    Released,
     Idle,
 }
 
@@ -20,6 +21,7 @@ impl Callback {
             Self::Assigned => "assigned",
             Self::Flush => "flush",
             Self::Revoked(_) => "revoked",
+            Self::Released => "released",
             Self::Idle => "idle",
         }
     }
@@ -61,12 +63,21 @@ impl PendingCalls {
         self.current.as_ref().map(|call| call.callback)
     }
 
+    pub(super) fn has_retry(&self) -> bool {
+        self.waiting.iter().any(|call| call.attempt > 1)
+    }
+
     pub(super) fn push(&mut self, callback: Callback, partitions: Vec<Partition>) {
         self.waiting.push_back(PendingCall::new(callback, partitions));
     }
 
     pub(super) fn push_assigned(&mut self, partitions: Vec<Partition>, promises: Vec<Promise>) {
         self.waiting.push_back(PendingCall { promises, ..PendingCall::new(Callback::Assigned, partitions) });
+    }
+
+    /// A handover waits for this call, so it goes before all others.
+    pub(super) fn push_released(&mut self, partitions: Vec<Partition>) {
+        self.waiting.push_front(PendingCall::new(Callback::Released, partitions));
     }
 
     /// Adds a flush, unless one is due already.

@@ -48,12 +48,13 @@ impl Requests {
         self.worker.notify().interrupt();
     }
 
-    pub(super) fn new_ack(&mut self) -> Ack {
+    /// Registers an `Ack` for the current call, and returns its id.
+    pub(super) fn new_ack(&mut self) -> AckId {
         self.acks_made += 1;
         let id = AckId(self.acks_made);
         self.new_acks.push(id);
         self.worker.notify().interrupt();
-        Ack::new(id, self.worker.clone())
+        id
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -90,8 +91,8 @@ impl<'a> Context<'a> {
         self.spans
     }
 
-    /// Holds the commit back until the `Ack` is done: before this record in `record`, before all the spans in
-    /// `flush`. Anywhere else it holds nothing. A call that returns an error voids the `Ack`s that it made.
+    /// Holds the commit back until the `Ack` is done: before this record in `record`, and in any other call before
+    /// all records since the last flush. A call that returns an error voids the `Ack`s that it made.
     ///
     /// ```
     /// # use pinlane::{Context, Failure, Record};
@@ -105,7 +106,7 @@ impl<'a> Context<'a> {
     /// }
     /// ```
     pub fn defer(&mut self) -> Ack {
-        self.requests.new_ack()
+        Ack::new(self.requests.new_ack(), self.requests.worker.clone())
     }
 
     /// Which try at this call this is: 1 on the first.

@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::acks::OpenAcks;
-use super::calls::{Callback, PendingCalls};
+use super::calls::{Callback, PendingCall, PendingCalls};
 use super::context::{Context, Request, Requests, Span, Steer};
+use super::dead_letters::DeadLetters;
 use super::queue::QueueState;
 use super::scheduler::Scheduler;
 use crate::channel::{ChunkReceiver, Lease, Notify, Promise, Receiver, Sender, ToConductor, ToWorker, WorkerThread};
@@ -19,6 +20,7 @@ use crate::limits::LAPSED_LEASE_RECHECK;
 use crate::memory::BufferPool;
 use crate::metrics::WorkerGauges;
 use crate::partition::{Partition, Revoke};
+use crate::sync::lock;
 
 /// An engine's ties to the other threads.
 pub(crate) struct Wiring {
@@ -67,6 +69,7 @@ pub(crate) struct Engine {
     pub(super) wiring: Wiring,
     pub(super) requests: Requests,
     pub(super) scheduler: Scheduler,
+    pub(super) dead_letters: DeadLetters,
     acks: OpenAcks,
     calls: PendingCalls,
     /// What the flush that is being made covers. It is empty at any other time.
@@ -81,7 +84,8 @@ impl Engine {
     pub(crate) fn new(wiring: Wiring, has_handler: bool, now: Instant) -> Self {
         Self {
             requests: Requests::new(wiring.sender.clone()),
-            scheduler: Scheduler::new(&wiring),
+            scheduler: Scheduler::new(&wiring, has_handler),
+            dead_letters: DeadLetters::new(&wiring),
             acks: OpenAcks::default(),
             calls: PendingCalls::default(),
             spans: Vec::new(),
@@ -127,6 +131,10 @@ impl Engine {
         let has_lapsed = self.wiring.lease.load().is_some_and(|lease| lease <= now);
         self.catch_up(now);
         self.handle_time(now);
+        let released = self.scheduler.queues.take_released();
+        if !released.is_empty() {
+            self.calls.push_released(released);
+        }
         let next = self.choose(has_lapsed, now);
         self.scheduler.queues.report();
         next
@@ -144,6 +152,7 @@ impl Engine {
 
     fn handle_time(&mut self, now: Instant) {
         self.scheduler.handle_time(now);
+        self.dead_letters.send_unsent(&self.scheduler.queues);
         if now >= self.flush_due {
             self.flush_due = now + self.wiring.settings.run.flush;
             self.check_ack_waits(now);
@@ -167,10 +176,9 @@ impl Engine {
         if matches!(self.lifecycle, Lifecycle::Stopping) && self.scheduler.queues.is_empty() {
             return Next::Drained;
         }
-        if let Some(attempt) = self.scheduler.find_records(now) {
-            self.requests.attempt = attempt;
-            if attempt > 1 {
-                // The record after this one is a first try again, so the turn must stop to say so.
+        if let Some(ready) = self.scheduler.find_records(now) {
+            self.requests.attempt = ready.attempt;
+            if ready.is_alone {
                 self.notify().interrupt();
             }
             if let Recipient::Handler { is_idle_due } = &mut self.recipient {
@@ -186,8 +194,13 @@ impl Engine {
         if self.scheduler.has_ready() {
             return Next::Wait(now);
         }
+        if self.scheduler.queues.needs_last_flush() && !self.scheduler.is_halted() {
+            self.calls.plan_flush();
+            return Next::Wait(now);
+        }
         self.scheduler.decoder.trim();
-        Next::Wait(self.scheduler.next_retry().map_or(self.flush_due, |retry| retry.min(self.flush_due)))
+        let deadlines = [self.scheduler.deadline(), self.dead_letters.deadline(now)];
+        Next::Wait(deadlines.into_iter().flatten().fold(self.flush_due, Instant::min))
     }
 
     // Messages from other threads
@@ -219,7 +232,7 @@ impl Engine {
             ToWorker::Revoke(partitions, Revoke::Clean) => self.revoke(partitions, now),
             ToWorker::Revoke(partitions, Revoke::Lost) => self.lose(partitions, now),
             ToWorker::Acked(id, verdict) => {
-                let outcome = self.acks.handle_verdict(id, verdict, &mut self.scheduler, now);
+                let outcome = self.acks.handle_verdict(id, verdict, &mut self.scheduler, &mut self.dead_letters, now);
                 if let Err(error) = outcome {
                     self.fail(error, now);
                 }
@@ -246,7 +259,7 @@ impl Engine {
         let mut untold = Vec::new();
         for partition in partitions {
             match self.scheduler.queues.state(partition.id()) {
-                None | Some(QueueState::Lost) => {}
+                None | Some(QueueState::Lost | QueueState::Released(_)) => {}
                 Some(QueueState::Releasing) => self.scheduler.queues.release(partition.id(), None),
                 Some(QueueState::Assigning(_) | QueueState::Active | QueueState::Revoking) => {
                     self.scheduler.end_delivery(partition.id(), QueueState::Lost, now);
@@ -286,14 +299,25 @@ impl Engine {
             if is_record {
                 self.acks.hold_record(id, &mut self.scheduler, now);
             } else {
-                self.acks.hold_spans(id, &self.spans, &mut self.scheduler.queues, now);
+                self.acks.hold_unflushed(id, &mut self.scheduler, now);
             }
+        }
+    }
+
+    /// Registers the `Ack`s that a stream's user made after an event that was neither a record nor a call.
+    pub(super) fn apply_idle_holds(&mut self, now: Instant) {
+        self.scheduler.record_progress(now);
+        for id in self.requests.take_acks() {
+            self.acks.hold_unflushed(id, &mut self.scheduler, now);
         }
     }
 
     fn steer(&mut self, partition: &Partition, steer: Steer, now: Instant) {
         let ownership = partition.id();
-        if matches!(self.scheduler.queues.state(ownership), None | Some(QueueState::Releasing)) {
+        if matches!(
+            self.scheduler.queues.state(ownership),
+            None | Some(QueueState::Releasing | QueueState::Released(_))
+        ) {
             let whose = if partition.is_active() { "belongs to another worker" } else { "has been revoked" };
             let why = format!("{steer:?} names a `Partition` that {whose}; use only those that `assigned` gave");
             return self.fail(Error::new(ErrorKind::Usage, why).in_partition(partition.name()), now);
@@ -330,7 +354,7 @@ impl Engine {
         }
         self.apply_requests(now);
         self.spans.clear();
-        let Some(call) = self.calls.end() else { return };
+        let Some(call) = self.end_call() else { return };
         match call.callback {
             Callback::Assigned => {
                 for partition in &call.partitions {
@@ -338,7 +362,7 @@ impl Engine {
                 }
             }
             Callback::Revoked(_) => self.begin_release(&call.partitions, now),
-            Callback::Flush | Callback::Idle => {}
+            Callback::Released | Callback::Flush | Callback::Idle => {}
         }
         call.promises.into_iter().for_each(Promise::keep);
     }
@@ -347,14 +371,33 @@ impl Engine {
     pub(super) fn abandon_call(&mut self, now: Instant) {
         self.requests.clear();
         self.spans.clear();
-        let Some(call) = self.calls.end() else { return };
+        let Some(call) = self.end_call() else { return };
         if let Callback::Revoked(_) = call.callback {
             self.begin_release(&call.partitions, now);
         }
     }
 
+    /// Does what follows from a call whether it succeeded or not.
+    fn end_call(&mut self) -> Option<PendingCall> {
+        let call = self.calls.end()?;
+        if !self.calls.has_retry() {
+            *lock(&self.wiring.gauges.retrying_call) = None;
+        }
+        if call.callback == Callback::Released {
+            for partition in &call.partitions {
+                self.scheduler.queues.remove(partition.id());
+            }
+        }
+        Some(call)
+    }
+
     /// Puts the current call back, to be made again at `time`. Nothing is delivered meanwhile.
-    pub(super) fn retry_call(&mut self, time: Instant) {
+    pub(super) fn retry_call(&mut self, time: Instant, error: String, now: Instant) {
+        if let Some(callback) = self.calls.current() {
+            let mut retrying = lock(&self.wiring.gauges.retrying_call);
+            let since = retrying.as_ref().map_or(now, |(_, since, _)| *since);
+            *retrying = Some((callback.name(), since, error));
+        }
         self.requests.clear();
         self.spans.clear();
         self.wiring.gauges.retries.fetch_add(1, Relaxed);

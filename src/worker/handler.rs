@@ -53,8 +53,16 @@ pub trait Handler {
         Ok(())
     }
 
+    /// The last call about these partitions: their [`Ack`](crate::Ack)s no longer count, so cancel any work that is
+    /// left. It follows `revoked`, at once after a loss, and otherwise when their `Ack`s have finished or
+    /// `run.drain.ms` is over. A clean handover waits for it to return.
+    fn released(&mut self, partitions: &[Partition]) {
+        let _ = partitions;
+    }
+
     /// The worker has delivered all that it can and is about to wait. A handler that batches can send its batch
-    /// now, and so have large batches under load and no delay without. It commits nothing.
+    /// now, and so have large batches under load and no delay without. It commits nothing. To send in
+    /// the background, [`defer`](Context::defer) here: that `Ack` holds all records since the last flush.
     fn idle(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
         let _ = cx;
         Ok(())
@@ -77,6 +85,10 @@ impl<H: Handler + ?Sized> Handler for Box<H> {
 
     fn revoked(&mut self, partitions: &[Partition], how: Revoke) -> Result<(), Failure> {
         (**self).revoked(partitions, how)
+    }
+
+    fn released(&mut self, partitions: &[Partition]) {
+        (**self).released(partitions);
     }
 
     fn idle(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {

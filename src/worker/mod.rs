@@ -6,13 +6,16 @@
 //! | `engine` | The inbox. It decides what happens next, and passes each event to the part below that it concerns |
 //! | `calls` | The calls other than `record` that are due, and the flush timer |
 //! | `acks` | Which partitions each open `Ack` holds back |
+//! | `dead_letters` | The way to the dead-letter topic, and the rejected records that wait for it |
 //! | `scheduler` | Whose turn it is, and the timers of retries |
+//! | `stalls` | What partitions that wait may keep of their prefetch |
 //! | `queues`, `queue` | Each partition's chunks, position and watermark |
 //! | `turn` | The batch being read, and the loop over its records |
 
 mod acks;
 mod calls;
 mod context;
+mod dead_letters;
 mod engine;
 mod failure;
 mod handler;
@@ -22,12 +25,14 @@ mod queues;
 mod runner;
 mod scheduler;
 mod sleep;
+mod stalls;
 mod stream;
 mod turn;
 
 pub use context::{Context, Span};
+pub(crate) use dead_letters::DeadLetterWriter;
 pub(crate) use engine::{Engine, Wiring};
 pub use failure::Failure;
 pub use handler::{Handler, handler_fn};
-pub(crate) use runner::{DeadLetters, Progress, Runner};
+pub(crate) use runner::{Progress, Runner};
 pub use stream::{Event, Stream};

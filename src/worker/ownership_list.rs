@@ -27,6 +27,10 @@ impl OwnershipList {
         Some(ownership)
     }
 
+    pub(super) fn contains(&self, ownership: OwnershipId) -> bool {
+        self.members.contains(&ownership)
+    }
+
     pub(super) fn last(&self) -> Option<OwnershipId> {
         self.order.back().copied()
     }

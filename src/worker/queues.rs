@@ -1,7 +1,7 @@
 //! A worker's queues, and what the conductor has yet to hear about them. Only that worker's thread touches them.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -20,21 +20,40 @@ pub(super) struct Queues {
     unflushed: OwnershipList,
     /// The partitions whose new watermark the conductor has yet to hear of.
     newly_done: Vec<Partition>,
-    /// The queues that have just reached their end. A seek before the next report takes that back.
+    /// The queues that have just ended. A seek before the next report takes that back.
     newly_ended: Vec<OwnershipId>,
-    /// A stream that is dropped clears this, so that its revocations go ahead without their open `Ack`s.
-    waits_for_acks: bool,
+    /// The partitions for which `released` is yet to be planned.
+    newly_released: Vec<Partition>,
+    /// When the queues that are `Finishing` stop waiting for their `Ack`s. Each `Ack` of theirs puts it off.
+    ack_deadline: Option<Instant>,
+    /// A queue that is `Finishing` awaits the next flush.
+    end_awaits_flush: bool,
+    drain: Duration,
+    consumer: QueueConsumer,
+}
+
+/// Who the queues are read by, which decides what an end and a revocation wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum QueueConsumer {
+    Handler,
+    Stream,
+    /// The stream's revocations go ahead without their open `Ack`s.
+    DroppedStream,
 }
 
 impl Queues {
-    pub(super) fn new(conductor: Sender<ToConductor>) -> Self {
+    pub(super) fn new(conductor: Sender<ToConductor>, drain: Duration, has_handler: bool) -> Self {
         Self {
             conductor,
             by_ownership: FxHashMap::default(),
             unflushed: OwnershipList::default(),
             newly_done: Vec::new(),
             newly_ended: Vec::new(),
-            waits_for_acks: true,
+            newly_released: Vec::new(),
+            ack_deadline: None,
+            end_awaits_flush: false,
+            drain,
+            consumer: if has_handler { QueueConsumer::Handler } else { QueueConsumer::Stream },
         }
     }
 
@@ -72,19 +91,61 @@ impl Queues {
     }
 
     pub(super) fn take_unflushed(&mut self) -> OwnershipList {
+        self.end_awaits_flush = false;
         std::mem::take(&mut self.unflushed)
     }
 
     /// What a flush would cover now.
     pub(super) fn unflushed_spans(&self) -> impl Iterator<Item = Span> {
-        self.unflushed().filter(|queue| queue.state != QueueState::Lost).flat_map(Queue::unflushed_spans)
+        self.unflushed().filter(|queue| queue.state.can_commit()).flat_map(Queue::unflushed_spans)
     }
 
-    pub(super) fn mark_ended(&mut self, ownership: OwnershipId) {
+    /// Notes that the partition has been delivered as far as `run.until=end` goes.
+    pub(super) fn begin_end(&mut self, ownership: OwnershipId, now: Instant) {
         if let Some(queue) = self.get_mut(ownership) {
-            queue.read_state = ReadState::Ended;
+            queue.read_state = ReadState::Finishing;
             queue.prefetch.discard();
+            self.check_end(ownership, now);
+        }
+    }
+
+    /// A partition ends only when its work is done, because the stop that follows tells handlers to give work up.
+    fn check_end(&mut self, ownership: OwnershipId, now: Instant) {
+        let Some(queue) = self.by_ownership.get_mut(&ownership) else { return };
+        if queue.read_state != ReadState::Finishing {
+            return;
+        }
+        if self.consumer == QueueConsumer::Handler && self.unflushed.contains(ownership) {
+            self.end_awaits_flush = true;
+        } else if queue.watermark.open() > 0 {
+            self.ack_deadline = Some(now + self.drain);
+        } else {
+            queue.read_state = ReadState::Ended;
             self.newly_ended.push(ownership);
+        }
+    }
+
+    /// Whether nothing is left to read, and only a flush keeps some partition from ending.
+    pub(super) fn needs_last_flush(&self) -> bool {
+        self.end_awaits_flush && self.iter().all(|queue| queue.read_state != ReadState::Open)
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.ack_deadline
+    }
+
+    /// Ends the partitions none of whose `Ack`s has finished for `run.drain.ms`. Their handler may be waiting for
+    /// `revoked`, and if it is not, the stop reports the work that is left.
+    pub(super) fn handle_time(&mut self, now: Instant) {
+        if self.ack_deadline.is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        self.ack_deadline = None;
+        for (ownership, queue) in &mut self.by_ownership {
+            if queue.read_state == ReadState::Finishing && queue.watermark.open() > 0 {
+                queue.read_state = ReadState::Ended;
+                self.newly_ended.push(*ownership);
+            }
         }
     }
 
@@ -92,7 +153,7 @@ impl Queues {
     /// wait for.
     pub(super) fn publish(&mut self, ownership: OwnershipId, now: Instant) {
         let Some(queue) = self.by_ownership.get_mut(&ownership) else { return };
-        if queue.state == QueueState::Lost {
+        if !queue.state.can_commit() {
             return;
         }
         let shared = &queue.partition.shared().worker;
@@ -104,26 +165,45 @@ impl Queues {
                 self.newly_done.push(queue.partition.clone());
             }
         }
-        let must_wait = self.waits_for_acks && queue.watermark.may_advance();
+        let must_wait = self.consumer != QueueConsumer::DroppedStream && queue.watermark.may_advance();
         if queue.state == QueueState::Releasing && !must_wait {
             let done = queue.watermark.done();
             self.release(ownership, done);
+        } else {
+            self.check_end(ownership, now);
         }
     }
 
     /// Makes revocations, under way or to come, go ahead without their open `Ack`s.
     pub(super) fn stop_waiting_for_acks(&mut self, now: Instant) {
-        self.waits_for_acks = false;
+        self.consumer = QueueConsumer::DroppedStream;
         let ownerships: Vec<_> = self.by_ownership.keys().copied().collect();
         for ownership in ownerships {
             self.publish(ownership, now);
         }
     }
 
-    /// Removes the queue. `done` is how far a clean revocation got.
+    /// Makes the partition's `Ack`s count no more. `done` is how far a clean revocation got.
     pub(super) fn release(&mut self, ownership: OwnershipId, done: Option<Position>) {
+        let Some(queue) = self.by_ownership.get_mut(&ownership) else { return };
+        queue.state = QueueState::Released(done);
+        queue.partition.disown();
+        if self.consumer == QueueConsumer::Handler {
+            self.newly_released.push(queue.partition.clone());
+        } else {
+            self.remove(ownership);
+        }
+    }
+
+    pub(super) fn take_released(&mut self) -> Vec<Partition> {
+        std::mem::take(&mut self.newly_released)
+    }
+
+    /// Removes a queue that has been released, and lets the handover go on.
+    pub(super) fn remove(&mut self, ownership: OwnershipId) {
         let Some(queue) = self.by_ownership.remove(&ownership) else { return };
-        debug_assert!(queue.state != QueueState::Active && queue.stall.bytes == 0, "delivery ends before a queue goes");
+        let QueueState::Released(done) = queue.state else { unreachable!("a queue is released before it goes") };
+        debug_assert!(queue.stall.bytes == 0, "delivery ends before a queue goes");
         queue.partition.shared().worker.released.store(true, Relaxed);
         self.conductor.send(ToConductor::Released(ownership, done));
     }

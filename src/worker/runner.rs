@@ -1,6 +1,5 @@
 //! Drives an engine with a handler, and decides what each kind of failure leads to.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
@@ -9,15 +8,10 @@ use super::engine::{Engine, Next, later};
 use super::failure::FailureKind;
 use super::queue::Streak;
 use super::sleep::Sleeper;
-use super::{Failure, Handler};
-use crate::channel::{Ack, ToConductor};
+use super::{DeadLetterWriter, Failure, Handler};
+use crate::channel::ToConductor;
 use crate::error::{BoxError, Error, ErrorKind, catch, with_causes};
 use crate::limits::DEAD_LETTER_RECHECK;
-use crate::record::Record;
-
-/// Takes a record that has failed for good, with its error, and finishes the `Ack` once it is stored. Returns false if
-/// there is no room for it now.
-pub(crate) type DeadLetters = Arc<dyn Fn(Record<'_>, &BoxError, Ack) -> bool + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Progress {
@@ -30,14 +24,14 @@ pub(crate) struct Runner<H> {
     engine: Engine,
     /// This is `None` once the handler has panicked, or failed in a call other than `record`.
     handler: Option<H>,
-    dead_letters: Option<DeadLetters>,
     /// Dead letters in a row, over all of this worker's partitions.
     streak: Streak,
 }
 
 impl<H: Handler> Runner<H> {
-    pub(crate) fn new(engine: Engine, handler: Result<H, Error>, dead_letters: Option<DeadLetters>) -> Self {
-        let mut runner = Self { engine, handler: None, dead_letters, streak: Streak::default() };
+    pub(crate) fn new(mut engine: Engine, handler: Result<H, Error>, dead_letters: Option<DeadLetterWriter>) -> Self {
+        engine.dead_letters.set_writer(dead_letters);
+        let mut runner = Self { engine, handler: None, streak: Streak::default() };
         match handler {
             Ok(handler) => runner.handler = Some(handler),
             Err(error) => runner.engine.fail(error, Instant::now()),
@@ -104,48 +98,40 @@ impl<H: Handler> Runner<H> {
                 return self.engine.fail(self.at_last_record(error), now);
             }
         };
+        let text = with_causes(&*cause);
         // Tries 1, 2, 4, 8 and so on are logged, so that a long outage does not flood the log.
         if history.failures.is_power_of_two() {
             let error = self.at_last_record(Error::new(ErrorKind::Handler, "the handler failed").caused_by(cause));
             tracing::warn!("{error} (try {}; the next is in {delay:?})", history.failures);
         }
-        self.engine.scheduler.retry_record(later(now, delay), now);
+        self.engine.scheduler.retry_record(later(now, delay), text, now);
     }
 
     /// Makes a dead letter of a record that has failed for good, or else stops the runtime.
     fn reject_record(&mut self, cause: BoxError, now: Instant) {
-        let delivered = self.engine.wiring.gauges.records.load(Relaxed);
-        // Good records of another topic must not hide that one partition is being drained.
-        let queue = self.engine.scheduler.current_queue();
-        let in_partition = queue.map_or(0, |queue| queue.attempts.dead_letters.length(queue.attempts.delivered));
-        let streak = self.streak.length(delivered).max(in_partition);
-        let why = match self.dead_letters.clone() {
-            Some(dead_letters) if streak < self.engine.wiring.settings.run.dead_letter_max => {
-                return self.send_dead_letter(&dead_letters, &cause, now);
-            }
-            Some(_) => format!("the handler failed after {streak} dead letters in a row (run.dead.letter.max)"),
-            None => "the handler failed".to_owned(),
-        };
-        self.engine.fail(self.at_last_record(Error::new(ErrorKind::Handler, why).caused_by(cause)), now);
-    }
-
-    /// Passes the failed record on as if the handler had deferred it. If there is no room, it is tried again shortly.
-    fn send_dead_letter(&mut self, dead_letters: &DeadLetters, cause: &BoxError, now: Instant) {
-        let Engine { scheduler, requests, wiring, .. } = &mut self.engine;
+        let Engine { scheduler, requests, dead_letters, wiring, .. } = &mut self.engine;
         let Some(turn) = &mut scheduler.turn else { return };
-        let ack = requests.new_ack();
-        let is_taken = turn.last_lent(&scheduler.decoder).is_some_and(|record| dead_letters(record, cause, ack));
-        if !is_taken {
-            requests.void_acks();
-            return scheduler.retry_record(now + DEAD_LETTER_RECHECK, now);
+        let Some(queue) = scheduler.queues.get_mut(turn.partition.id()) else { return };
+        let attempts = &mut queue.attempts;
+        let delivered = wiring.gauges.records.load(Relaxed);
+        // Good records of another topic must not hide that one partition is being drained.
+        let streak = self.streak.length(delivered).max(attempts.dead_letters.length(attempts.delivered));
+        if let Some(error) = dead_letters.refusal(turn.partition.topic(), streak) {
+            return self.engine.fail(self.at_last_record(error.caused_by(cause)), now);
         }
-        let cause = with_causes(&**cause);
-        tracing::warn!("{} at offset {}: sent to the dead-letter topic: {cause}", turn.partition, turn.offset);
-        turn.pass_last_lent();
-        wiring.gauges.dead_letters.fetch_add(1, Relaxed);
-        self.streak.extend(wiring.gauges.records.load(Relaxed));
-        if let Some(queue) = scheduler.current_queue() {
-            queue.attempts.dead_letters.extend(queue.attempts.delivered);
+
+        // The record goes on as if the handler had deferred it.
+        let id = requests.new_ack();
+        let record = turn.last_lent(&scheduler.decoder);
+        let is_taken = record.is_some_and(|record| dead_letters.try_send_for_ack(record, &cause, id));
+        if is_taken {
+            turn.pass_last_lent();
+            self.streak.extend(delivered);
+            attempts.dead_letters.extend(attempts.delivered);
+        } else {
+            requests.void_acks();
+            let why = format!("{} (too many dead letters are waiting to be written)", with_causes(&*cause));
+            scheduler.retry_record(now + DEAD_LETTER_RECHECK, why, now);
         }
     }
 
@@ -157,6 +143,10 @@ impl<H: Handler> Runner<H> {
             Callback::Assigned => handler.assigned(partitions, &mut cx),
             Callback::Flush => handler.flush(&mut cx),
             Callback::Revoked(how) => handler.revoked(partitions, how),
+            Callback::Released => {
+                handler.released(partitions);
+                Ok(())
+            }
             Callback::Idle => handler.idle(&mut cx),
         });
         let now = clock();
@@ -164,11 +154,11 @@ impl<H: Handler> Runner<H> {
         let error = match outcome.map(|result| result.map_err(Failure::into_parts)) {
             Ok(Ok(())) => return self.engine.complete_call(now),
             Ok(Err((cause, FailureKind::Retry(delay)))) => {
+                let cause = with_causes(&*cause);
                 if attempt.is_power_of_two() {
-                    let cause = with_causes(&*cause);
                     tracing::warn!("the handler's `{name}` failed: {cause} (try {attempt}; the next is in {delay:?})");
                 }
-                return self.engine.retry_call(later(now, delay));
+                return self.engine.retry_call(later(now, delay), cause, now);
             }
             Ok(Err((cause, _))) => {
                 Error::new(ErrorKind::Handler, format!("the handler's `{name}` failed")).caused_by(cause)

@@ -1,4 +1,4 @@
-//! Decides which partition has its turn, and what a partition that must wait may keep. It runs on the worker's thread.
+//! Decides which partition has its turn. It runs on the worker's thread.
 //!
 //! # States
 //! Each queue is in exactly one of these states:
@@ -15,8 +15,8 @@
 //!    [`record_progress`](Scheduler::record_progress) copies that to the queue before anything else reads it.
 //! 2. Every change to a queue is followed by [`reconcile`](Scheduler::reconcile), which alone adds to `ready`.
 //! 3. `ready` and `retries` may name a queue that has changed or gone since, so an entry is checked when it is taken.
-//! 4. `stalled_bytes` is the sum of what waiting queues hold. A queue that would take it past the stall limit loses its
-//!    prefetch, so that waiting partitions never starve the others of memory.
+//! 4. `stalls` knows what every waiting queue holds. Those that are stuck lose their prefetch when it is too much, so
+//!    that they never starve the others of memory for long.
 //! 5. Once halted, the scheduler opens no turn again. Flushes and revocations go on.
 
 use std::collections::BTreeSet;
@@ -28,19 +28,19 @@ use super::Wiring;
 use super::ownership_list::OwnershipList;
 use super::queue::{Queue, QueueState, ReadState, Retry};
 use super::queues::Queues;
-use super::turn::{Decoder, Turn};
+use super::stalls::Stalls;
+use super::turn::{Decoder, Stride, Turn};
 use crate::channel::{Body, Chunk, Origin, Sender, ToConductor};
-use crate::config::Settings;
+use crate::config::{Settings, SkipList};
 use crate::error::{Error, ErrorKind};
+use crate::ids::Position;
 use crate::limits::{EMPTY_TURNS, TURN_BYTES};
-use crate::memory::{BudgetSnapshot, BufferPool};
 use crate::metrics::WorkerGauges;
 use crate::partition::{OwnershipId, Start, Waiting};
 
 pub(super) struct Scheduler {
     settings: Arc<Settings>,
     conductor: Sender<ToConductor>,
-    pool: Arc<BufferPool>,
     gauges: Arc<WorkerGauges>,
 
     pub queues: Queues,
@@ -49,23 +49,30 @@ pub(super) struct Scheduler {
     ready: OwnershipList,
     /// When each failed record is to be tried again.
     retries: BTreeSet<(Instant, OwnershipId)>,
-    stalled_bytes: usize,
+    stalls: Stalls,
     is_halted: bool,
 }
 
+/// The open turn has a record ready.
+pub(super) struct ReadyRecord {
+    /// Which try at that record this is.
+    pub attempt: u32,
+    /// The engine must be asked again before the record after it.
+    pub is_alone: bool,
+}
+
 impl Scheduler {
-    pub(super) fn new(wiring: &Wiring) -> Self {
+    pub(super) fn new(wiring: &Wiring, has_handler: bool) -> Self {
         Self {
             settings: Arc::clone(&wiring.settings),
             conductor: wiring.conductor.clone(),
-            pool: Arc::clone(&wiring.pool),
             gauges: Arc::clone(&wiring.gauges),
-            queues: Queues::new(wiring.conductor.clone()),
+            queues: Queues::new(wiring.conductor.clone(), wiring.settings.run.drain, has_handler),
             turn: None,
             decoder: Decoder::new(wiring.settings.fetch.check_crcs),
             ready: OwnershipList::default(),
             retries: BTreeSet::new(),
-            stalled_bytes: 0,
+            stalls: Stalls::new(Arc::clone(&wiring.pool)),
             is_halted: false,
         }
     }
@@ -86,9 +93,8 @@ impl Scheduler {
         !self.ready.is_empty() && !self.is_halted
     }
 
-    /// Leaves a turn open with a record ready, if any partition has one near at hand. Returns which try at that
-    /// record this is.
-    pub(super) fn find_records(&mut self, now: Instant) -> Option<u32> {
+    /// Leaves a turn open with a record ready, if any partition has one near at hand.
+    pub(super) fn find_records(&mut self, now: Instant) -> Option<ReadyRecord> {
         let mut budget = TURN_BYTES;
         for _ in 0..EMPTY_TURNS {
             if self.is_halted {
@@ -100,19 +106,23 @@ impl Scheduler {
             }
             let turn = self.turn.as_mut()?;
             let has_record = turn.advance(&mut self.decoder);
-            if !has_record {
+            let stride = if has_record { turn.approach_skip(&self.decoder) } else { Stride::Stop };
+            if stride == Stride::Stop {
                 budget = self.end_chunk(now);
                 continue;
             }
             turn.since = now;
             if is_new && let Some(written) = turn.timestamp_ms() {
                 self.gauges.age.record(age(written), 1);
+                turn.partition.shared().worker.timestamp_ms.set(written);
             }
             if !is_new && !self.ready.is_empty() {
                 // A handler that is slow, or defers each record, gives way at the end of the batch.
                 turn.budget = 0;
             }
-            return self.current_queue().map(|queue| queue.attempts.next_attempt());
+            let attempt = self.current_queue()?.attempts.next_attempt();
+            // The record after a retried one is a first try again.
+            return Some(ReadyRecord { attempt, is_alone: attempt > 1 || stride == Stride::OneRecord });
         }
         None
     }
@@ -124,13 +134,41 @@ impl Scheduler {
                 continue;
             };
             let Some(position) = queue.position() else { continue };
+            let skip = self.settings.run.skip.next(queue.partition.name(), position.offset);
+            if let Some(skip) = skip.as_ref().filter(|skip| skip.contains(&position.offset)) {
+                self.pass_over(ownership, position, skip.end, now);
+                continue;
+            }
             if let Some(arrived) = queue.prefetch.open_next() {
                 self.gauges.ring.record(now.saturating_duration_since(arrived), 1);
             }
             if let Some(chunk) = queue.prefetch.take_open() {
-                return Some(Turn::new(queue.partition.clone(), chunk, position, budget, now));
+                let mut turn = Turn::new(queue.partition.clone(), chunk, position, budget, now);
+                if let Some(skip) = skip {
+                    turn.stop_before_skip(skip.start);
+                }
+                return Some(turn);
             }
         }
+    }
+
+    /// Obeys an entry of `run.skip`. The partition is fetched anew, since what lies between may not be readable.
+    fn pass_over(&mut self, ownership: OwnershipId, from: Position, to: i64, now: Instant) {
+        let Some(queue) = self.queues.get_mut(ownership) else { return };
+        // An entry may reach past the end of the log, and a Fetch may not.
+        let shared = queue.partition.shared();
+        let ends = [shared.cursor.end.get(), shared.conductor.stop_offset.get()];
+        let skipped = from.offset..ends.into_iter().flatten().fold(to, i64::min);
+        let position = if skipped.is_empty() { from } else { Position::at(skipped.end) };
+        if !skipped.is_empty() {
+            tracing::warn!("passing over {}, as run.skip says", SkipList::entry(queue.partition.name(), &skipped));
+            self.gauges.skipped.fetch_add(skipped.end.abs_diff(skipped.start), Relaxed);
+        }
+        queue.move_to(position);
+        let generation = queue.prefetch.discard();
+        self.conductor.send(ToConductor::Read(ownership, generation, Origin::Resume(position)));
+        self.queues.mark_unflushed(ownership);
+        self.reconcile(ownership, now);
     }
 
     /// Ends the open turn, and returns the next one's budget. A partition with budget left goes straight on to its
@@ -156,7 +194,7 @@ impl Scheduler {
             let each = now.saturating_duration_since(turn.since).div_f64(delivered as f64);
             self.gauges.handler.record(each, delivered);
             self.gauges.records.fetch_add(delivered, Relaxed);
-            queue.attempts.note_delivered(delivered);
+            queue.note_delivered(delivered);
         }
         if queue.position() != Some(turn.position) {
             queue.move_to(turn.position);
@@ -174,16 +212,20 @@ impl Scheduler {
         self.record_progress(now);
         let Some(turn) = self.turn.take() else { return };
         let ownership = turn.partition.id();
-        let offset = turn.position.offset;
+        let unreadable = if turn.is_corrupt() { turn.rest_of_batch() } else { 0..0 };
         let Some(queue) = self.queues.get_mut(ownership) else { return };
         match turn.close() {
             Ok(chunk) => queue.prefetch.put_back(chunk),
             Err(cause) => {
                 queue.read_state = ReadState::Corrupt;
                 queue.prefetch.discard();
-                let why = "the partition has stopped at a batch that cannot be read; repair the log, or seek past it";
+                let entry = SkipList::entry(queue.partition.name(), &unreadable);
+                let why = format!(
+                    "the partition has stopped at a batch that cannot be read; \
+                     repair the log, or give its records up with run.skip={entry}"
+                );
                 let error = Error::new(ErrorKind::Corrupt, why).caused_by(cause);
-                let error = error.in_partition(queue.partition.name()).at_offset(offset);
+                let error = error.in_partition(queue.partition.name()).at_offset(unreadable.start);
                 self.conductor.send(ToConductor::Broken(ownership, error));
             }
         }
@@ -202,21 +244,23 @@ impl Scheduler {
     }
 
     /// Sets the failed record's partition aside until `time`.
-    pub(super) fn retry_record(&mut self, time: Instant, now: Instant) {
+    pub(super) fn retry_record(&mut self, time: Instant, error: String, now: Instant) {
         let Some(queue) = self.current_queue() else { return };
-        queue.attempts.set_retry_time(Some(time));
+        queue.await_retry(time, error, now);
         let ownership = queue.partition.id();
         self.retries.insert((time, ownership));
         self.gauges.retries.fetch_add(1, Relaxed);
         self.end_turn(now);
     }
 
-    pub(super) fn next_retry(&self) -> Option<Instant> {
-        self.retries.first().map(|(time, _)| *time)
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let retry = self.retries.first().map(|(time, _)| *time);
+        [retry, self.queues.deadline(), self.stalls.deadline()].into_iter().flatten().min()
     }
 
-    /// Lets the partitions go on whose retries have fallen due.
+    /// Lets the partitions go on whose retries have fallen due, and evicts those that are stuck.
     pub(super) fn handle_time(&mut self, now: Instant) {
+        self.queues.handle_time(now);
         while let Some(&(time, ownership)) = self.retries.first().filter(|(time, _)| *time <= now) {
             self.retries.pop_first();
             let Some(queue) = self.queues.get_mut(ownership) else { continue };
@@ -224,6 +268,9 @@ impl Scheduler {
                 queue.attempts.set_retry_time(None);
                 self.reconcile(ownership, now);
             }
+        }
+        for ownership in self.stalls.choose_evictions(&self.queues, now) {
+            self.evict(ownership, now);
         }
     }
 
@@ -270,7 +317,7 @@ impl Scheduler {
                 self.queues.mark_unflushed(ownership);
                 self.read_from(ownership, to, now);
             }
-            QueueState::Revoking | QueueState::Releasing | QueueState::Lost => {}
+            QueueState::Revoking | QueueState::Releasing | QueueState::Lost | QueueState::Released(_) => {}
         }
     }
 
@@ -295,6 +342,7 @@ impl Scheduler {
         self.end_turn_of(ownership, now);
         if let Some(queue) = self.queues.get_mut(ownership) {
             queue.state = state;
+            queue.end_retry();
             queue.prefetch.discard();
             self.reconcile(ownership, now);
         }
@@ -335,10 +383,12 @@ impl Scheduler {
         queue.partition.shared().worker.waiting.store(waiting);
         match waiting {
             None if queue.prefetch.has_next() => self.ready.push(ownership),
-            Some(Waiting::End) if queue.read_state == ReadState::Open => self.queues.mark_ended(ownership),
+            Some(Waiting::End) if queue.read_state == ReadState::Open => self.queues.begin_end(ownership, now),
             _ => {}
         }
-        self.limit_prefetch(ownership, waiting);
+        if let Some(queue) = self.queues.get_mut(ownership) {
+            self.stalls.update(queue, waiting, now);
+        }
     }
 
     /// Applies the chunks at the front of a queue that carry no records.
@@ -358,33 +408,15 @@ impl Scheduler {
         }
     }
 
-    /// Evicts a waiting partition's prefetch if it holds too much, and tells the fetchers whether to leave it out.
-    fn limit_prefetch(&mut self, ownership: OwnershipId, waiting: Option<Waiting>) {
+    /// Drops a stuck partition's prefetch. It is fetched again once the partition can go on.
+    fn evict(&mut self, ownership: OwnershipId, now: Instant) {
         let Some(queue) = self.queues.get_mut(ownership) else { return };
-        let stalled_elsewhere = self.stalled_bytes - queue.stall.bytes;
-        let held = queue.prefetch.bytes();
-        let is_too_much = held > 0 && stalled_elsewhere + held > BudgetSnapshot::stall_limit(self.pool.budget());
-        if waiting.is_none() {
-            queue.stall.is_evicted = false;
-        } else if is_too_much
-            && !queue.is_seeking()
-            && let Some(position) = queue.position()
-        {
-            queue.stall.is_evicted = true;
-            let generation = queue.prefetch.discard();
-            self.conductor.send(ToConductor::Read(ownership, generation, Origin::Resume(position)));
-        }
-
-        // A wait for a retry or for `Ack`s is usually short, so fetching goes on during it.
-        let may_fetch = !queue.stall.is_evicted && matches!(waiting, None | Some(Waiting::Retry | Waiting::Acks));
-        let stalled = if waiting.is_some() { queue.prefetch.bytes() } else { 0 };
-        let halted = &queue.partition.shared().worker.halted;
-        if halted.load(Relaxed) == may_fetch || stalled != queue.stall.bytes {
-            halted.store(!may_fetch, Relaxed);
-            queue.stall.bytes = stalled;
-            self.stalled_bytes = stalled_elsewhere + stalled;
-            self.pool.set_stalled(self.stalled_bytes);
-        }
+        let Some(position) = queue.position() else { return };
+        queue.stall.mark_evicted();
+        let generation = queue.prefetch.discard();
+        // The fetchers must know to leave the partition out before they get its new cursor.
+        self.reconcile(ownership, now);
+        self.conductor.send(ToConductor::Read(ownership, generation, Origin::Resume(position)));
     }
 }
 

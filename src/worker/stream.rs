@@ -146,8 +146,7 @@ impl Stream {
         if self.engine.is_in_call() {
             self.engine.complete_call(now);
         } else if !self.is_lending {
-            // There was no record to defer.
-            self.engine.requests.void_acks();
+            self.engine.apply_idle_holds(now);
         }
         self.is_lending = false;
     }

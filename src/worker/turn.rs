@@ -1,5 +1,6 @@
 //! One partition's turn on the worker: some whole batches, checked, decompressed and walked in place.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use super::context::{Context, Requests};
@@ -71,9 +72,20 @@ pub(super) struct Turn {
     corruption: Option<BatchError>,
     /// The bytes that may still be opened. A turn ends at the first batch boundary without any.
     pub budget: usize,
-    /// Where `run.until=end` stops. Kafka's end offsets lie between batches, so no record needs comparing with it.
-    stop_offset: i64,
+    /// The turn opens no batch from here on, because `run.until=end` stops here or `run.skip` begins. Kafka's end
+    /// offsets lie between batches, so no record needs comparing with it.
+    limit: i64,
+    /// The first offset of the next entry of `run.skip`.
+    next_skip: Option<i64>,
     batch: Option<OpenBatch>,
+}
+
+/// How far delivery may go before the engine is asked again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stride {
+    Free,
+    OneRecord,
+    Stop,
 }
 
 struct OpenBatch {
@@ -93,7 +105,8 @@ fn body<'a>(chunk: &'a OpenChunk, header: &BatchHeader, decoder: &'a Decoder) ->
 impl Turn {
     pub(super) fn new(partition: Partition, chunk: OpenChunk, position: Position, budget: usize, now: Instant) -> Self {
         Self {
-            stop_offset: partition.shared().conductor.stop_offset.get().unwrap_or(i64::MAX),
+            next_skip: None,
+            limit: partition.shared().conductor.stop_offset.get().unwrap_or(i64::MAX),
             partition,
             chunk,
             position,
@@ -104,6 +117,42 @@ impl Turn {
             budget,
             batch: None,
         }
+    }
+
+    pub(super) fn stop_before_skip(&mut self, first: i64) {
+        self.limit = self.limit.min(first);
+        self.next_skip = Some(first);
+    }
+
+    /// Keeps the turn from running into an entry of `run.skip`, which may begin inside a batch. Call it whenever a
+    /// record is ready. It says how far delivery may go before the next call.
+    pub(super) fn approach_skip(&mut self, decoder: &Decoder) -> Stride {
+        let (Some(first), Some(batch)) = (self.next_skip, &self.batch) else { return Stride::Free };
+        // The next batch is left to another turn, which looks again.
+        self.budget = 0;
+        if batch.header.next_offset() <= first {
+            return Stride::Free;
+        }
+        let mut ahead = batch.walk;
+        match ahead.next(body(&self.chunk, &batch.header, decoder)) {
+            Ok(Some(fields)) if fields.offset >= first => {
+                self.position.offset = self.position.offset.max(first);
+                Stride::Stop
+            }
+            Err(_) if self.position.offset >= first => Stride::Stop,
+            _ => Stride::OneRecord,
+        }
+    }
+
+    /// The offsets from the position to the end of the current batch, as far as a damaged header tells.
+    pub(super) fn rest_of_batch(&self) -> Range<i64> {
+        let from = self.position.offset;
+        let claimed = BatchHeader::claimed_next_offset(&self.chunk.block[self.chunk.at..]);
+        from..claimed.unwrap_or(0).max(from.saturating_add(1))
+    }
+
+    pub(super) fn is_corrupt(&self) -> bool {
+        self.corruption.is_some()
     }
 
     /// Gives the chunk back, unless it has proved unreadable. The chunk keeps the place in its open batch, so that a
@@ -160,15 +209,15 @@ impl Turn {
     fn open_batch(&mut self, decoder: &mut Decoder) -> Result<bool, BatchError> {
         let chunk = &mut self.chunk;
         let rest = &chunk.block[chunk.at..];
-        if self.budget == 0 || rest.is_empty() || self.position.offset >= self.stop_offset {
+        if self.budget == 0 || rest.is_empty() || self.position.offset >= self.limit {
             return Ok(false);
         }
         let Some(header) = BatchHeader::parse(rest)? else {
             chunk.at = chunk.block.len();
             return Ok(false);
         };
-        if header.base_offset >= self.stop_offset {
-            self.position.offset = self.stop_offset;
+        if header.base_offset >= self.limit {
+            self.position.offset = self.limit;
             return Ok(false);
         }
         let bytes = &rest[..header.size];

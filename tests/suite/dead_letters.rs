@@ -98,7 +98,7 @@ fn a_missing_dead_letter_topic_stops_it_before_the_record(kafka: &dyn Brokers) {
 fn a_dead_letter_that_is_too_large_stops_it_before_the_record() {
     let kafka = shared();
     let topic = kafka.topic(1);
-    let dead = kafka.topic_with(1, 3, &[("max.message.bytes", "1000")]);
+    let dead = kafka.topic_with(1, 3, &[("max.message.bytes", "100")]);
     kafka.producer(&[]).fill(&topic, 0..1, 10, 2000);
     let error = refusing(owning(&kafka, &topic), &dead, |offset| offset == 4).join().unwrap_err();
     assert!(error.kind() == ErrorKind::Handler && error.to_string().contains("MESSAGE_TOO_LARGE"), "{error:?}");

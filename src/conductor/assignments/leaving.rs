@@ -217,6 +217,7 @@ impl Assignments {
 
     fn end(&mut self, ownership: OwnershipId, outcome: &Result<(), Error>) {
         let Some(owned) = self.owned.get_mut(&ownership) else { return };
+        owned.partition.disown();
         self.current.remove(owned.partition.name());
         self.leaving.remove(&ownership);
         owned.broken = None;

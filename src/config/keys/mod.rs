@@ -11,6 +11,7 @@ mod partitions;
 mod process;
 mod run;
 mod security;
+mod skip;
 mod source;
 mod topics;
 
@@ -22,6 +23,7 @@ pub(crate) use self::partitions::{PartitionSpec, read_partitions_file};
 pub(crate) use self::process::{LogFormat, LogSettings};
 pub(crate) use self::run::{Pin, RunSettings};
 pub(crate) use self::security::*;
+pub(crate) use self::skip::SkipList;
 #[cfg(test)]
 pub(crate) use self::source::CommitTopics;
 pub(crate) use self::source::{Reset, Source, Subscription};

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::backoff::{self, Backoff};
+use super::skip::{SkipList, skip_list};
 use super::source::{self, CommitTopics, Source, UNTIL};
 use super::topics;
 use crate::config::key::keys;
@@ -18,7 +19,7 @@ keys! {
     WORKERS: Or<Count> = "run.workers", Or(&["auto"], Count(1, MAX_CORES as u32)), Is("auto"), Value,
         "Threads that run the handler. `auto` is the usable cores less one, and at least one.";
     PIN: Parsed<Pin> = "run.pin", Parsed("`auto`, `off` or cores such as `0-3,8`", pin), Is("auto"), Value,
-        "The cores that workers are pinned to. `auto` does not pin under a CPU quota smaller than the cores allowed.";
+        "The cores that workers are pinned to. `auto` [keeps to idle cores](library.md#pinning), and does not pin under a CPU quota.";
     IDLE: OneOf<bool> = "run.idle", OneOf(&[(&["sleep"], false), (&["spin"], true)]), Is("sleep"), Value,
         "What a worker does with no records. `spin` spends a core to save a wake-up.";
     COPARTITION: Flag = "run.copartition", Flag, Is("false"), Value,
@@ -47,6 +48,8 @@ keys! {
         "Receives a record that still fails. Unset, that record stops the runtime.";
     DEAD_LETTER_MAX: Count = "run.dead.letter.max", Count(1, INT32), Is("100"), Value,
         "More dead letters than this in a row, on one worker or partition, stop the runtime.";
+    SKIP: Parsed<SkipList> = "run.skip", Parsed("a list such as `orders:3@1200,orders:7@50-99`", skip_list), Unset, Value,
+        "Offsets that are [passed over](errors.md#skipping-offsets) and never delivered, such as those of a corrupt batch.";
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +74,7 @@ pub(crate) struct RunSettings {
     pub dead_letter_topic: Option<TopicName>,
     /// `run.dead.letter.max`: the most dead letters in a row on one worker.
     pub dead_letter_max: u32,
+    pub skip: SkipList,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -104,6 +108,7 @@ pub(super) fn read(reader: &mut Reader<'_>, has_group: bool) -> RunSettings {
         retry_backoff: backoff::read(reader, HANDLER_BACKOFF, HANDLER_BACKOFF_MAX),
         dead_letter_topic,
         dead_letter_max: reader.value(DEAD_LETTER_MAX),
+        skip: reader.optional(SKIP).unwrap_or_default(),
     }
 }
 

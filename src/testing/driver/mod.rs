@@ -15,7 +15,7 @@ use crate::ids::TopicPartition;
 use crate::partition::Revoke;
 use crate::record::OwnedRecord;
 use crate::sync::lock;
-use crate::worker::{DeadLetters, Handler, Progress, Runner};
+use crate::worker::{DeadLetterWriter, Handler, Progress, Runner};
 
 /// Tests a [`Handler`] with no broker, socket or thread.
 ///
@@ -60,7 +60,7 @@ impl<H: Handler> Driver<H> {
     }
 
     /// A driver that obeys `run.flush.ms`, `run.drain.ms`, `run.deferred.max`, `run.retry.*`, `run.dead.letter.*`,
-    /// `run.commit`, `run.memory` and, for open `Ack`s, `max.poll.interval.ms`. Other keys are only checked.
+    /// `run.skip`, `run.commit`, `run.memory` and, for open `Ack`s, `max.poll.interval.ms`. Other keys are only checked.
     ///
     /// # Errors
     /// [`ErrorKind::Config`], listing every bad key. `bootstrap.servers` and `group.id` may be left out.
@@ -74,9 +74,9 @@ impl<H: Handler> Driver<H> {
         let now = Instant::now();
         let dead_letters = Arc::<Mutex<Vec<OwnedRecord>>>::default();
         let kept = Arc::clone(&dead_letters);
-        let keep: DeadLetters = Arc::new(move |record, _, ack| {
+        let keep: DeadLetterWriter = Arc::new(move |record, _, on_stored| {
             lock(&kept).push(record.detach());
-            ack.done();
+            on_stored(Ok(()));
             true
         });
         let keep = settings.run.dead_letter_topic.is_some().then_some(keep);

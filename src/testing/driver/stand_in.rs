@@ -102,7 +102,11 @@ impl StandIn {
     /// Returns the partitions of which the worker has to be told.
     fn end_delivery(&mut self, names: Vec<TopicPartition>, how: Revoke, now: Instant) -> Vec<Partition> {
         let end = |name| match how {
-            Revoke::Lost => self.owned.remove(&name).map(|owned| owned.partition),
+            Revoke::Lost => {
+                let partition = self.owned.remove(&name)?.partition;
+                partition.disown();
+                Some(partition)
+            }
             Revoke::Clean => {
                 let owned = self.owned.get_mut(&name).filter(|owned| owned.leaving.is_none())?;
                 owned.cursor = None;

@@ -85,6 +85,14 @@ impl BatchHeader {
         Ok(Some(header))
     }
 
+    /// Where the batch that `bytes` start with says that it ends, even if it cannot be parsed. A message in an old
+    /// format begins with its last offset.
+    pub(crate) fn claimed_next_offset(bytes: &[u8]) -> Option<i64> {
+        let bytes = bytes.get(..at::BASE_TIMESTAMP)?;
+        let delta = if bytes[at::MAGIC] < 2 { 0 } else { i32::from_be_bytes(field(bytes, at::LAST_OFFSET_DELTA)) };
+        i64::from_be_bytes(field(bytes, 0)).checked_add(i64::from(delta) + 1)
+    }
+
     /// Where to fetch after this batch, whichever of its records survive.
     #[inline]
     pub(crate) fn next_offset(&self) -> i64 {

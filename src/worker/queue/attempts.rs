@@ -9,6 +9,10 @@ pub(in crate::worker) struct Attempts {
     /// This is set while the record at the position has failed before.
     pub retry: Option<Retry>,
     pub dead_letters: Streak,
+    /// How many delivered records await the verdict of an `Ack` of their own.
+    pub deferred: u64,
+    /// The dead letters in a row that came from `Ack::reject`.
+    pub rejected_acks: Streak,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,17 +25,17 @@ pub(in crate::worker) struct Retry {
 }
 
 impl Attempts {
-    pub(in crate::worker) fn note_delivered(&mut self, records: u64) {
-        self.delivered += records;
-        self.retry = None;
-    }
-
     /// Returns the history of the record that failed.
     pub(in crate::worker) fn note_failure(&mut self, is_error: bool) -> Retry {
         let retry = self.retry.get_or_insert_default();
         retry.failures = retry.failures.saturating_add(1);
         retry.errors = retry.errors.saturating_add(u32::from(is_error));
         *retry
+    }
+
+    /// How many records have succeeded or become dead letters.
+    pub(in crate::worker) fn decided(&self) -> u64 {
+        self.delivered.saturating_sub(self.deferred)
     }
 
     /// Which try the next delivery of the record at the position is.

@@ -11,16 +11,18 @@ pub(super) use self::attempts::{Retry, Streak};
 use self::prefetch::Prefetch;
 use self::spans::Spans;
 use super::context::Span;
+use super::stalls::Stall;
 use crate::channel::Chunk;
 use crate::commit::Watermark;
 use crate::ids::Position;
-use crate::partition::{Partition, Start, Waiting};
+use crate::partition::{Partition, Retrying, Start, Waiting};
+use crate::sync::lock;
 
 /// How far the ownership has come on the worker.
 ///
 /// ```text
-/// Assigning ──► Active ──► Revoking ──► Releasing ──► (the queue is removed)
-///     └───────────┴───────────┴───────► Lost ───────► (the queue is removed)
+/// Assigning ──► Active ──► Revoking ──► Releasing ──► Released ──► (the queue is removed)
+///     └───────────┴───────────┴───────► Lost ────────────┘
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum QueueState {
@@ -33,25 +35,27 @@ pub(super) enum QueueState {
     Releasing,
     /// `revoked` is to come, and nothing more is committed.
     Lost,
+    /// `released` is to come, and then the conductor hears how far a clean revocation got.
+    Released(Option<Position>),
+}
+
+impl QueueState {
+    /// Whether `Ack`s and flushes can still move the commit.
+    pub(super) fn can_commit(self) -> bool {
+        !matches!(self, Self::Lost | Self::Released(_))
+    }
 }
 
 /// Whether there is more to read. A seek makes it `Open` again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ReadState {
     Open,
-    /// The partition has reached the end that `run.until=end` set.
+    /// The partition has been delivered as far as `run.until=end` goes, and awaits a flush or its open `Ack`s.
+    Finishing,
+    /// The runtime need not wait for this partition any longer.
     Ended,
     /// The partition has met a batch that cannot be read.
     Corrupt,
-}
-
-/// What a partition that waits does with its prefetch.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Stall {
-    /// What the partition adds to the worker's stalled bytes.
-    pub bytes: usize,
-    /// The prefetch was dropped for want of memory, and is not fetched again while the partition waits.
-    pub is_evicted: bool,
 }
 
 pub(super) struct Queue {
@@ -106,9 +110,30 @@ impl Queue {
         self.partition.shared().worker.position.set(position.offset);
     }
 
+    pub(super) fn note_delivered(&mut self, records: u64) {
+        self.attempts.delivered += records;
+        self.end_retry();
+    }
+
+    /// Makes the record at the position wait until `time`, and tells the status why.
+    pub(super) fn await_retry(&mut self, time: Instant, error: String, now: Instant) {
+        self.attempts.set_retry_time(Some(time));
+        let (Some(position), Some(retry)) = (self.position(), self.attempts.retry) else { return };
+        let mut retrying = lock(&self.partition.shared().worker.retrying);
+        let since = retrying.as_ref().map_or(now, |earlier| earlier.since);
+        *retrying = Some(Retrying { offset: position.offset, since, attempts: retry.failures, error });
+    }
+
+    pub(super) fn end_retry(&mut self) {
+        if self.attempts.retry.is_some() {
+            self.attempts.retry = None;
+            *lock(&self.partition.shared().worker.retrying) = None;
+        }
+    }
+
     fn jump(&mut self, to: Position) {
         self.spans.jump(to);
-        self.attempts.retry = None;
+        self.end_retry();
         self.partition.shared().worker.position.set(to.offset);
     }
 
@@ -116,7 +141,7 @@ impl Queue {
     pub(super) fn begin_seek(&mut self, to: Start) {
         self.spans.begin_seek(to);
         self.read_state = ReadState::Open;
-        self.attempts.retry = None;
+        self.end_retry();
         // A step back over offsets already covered needs no broker's answer, so the very next flush includes it.
         if let Start::Offset(offset) = to
             && let Some(start) = self.partition.shared().worker.start.get()
@@ -160,7 +185,9 @@ impl Queue {
     pub(super) fn waiting(&self) -> Option<Waiting> {
         match self.state {
             QueueState::Assigning(_) => Some(Waiting::Assigning),
-            QueueState::Revoking | QueueState::Releasing | QueueState::Lost => Some(Waiting::Revoking),
+            QueueState::Revoking | QueueState::Releasing | QueueState::Lost | QueueState::Released(_) => {
+                Some(Waiting::Revoking)
+            }
             QueueState::Active if self.read_state == ReadState::Corrupt => Some(Waiting::Corrupt),
             QueueState::Active if self.is_at_end() => Some(Waiting::End),
             QueueState::Active if self.is_paused => Some(Waiting::Paused),

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use pinlane::status::Waiting;
-use pinlane::{ErrorKind, Revoke, Start};
+use pinlane::{ErrorKind, Event, Revoke, Runtime, Start};
 
 use super::spy::{FLUSH, Spy, T, push};
 use super::{assert_fails, filled};
@@ -12,7 +12,10 @@ use crate::support::Brokers;
 use crate::support::ledger::Ledger;
 use crate::support::run::{Run, owning, partition};
 
-on_both!(an_ack_from_an_earlier_ownership_does_not_rewind_the_commit);
+on_both!(
+    an_ack_from_an_earlier_ownership_does_not_rewind_the_commit,
+    an_ack_taken_when_a_stream_is_idle_holds_all_since_its_last_commit,
+);
 
 #[test]
 fn acks_finish_in_any_order_on_any_thread_and_the_commit_waits_for_the_oldest() {
@@ -57,6 +60,65 @@ fn an_ack_from_flush_holds_all_of_its_spans() {
     assert_eq!([driver.committed(T, 0), driver.committed(T, 1)], [Some(2), Some(3)]);
     spy.ack(0, 2).done();
     assert_eq!([driver.committed(T, 0), driver.committed(T, 1)], [Some(4), Some(6)]);
+}
+
+#[test]
+fn an_ack_from_idle_holds_all_since_the_last_flush() {
+    let spy = Spy::default().on_idle(|spy, cx| {
+        spy.keep(0, spy.acks() as i64, cx.defer());
+        Ok(())
+    });
+    let mut driver = spy.drive(&[]);
+    push(&mut driver, 0, 1).unwrap();
+    driver.advance(FLUSH).unwrap();
+    push(&mut driver, 0, 1).unwrap();
+    push(&mut driver, 1, 1).unwrap();
+    driver.advance(FLUSH).unwrap();
+    assert_eq!([driver.committed(T, 0), driver.committed(T, 1)], [Some(0), Some(0)]);
+    for (ack, committed) in [(0, [1, 0]), (2, [1, 1]), (1, [2, 1])] {
+        spy.ack(0, ack).done();
+        assert_eq!([driver.committed(T, 0), driver.committed(T, 1)], committed.map(Some));
+    }
+}
+
+#[test]
+fn an_ack_from_assigned_holds_the_other_partitions_unflushed_records() {
+    let spy = Spy::default();
+    let mut driver = spy.drive(&[]);
+    push(&mut driver, 0, 2).unwrap();
+    spy.clone().on_assigned(|spy, cx| {
+        spy.keep(0, 0, cx.defer());
+        Ok(())
+    });
+    driver.assign(T, &[2]).unwrap();
+    driver.advance(FLUSH).unwrap();
+    assert_eq!(driver.committed(T, 0), Some(0));
+    spy.ack(0, 0).done();
+    assert_eq!(driver.committed(T, 0), Some(2));
+}
+
+fn an_ack_taken_when_a_stream_is_idle_holds_all_since_its_last_commit(kafka: &dyn Brokers) {
+    for commits_first in [false, true] {
+        let topic = kafka.topic(1);
+        kafka.fill(&topic, 5);
+        let mut stream = Runtime::new(owning(kafka, &topic)).unwrap().streams(1).unwrap().remove(0);
+        let mut seen = 0;
+        let ack = loop {
+            match stream.poll(Duration::from_millis(10)).unwrap() {
+                (Event::Record(_), _) => seen += 1,
+                (Event::Idle, mut cx) if seen == 5 => break cx.defer(),
+                _ => {}
+            }
+        };
+        if !commits_first {
+            stream.poll(Duration::ZERO).unwrap();
+        }
+        stream.commit().wait().unwrap();
+        assert_eq!(kafka.commits(&topic, &topic), [Some(0)]);
+        ack.done();
+        stream.commit().wait().unwrap();
+        assert_eq!(kafka.commits(&topic, &topic), [Some(5)]);
+    }
 }
 
 #[test]

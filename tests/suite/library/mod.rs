@@ -1,11 +1,17 @@
 //! The library's interface: what each call promises, and what its misuse leads to.
 
 mod acks;
+mod dead_letters;
+mod ending;
 mod examples;
 mod failure;
 mod flush;
 mod ownership;
+#[cfg(target_os = "linux")]
+mod pinning;
+mod released;
 mod seek;
+mod skip;
 mod spy;
 mod streams;
 mod stuck;

@@ -33,7 +33,9 @@ struct Notes {
     on_record: Option<Arc<OnRecord>>,
     on_flush: Option<Arc<OnCall>>,
     on_assigned: Option<Arc<OnCall>>,
+    on_idle: Option<Arc<OnCall>>,
     on_revoked: Option<Arc<OnRevoked>>,
+    notes_released: bool,
 }
 
 impl Spy {
@@ -60,6 +62,16 @@ impl Spy {
 
     pub fn on_assigned(self, act: impl Fn(&Self, &mut Context<'_>) -> Outcome + Send + Sync + 'static) -> Self {
         self.notes().on_assigned = Some(Arc::new(act));
+        self
+    }
+
+    pub fn on_idle(self, act: impl Fn(&Self, &mut Context<'_>) -> Outcome + Send + Sync + 'static) -> Self {
+        self.notes().on_idle = Some(Arc::new(act));
+        self
+    }
+
+    pub fn noting_released(self) -> Self {
+        self.notes().notes_released = true;
         self
     }
 
@@ -164,6 +176,19 @@ impl Handler for Spy {
         self.notes().partitions.extend(partitions.iter().map(|partition| (partition.index(), partition.clone())));
         let act = self.notes().on_assigned.clone();
         act.map_or(Ok(()), |act| act(self, cx))
+    }
+
+    fn idle(&mut self, cx: &mut Context<'_>) -> Outcome {
+        let act = self.notes().on_idle.clone();
+        act.map_or(Ok(()), |act| act(self, cx))
+    }
+
+    fn released(&mut self, partitions: &[Partition]) {
+        assert!(!partitions.iter().any(Partition::is_owned), "a released partition is still owned");
+        let is_noted = self.notes().notes_released;
+        if is_noted {
+            self.note(format!("released {partitions:?}"));
+        }
     }
 
     fn revoked(&mut self, partitions: &[Partition], how: Revoke) -> Outcome {

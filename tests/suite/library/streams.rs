@@ -308,3 +308,17 @@ fn no_streams_is_an_error() {
     let (cluster, topic) = filled(1, 0);
     assert_fails(Runtime::new(owning(&cluster, &topic)).unwrap().streams(0), ErrorKind::Usage, "not 0");
 }
+
+#[test]
+#[cfg(feature = "cli")]
+fn each_key_that_streams_ignore_is_named_in_the_log() {
+    let (cluster, topic) = filled(1, 0);
+    let config = Config::new().set("bootstrap.servers", cluster.bootstrap()).set("run.topics", topic);
+    let config = config.set("run.workers", 2).set("run.dead.letter.topic", "failed").set("run.retry.max", "");
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+    tracing::subscriber::with_default(subscriber, || Runtime::new(config).unwrap().streams(1).unwrap());
+    let log = std::fs::read_to_string(log.path()).unwrap();
+    let notes = log.lines().filter_map(|line| line.split_once(": has no effect")?.0.rsplit(' ').next());
+    assert_eq!(notes.collect::<Vec<_>>(), ["run.workers", "run.dead.letter.topic"]);
+}

@@ -1,15 +1,26 @@
-//! Which core each worker gets.
+//! Which core each worker starts on. Under `run.pin=auto`, a monitor then moves it off a core that is contended.
+
+#[cfg(target_os = "linux")]
+mod choice;
+#[cfg(not(target_os = "linux"))]
+mod fixed;
+#[cfg(target_os = "linux")]
+mod monitor;
 
 use std::collections::BTreeMap;
 
+#[cfg(not(target_os = "linux"))]
+pub(super) use self::fixed::PinnedWorkers;
+#[cfg(target_os = "linux")]
+pub(super) use self::monitor::PinnedWorkers;
 use crate::config::Pin;
 use crate::error::{Error, ErrorKind};
 
 /// The cores that this process may use.
 pub(super) struct Machine {
-    /// Each with the physical core that it is a thread of.
+    /// Each core comes with the physical core that it is a thread of.
     allowed: Vec<(usize, String)>,
-    /// Fewer than are allowed under a CPU quota.
+    /// Under a CPU quota this is fewer than are allowed.
     usable: usize,
 }
 
@@ -27,6 +38,10 @@ impl Machine {
     /// One core is left to the fetchers.
     pub(super) fn default_workers(&self) -> usize {
         self.usable.saturating_sub(1).max(1)
+    }
+
+    pub(super) fn has_several_cores(&self) -> bool {
+        self.allowed.len() > 1
     }
 
     pub(super) fn cores(&self, pin: &Pin, workers: usize) -> Result<Vec<Option<usize>>, Error> {
@@ -47,7 +62,7 @@ impl Machine {
         Ok((0..workers).map(|worker| cores.get(worker % cores.len().max(1)).copied()).collect())
     }
 
-    /// From the top, because the lowest cores tend to take the interrupts.
+    /// Cores are taken from the top, because the lowest cores tend to take the interrupts.
     fn physical_first(&self) -> Vec<usize> {
         let mut taken = BTreeMap::<&str, usize>::new();
         let mut ranked = Vec::new();
