@@ -48,7 +48,8 @@ pub(super) fn exec(input: &[u8]) {
     let fields =
         Fields { offset: 0, timestamp: 0, append_time: false, key: Some(key), value: Some(value), headers: &[] };
     let mut sent = Vec::new();
-    line::push_record(&mut sent, &Record { partition: &super::batches::partition(), fields });
+    let record = Record { partition: &super::batches::partition(), fields };
+    line::LineEncoder::default().push_record(&mut sent, &record, &mut |_| Ok(())).unwrap();
     assert_eq!(sent.iter().position(|&byte| byte == b'\n'), Some(sent.len() - 1));
     let json: Value = serde_json::from_slice(&sent).unwrap();
     let bytes = |field: &Value| match field.as_str() {

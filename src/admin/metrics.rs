@@ -40,9 +40,11 @@ const BUCKETS: [u64; 22] = [
     3_600_000_000,
 ];
 
-pub(super) fn render(status: Status) -> String {
+pub(super) fn render(status: Status, dropped_log_lines: u64) -> String {
     let mut registry = Registry::with_prefix("pinlane");
     registry.register_collector(Box::new(Scrape(status)));
+    let help = "Log lines dropped because standard error was not read in time";
+    registry.register("log_lines_dropped", help, Counter::new(dropped_log_lines));
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).expect("a String accepts every write");
     text

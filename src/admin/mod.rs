@@ -15,19 +15,27 @@ use self::report::StatusJson;
 use crate::{Handle, Status};
 
 /// Starts a thread that answers on `address` until the process ends. Returns the address that it bound.
-pub(crate) fn serve(address: impl ToSocketAddrs, handle: Handle) -> io::Result<SocketAddr> {
+pub(crate) fn serve(
+    address: impl ToSocketAddrs,
+    handle: Handle,
+    dropped_log_lines: fn() -> u64,
+) -> io::Result<SocketAddr> {
     let listener = TcpListener::bind(address)?;
     listener.set_nonblocking(true)?;
     let bound = listener.local_addr()?;
-    thread::Builder::new().name("admin".into()).spawn(move || http::serve(&listener, |path| route(path, &handle)))?;
+    thread::Builder::new()
+        .name("admin".into())
+        .spawn(move || http::serve(&listener, |path| route(path, &handle, dropped_log_lines)))?;
     Ok(bound)
 }
 
-fn route(path: &str, handle: &Handle) -> HttpResponse {
+fn route(path: &str, handle: &Handle, dropped_log_lines: fn() -> u64) -> HttpResponse {
     match path {
         "/livez" => probe(&handle.status(), Status::is_live),
         "/readyz" => probe(&handle.status(), Status::is_ready),
-        "/metrics" => HttpResponse::ok(prometheus_text::CONTENT_TYPE, metrics::render(handle.status())),
+        "/metrics" => {
+            HttpResponse::ok(prometheus_text::CONTENT_TYPE, metrics::render(handle.status(), dropped_log_lines()))
+        }
         "/status" => {
             let json =
                 serde_json::to_string(&StatusJson::from(&handle.status())).expect("a report has only text as keys");

@@ -1,10 +1,10 @@
-//! How the process ends: its last message, its exit code, and signals.
+//! How the process ends: its last message and its exit code.
 
 use std::fmt::Display;
-use std::process::{self, ExitCode};
+use std::process::ExitCode;
 
 use super::logs;
-use crate::{Error, ErrorKind, sink};
+use crate::{Error, ErrorKind};
 
 pub(super) type Outcome<T = ()> = Result<T, Exit>;
 
@@ -30,26 +30,11 @@ impl From<Error> for Exit {
 }
 
 pub(super) fn report(outcome: Outcome) -> ExitCode {
-    logs::report_repeats();
     let (message, code) = match outcome {
-        Ok(()) => return ExitCode::SUCCESS,
-        Err(Exit::Failed(message)) => (message, 1),
-        Err(Exit::Misused(message)) => (message, 2),
+        Ok(()) => (None, 0),
+        Err(Exit::Failed(message)) => (Some(message), 1),
+        Err(Exit::Misused(message)) => (Some(message), 2),
     };
-    logs::last_words(&message);
+    logs::finish(message.as_deref());
     ExitCode::from(code)
-}
-
-/// Calls `stop` at the first SIGINT, SIGTERM or SIGHUP, and exits at the second.
-pub(super) fn on_signal(stop: impl FnOnce() + Send + 'static) -> Outcome {
-    let mut stop = Some(stop);
-    ctrlc::set_handler(move || match stop.take() {
-        Some(stop) => stop(),
-        // Nothing is printed: a blocked standard error may be why the first signal was not enough.
-        None => {
-            sink::kill_children();
-            process::exit(1);
-        }
-    })
-    .map_err(Exit::cannot("handle signals"))
 }

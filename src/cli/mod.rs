@@ -9,6 +9,7 @@ mod logs;
 mod progress;
 mod run;
 mod sandbox;
+mod signals;
 mod text;
 mod top;
 mod trial;
@@ -23,7 +24,8 @@ use crate::{Failure, Handler, Worker};
 /// Runs your handler as a program, with the `pinlane` binary's command line, signals, logs and probes.
 ///
 /// The program takes `[run] CONFIG... [--set KEY=VALUE]...` and `check CONFIG...`. `make` is called once on each
-/// worker's thread, and `sink.*` has no effect. SIGINT, SIGTERM and SIGHUP stop it cleanly; a second signal exits at once.
+/// worker's thread, and `sink.*` has no effect. SIGINT, SIGTERM and SIGHUP stop it cleanly, and a further SIGINT or
+/// SIGTERM exits at once. SIGHUP stays ignored under `nohup`.
 /// Logs go to standard error, unless you have installed a `tracing` subscriber of your own.
 ///
 /// The exit code is 0 after a clean stop, 1 after a failure at run time and 2 for a bad command line or configuration.

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -20,10 +21,11 @@ pub(super) fn suspend<T>(write: impl FnOnce() -> T) -> T {
     }
 }
 
-/// Shows the bar until it is dropped.
+/// Shows the bar until it is dropped. Only its own thread draws, so a terminal that is stopped holds up no other.
 pub(super) struct ProgressDisplay {
-    bar: &'static ProgressBar,
-    thread: Option<JoinHandle<()>>,
+    stop: Sender<()>,
+    /// The thread drops its end once the bar is off the screen.
+    cleared: Receiver<()>,
 }
 
 impl ProgressDisplay {
@@ -31,25 +33,29 @@ impl ProgressDisplay {
         let template = "{wide_bar} {percent:>3}%  {human_pos}/{human_len} offsets  {eta} left";
         let style = ProgressStyle::with_template(template).expect("the template is valid");
         let bar = BAR.get_or_init(|| ProgressBar::no_length().with_style(style));
-        let thread = thread::Builder::new().name("progress".into()).spawn(move || follow(bar, &handle)).ok();
-        Self { bar, thread }
+        let (stop, stopped) = mpsc::channel();
+        let (running, cleared) = mpsc::channel();
+        // A bar that cannot be shown is no reason to stop consuming.
+        let _ = thread::Builder::new().name("progress".into()).spawn(move || {
+            follow(bar, &handle, &stopped);
+            bar.finish_and_clear();
+            drop(running);
+        });
+        Self { stop, cleared }
     }
 }
 
 impl Drop for ProgressDisplay {
     fn drop(&mut self) {
-        self.bar.finish_and_clear();
-        if let Some(thread) = self.thread.take() {
-            thread.thread().unpark();
-            let _ = thread.join();
-        }
+        let _ = self.stop.send(());
+        let _ = self.cleared.recv_timeout(Duration::from_secs(1));
     }
 }
 
-fn follow(bar: &ProgressBar, handle: &Handle) {
+fn follow(bar: &ProgressBar, handle: &Handle, stopped: &Receiver<()>) {
     // Each partition is remembered, so that the bar does not shrink when partitions are handed over at the end.
     let mut by_partition = HashMap::new();
-    while !bar.is_finished() {
+    while stopped.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
         for partition in handle.status().partitions() {
             if let Some(offsets) = offsets(partition) {
                 by_partition.insert((partition.topic().to_owned(), partition.index()), offsets);
@@ -63,7 +69,6 @@ fn follow(bar: &ProgressBar, handle: &Handle) {
                 state.set_pos(done);
             });
         }
-        thread::park_timeout(Duration::from_millis(100));
     }
 }
 

@@ -6,8 +6,8 @@ use std::sync::mpsc;
 
 use clap::{Args, value_parser};
 
-use super::exit::{self, Exit, Outcome};
-use super::text;
+use super::exit::{Exit, Outcome};
+use super::{signals, text};
 use crate::testing::Cluster;
 
 #[derive(Args)]
@@ -48,7 +48,7 @@ fn topic(text: &str) -> Result<(String, Option<i32>), String> {
 
 pub(super) fn run(options: &SandboxArgs) -> Outcome {
     let (stop, stopped) = mpsc::channel::<()>();
-    exit::on_signal(move || drop(stop))?;
+    signals::on_stop(move || drop(stop))?;
     let cluster = Cluster::sandbox(options.brokers, options.port, options.partitions).map_err(|error| {
         if error.kind() == io::ErrorKind::InvalidInput {
             Exit::Misused(error.to_string())

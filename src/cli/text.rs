@@ -1,14 +1,14 @@
 //! Numbers and tables for people to read.
 
-use std::io::{self, Write};
+use std::io;
 
 use super::exit::{Exit, Outcome};
 use crate::admin::report::LatencyJson;
+use crate::sink::stream;
 
 /// Writes to standard output. A reader that has left is no failure.
 pub(super) fn print(text: impl AsRef<[u8]>) -> Outcome {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+    match stream::write_all(io::stdout(), text.as_ref()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Exit::cannot("write to standard output")(error)),
         _ => Ok(()),
     }

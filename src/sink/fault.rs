@@ -4,8 +4,8 @@ use crate::{BoxError, Context, Failure};
 
 /// Carries an error from `record` to `flush`.
 ///
-/// Returned from `record`, a full disk or a dead child would be blamed on that record, which would then be retried or
-/// sent to the dead letter topic. Returned from `flush`, it stops the runtime and commits nothing further.
+/// A full disk or a dead child also takes the earlier records that were buffered. After an error from `record`, even
+/// `Failure::fatal`, the runtime would flush and commit those. An error from `flush` commits nothing further.
 #[derive(Default)]
 pub(super) struct Fault(Option<BoxError>);
 

@@ -73,6 +73,11 @@ impl SinkSettings {
             SinkType::Exec => Self::Exec(exec),
         }
     }
+
+    /// Says what may surprise the user about this sink, given whether a group shares the partitions out.
+    pub(crate) fn warning(&self, joins_a_group: bool) -> Option<&'static str> {
+        (joins_a_group && matches!(self, Self::File(_))).then_some(file::GROUP_WARNING)
+    }
 }
 
 impl KeyOwner {

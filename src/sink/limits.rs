@@ -12,3 +12,12 @@ pub(super) const EXEC_ANSWER_BYTES: usize = 64 * KIB;
 
 /// How long that child has to exit once its input is closed. Its work is flushed by then.
 pub(super) const EXEC_EXIT_WAIT: Duration = Duration::from_secs(3);
+
+/// How much of a key or value is encoded at a time. It is a multiple of three, so that pieces of base64 join up.
+pub(super) const PIECE_BYTES: usize = 18 * KIB;
+
+/// How much work may lie ahead of that child: little beside the 20 s of `run.drain.ms`, and enough to keep it busy.
+pub(super) const EXEC_WORK_AHEAD: Duration = Duration::from_secs(1);
+
+/// The most that the sink's buffer, the pipe and a child's own buffer hold together.
+pub(super) const EXEC_PIPELINE_BYTES: usize = 4 * SINK_BUFFER_BYTES;

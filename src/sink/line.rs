@@ -1,43 +1,80 @@
 //! A record as one line of JSON, appended to a buffer without allocating.
+//!
+//! A line can be six times as long as its record. So a long line is written out in pieces as it is made, and the
+//! buffer stays small whatever the record's size.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 
-use crate::{Partition, Record};
+use super::escape::push_escaped;
+use super::limits::{PIECE_BYTES, SINK_BUFFER_BYTES};
+use crate::{BoxError, Partition, Record};
 
-/// Appends the record's object and a newline.
-pub(crate) fn push_record(out: &mut Vec<u8>, record: &Record<'_>) {
-    out.push(b'{');
-    push_fields(out, record);
-    out.extend_from_slice(b"}\n");
+/// Writes the buffer out and empties it. It is called in the middle of a line.
+pub(crate) type Spill<'a> = &'a mut dyn FnMut(&mut Vec<u8>) -> Result<(), BoxError>;
+
+/// One worker's encoder.
+#[derive(Default)]
+pub(crate) struct LineEncoder {
+    /// The partition of the last record.
+    partition: Option<Partition>,
+    /// What `push_place` gives for that partition.
+    place: Vec<u8>,
 }
 
-/// Appends the members of the record's object, without its braces.
-pub(super) fn push_fields(out: &mut Vec<u8>, record: &Record<'_>) {
-    push_place(out, record.partition());
-    push_json(out, &record.offset());
-    out.extend_from_slice(b",\"timestamp\":");
-    push_json(out, &record.timestamp_ms());
-    out.extend_from_slice(b",\"key\":");
-    push_bytes(out, record.key());
-    out.extend_from_slice(b",\"value\":");
-    push_bytes(out, record.value());
-    out.extend_from_slice(b",\"headers\":[");
-    for (index, (name, value)) in record.headers().enumerate() {
-        out.extend_from_slice(if index == 0 { b"[" } else { b",[" });
-        push_bytes(out, Some(name));
-        out.push(b',');
-        push_bytes(out, value);
-        out.push(b']');
+impl LineEncoder {
+    /// Appends the record's object and a newline.
+    pub(crate) fn push_record(
+        &mut self,
+        out: &mut Vec<u8>,
+        record: &Record<'_>,
+        spill: Spill<'_>,
+    ) -> Result<(), BoxError> {
+        out.push(b'{');
+        self.push_fields(out, record, spill)?;
+        out.extend_from_slice(b"}\n");
+        Ok(())
     }
-    out.push(b']');
+
+    /// Appends the members of the record's object, without its braces.
+    pub(super) fn push_fields(
+        &mut self,
+        out: &mut Vec<u8>,
+        record: &Record<'_>,
+        spill: Spill<'_>,
+    ) -> Result<(), BoxError> {
+        if self.partition.as_ref() != Some(record.partition()) {
+            self.partition = Some(record.partition().clone());
+            self.place.clear();
+            push_place(&mut self.place, record.partition());
+        }
+        out.extend_from_slice(&self.place);
+        push_json(out, &record.offset());
+        out.extend_from_slice(b",\"timestamp\":");
+        push_json(out, &record.timestamp_ms());
+        out.extend_from_slice(b",\"key\":");
+        push_bytes(out, record.key(), spill)?;
+        out.extend_from_slice(b",\"value\":");
+        push_bytes(out, record.value(), spill)?;
+        out.extend_from_slice(b",\"headers\":[");
+        for (index, (name, value)) in record.headers().enumerate() {
+            out.extend_from_slice(if index == 0 { b"[" } else { b",[" });
+            push_bytes(out, Some(name), spill)?;
+            out.push(b',');
+            push_bytes(out, value, spill)?;
+            out.push(b']');
+            spill_if_full(out, spill)?;
+        }
+        out.push(b']');
+        Ok(())
+    }
 }
 
 /// Appends what every line of a partition has between its opening brace and its offset.
 pub(super) fn push_place(out: &mut Vec<u8>, partition: &Partition) {
     out.extend_from_slice(b"\"topic\":");
-    push_bytes(out, Some(partition.topic().as_bytes()));
+    push_json(out, &partition.topic());
     out.extend_from_slice(b",\"partition\":");
     push_json(out, &partition.index());
     out.extend_from_slice(b",\"offset\":");
@@ -47,28 +84,50 @@ pub(super) fn push_json(out: &mut Vec<u8>, value: &impl Serialize) {
     serde_json::to_writer(out, value).expect("a Vec accepts every write");
 }
 
-fn push_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
-    let Some(bytes) = bytes else {
-        return out.extend_from_slice(b"null");
-    };
-    if bytes.chunks(64).all(is_plain) {
-        out.push(b'"');
-        out.extend_from_slice(bytes);
-        out.push(b'"');
-    } else if let Ok(text) = str::from_utf8(bytes) {
-        push_json(out, &text);
-    } else {
-        out.extend_from_slice(b"{\"base64\":\"");
-        let start = out.len();
-        out.resize(start + bytes.len().div_ceil(3) * 4, 0);
-        STANDARD.encode_slice(bytes, &mut out[start..]).expect("there are four bytes of space for every three");
-        out.extend_from_slice(b"\"}");
-    }
+/// Appends the bytes as they are.
+pub(super) fn push_raw(out: &mut Vec<u8>, bytes: &[u8], spill: Spill<'_>) -> Result<(), BoxError> {
+    push_in_pieces(out, bytes, Vec::extend_from_slice, spill)
 }
 
-/// Whether this is ASCII that needs no escape. It has no early exit, so that it compiles to vector instructions.
-fn is_plain(bytes: &[u8]) -> bool {
-    bytes.iter().fold(true, |plain, &byte| plain & (0x20..0x7f).contains(&byte) & (byte != b'"') & (byte != b'\\'))
+fn push_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>, spill: Spill<'_>) -> Result<(), BoxError> {
+    match bytes {
+        None => out.extend_from_slice(b"null"),
+        Some(text) if text.is_ascii() || str::from_utf8(text).is_ok() => {
+            out.push(b'"');
+            push_in_pieces(out, text, push_escaped, spill)?;
+            out.push(b'"');
+        }
+        Some(bytes) => {
+            out.extend_from_slice(b"{\"base64\":\"");
+            push_in_pieces(out, bytes, push_base64, spill)?;
+            out.extend_from_slice(b"\"}");
+        }
+    }
+    Ok(())
+}
+
+fn push_base64(out: &mut Vec<u8>, bytes: &[u8]) {
+    let start = out.len();
+    out.resize(start + bytes.len().div_ceil(3) * 4, 0);
+    STANDARD.encode_slice(bytes, &mut out[start..]).expect("there are four bytes of space for every three");
+}
+
+fn push_in_pieces(
+    out: &mut Vec<u8>,
+    bytes: &[u8],
+    push: impl Fn(&mut Vec<u8>, &[u8]),
+    spill: Spill<'_>,
+) -> Result<(), BoxError> {
+    for piece in bytes.chunks(PIECE_BYTES) {
+        push(out, piece);
+        spill_if_full(out, spill)?;
+    }
+    Ok(())
+}
+
+/// A sink writes its buffer out between lines once it holds `SINK_BUFFER_BYTES`, so only a longer line is ever split.
+fn spill_if_full(out: &mut Vec<u8>, spill: Spill<'_>) -> Result<(), BoxError> {
+    if out.len() >= 2 * SINK_BUFFER_BYTES { spill(out) } else { Ok(()) }
 }
 
 #[cfg(test)]
@@ -86,11 +145,20 @@ mod tests {
             case.insert(random.usize(..=case.len()), byte);
             cases.push(case);
         }
+        // These are longer than the buffer, and their pieces end inside characters.
+        cases.extend([vec![0; 300_001], vec![0xff; 300_001], "a😀\"é.".repeat(40_000).into()]);
         for case in cases {
+            let mut written = Vec::new();
             let mut out = Vec::new();
-            push_bytes(&mut out, Some(&case));
-            assert!(!out.contains(&b'\n'));
-            let read = match serde_json::from_slice(&out).unwrap() {
+            let mut spill = |out: &mut Vec<u8>| {
+                assert!(out.len() <= 4 * SINK_BUFFER_BYTES);
+                written.append(out);
+                Ok(())
+            };
+            push_bytes(&mut out, Some(&case), &mut spill).unwrap();
+            spill(&mut out).unwrap();
+            assert!(!written.contains(&b'\n'));
+            let read = match serde_json::from_slice(&written).unwrap() {
                 Value::String(text) => text.into_bytes(),
                 object => {
                     assert!(str::from_utf8(&case).is_err(), "text became base64");

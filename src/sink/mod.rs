@@ -1,5 +1,6 @@
 //! The binary's handlers. They run on the workers, and use only the public `Handler` API.
 
+mod escape;
 pub(crate) mod exec;
 mod fault;
 mod file;
@@ -7,38 +8,53 @@ mod keys;
 mod limits;
 pub(crate) mod line;
 mod stdout;
+pub(crate) mod stream;
 
 use std::error::Error as _;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use self::exec::kill_children;
 use self::exec::{ExecProgram, ExecSink};
 use self::file::{FileSink, SinkDirectory};
 pub(crate) use self::keys::{SINK_KEYS, SinkSettings};
+use self::stdout::StdoutSink;
 pub(crate) use self::stdout::keys::SinkFormat;
 pub(crate) use self::stdout::reader_left;
-use self::stdout::{Output, StdoutSink};
 use crate::{BoxError, Error, ErrorKind, Failure, Handler, Worker, handler_fn};
+
+/// What a sink has to know of the runtime's settings.
+pub(crate) struct RunTerms {
+    /// Whether a record that fails is retried or becomes a dead letter.
+    pub handles_failures: bool,
+    /// `run.drain.ms`
+    pub drain: Duration,
+}
 
 /// What the workers' handlers share.
 pub(crate) struct Sink(SharedState);
 
 enum SharedState {
-    Stdout(Arc<Output>, SinkFormat),
+    Stdout(SinkFormat),
     Discard,
     File(Arc<SinkDirectory>),
     Exec(ExecProgram),
 }
 
 impl Sink {
-    /// `answers_records` says that retries or dead letters are on, which need to know which record failed.
-    pub(crate) fn open(settings: &SinkSettings, answers_records: bool) -> Result<Self, BoxError> {
+    pub(crate) fn open(settings: &SinkSettings, run: &RunTerms) -> Result<Self, BoxError> {
         Ok(Self(match settings.clone() {
-            SinkSettings::Stdout(format) => SharedState::Stdout(Arc::new(Output::open()?), format),
+            SinkSettings::Stdout(format) => SharedState::Stdout(format),
             SinkSettings::Discard => SharedState::Discard,
             SinkSettings::File(file) => SharedState::File(Arc::new(SinkDirectory::lock(&file.path, file.roll_bytes)?)),
             SinkSettings::Exec(exec) => {
-                SharedState::Exec(ExecProgram { command: exec.command, timeout: exec.timeout, answers_records })
+                let work_ahead = limits::EXEC_WORK_AHEAD.min(exec.timeout / 4).min(run.drain / 8);
+                SharedState::Exec(ExecProgram {
+                    command: exec.command,
+                    timeout: exec.timeout,
+                    work_ahead,
+                    answers_records: run.handles_failures,
+                })
             }
         }))
     }
@@ -61,7 +77,7 @@ impl Sink {
 
     pub(crate) fn handler(&self, worker: &Worker) -> Result<Box<dyn Handler>, Failure> {
         Ok(match &self.0 {
-            SharedState::Stdout(output, format) => Box::new(StdoutSink::new(Arc::clone(output), *format)),
+            SharedState::Stdout(format) => Box::new(StdoutSink::new(*format)),
             SharedState::Discard => Box::new(handler_fn(|_| Ok(()))),
             SharedState::File(root) => Box::new(FileSink::new(Arc::clone(root))),
             SharedState::Exec(program) => Box::new(ExecSink::start(program, worker)?),

@@ -27,4 +27,5 @@ mod scale;
 mod security;
 mod sinks;
 mod stopping;
+mod surroundings;
 mod threads;

@@ -81,7 +81,8 @@ pub(super) fn run(options: &BenchArgs) -> Outcome {
     let config = IGNORED_KEYS.iter().fold(options.sources.load()?, |config, key| config.set(key, ""));
     let config = config.set("group.id", &options.group).set("run.commit", !options.group.is_empty());
     let (config, topic, _cluster) = target(options, config)?;
-    logs::install(&config.clone().set("run.partitions", &topic).settings()?.log);
+    logs::install(&config.clone().set("run.partitions", &topic).settings()?.log)
+        .map_err(Exit::cannot("start the log"))?;
     // The file is created first, so that a bad path does not cost a run.
     let create = |path| File::create(path).map_err(Exit::cannot(format_args!("create {path:?}")));
     let svg = options.svg.as_ref().map(create).transpose()?;

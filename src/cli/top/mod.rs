@@ -1,12 +1,14 @@
 //! `top`: a live view of another process's `/status`.
+//!
+//! The main thread draws. One thread reads the status and another reads the keys, so that neither can hold it up.
 
 mod fetch;
 mod view;
 
 use std::io::{self, IsTerminal};
-use std::sync::mpsc::{self, Receiver};
-use std::thread;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use clap::{Args, value_parser};
 use ratatui::DefaultTerminal;
@@ -14,9 +16,10 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use ratatui::widgets::Paragraph;
 
 use self::view::TopView;
-use super::exit::{self, Exit, Outcome};
-use super::text;
+use super::exit::{Exit, Outcome};
+use super::{signals, text};
 use crate::admin::report::StatusJson;
+use crate::sink::stream;
 
 #[derive(Args)]
 pub(super) struct TopArgs {
@@ -42,6 +45,7 @@ fn address(text: &str) -> Result<String, &'static str> {
 
 enum Update {
     Status(Instant, io::Result<Box<StatusJson>>),
+    Input(io::Result<Event>),
     Signal,
 }
 
@@ -59,8 +63,8 @@ pub(super) fn run(options: &TopArgs) -> Outcome {
 
     let (send, updates) = mpsc::channel();
     let signal = send.clone();
-    exit::on_signal(move || drop(signal.send(Update::Signal)))?;
-    // The status is read on its own thread, so that keys work while the consumer is slow to answer.
+    let input = send.clone();
+    signals::on_stop(move || drop(signal.send(Update::Signal)))?;
     thread::spawn(move || {
         loop {
             thread::sleep(interval);
@@ -70,41 +74,61 @@ pub(super) fn run(options: &TopArgs) -> Outcome {
             }
         }
     });
-    let shown = ratatui::try_init().and_then(|mut terminal| show(&mut terminal, view, &updates));
-    shown.and(ratatui::try_restore()).map_err(Exit::cannot("draw on the terminal"))
+    let mut terminal = ratatui::try_init().map_err(Exit::cannot("draw on the terminal"))?;
+    // Once the terminal has closed, crossterm's `read` may spin and never return. The process then ends without it.
+    thread::spawn(move || while input.send(Update::Input(event::read())).is_ok() {});
+    let shown = show(&mut terminal, view, &updates);
+    let restored = terminal.show_cursor().and(ratatui::try_restore());
+    // Its destructor would print to a terminal that may be gone, and panic.
+    mem::forget(terminal);
+    if has_terminal_closed() {
+        return Ok(());
+    }
+    shown.and(restored).map_err(Exit::cannot("draw on the terminal"))
+}
+
+/// A terminal can close without a SIGHUP, if that is ignored or the process is in another session.
+fn has_terminal_closed() -> bool {
+    stream::check_reader(io::stdout()).is_err()
 }
 
 fn show(terminal: &mut DefaultTerminal, mut view: TopView, updates: &Receiver<Update>) -> io::Result<()> {
+    let reads_standard_input = io::stdin().is_terminal();
     let mut scroll = 0;
-    let mut is_stale = true;
     loop {
-        for update in updates.try_iter() {
-            let Update::Status(at, report) = update else { return Ok(()) };
-            view.update(at, report.map(|report| *report));
-            is_stale = true;
-        }
         scroll = view.partitions().saturating_sub(1).min(scroll);
-        if is_stale {
-            is_stale = false;
-            terminal.draw(|frame| {
-                let area = frame.area();
-                frame.render_widget(Paragraph::new(view.lines(area.width.into(), area.height.into(), scroll)), area);
-            })?;
-        }
-        if !event::poll(Duration::from_millis(100))? {
-            continue;
-        }
-        is_stale = true;
-        let Event::Key(key) = event::read()? else { continue };
-        scroll = match key.code {
-            KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
-            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return Ok(()),
-            KeyCode::Down | KeyCode::Char('j') => scroll + 1,
-            KeyCode::Up | KeyCode::Char('k') => scroll.saturating_sub(1),
-            KeyCode::PageDown | KeyCode::Char(' ') => scroll + 10,
-            KeyCode::PageUp => scroll.saturating_sub(10),
-            KeyCode::Home => 0,
-            _ => scroll,
+        terminal.draw(|frame| {
+            let area = frame.area();
+            frame.render_widget(Paragraph::new(view.lines(area.width.into(), area.height.into(), scroll)), area);
+        })?;
+        let update = loop {
+            match updates.recv_timeout(Duration::from_millis(100)) {
+                Ok(update) => break update,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                Err(RecvTimeoutError::Timeout) => {
+                    let has_lost_keys = reads_standard_input && stream::check_reader(io::stdin()).is_err();
+                    if has_lost_keys || has_terminal_closed() {
+                        return Ok(());
+                    }
+                }
+            }
         };
+        match update {
+            Update::Signal => return Ok(()),
+            Update::Status(at, report) => view.update(at, report.map(|report| *report)),
+            Update::Input(event) => {
+                let Event::Key(key) = event? else { continue };
+                scroll = match key.code {
+                    KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
+                    KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return Ok(()),
+                    KeyCode::Down | KeyCode::Char('j') => scroll + 1,
+                    KeyCode::Up | KeyCode::Char('k') => scroll.saturating_sub(1),
+                    KeyCode::PageDown | KeyCode::Char(' ') => scroll + 10,
+                    KeyCode::PageUp => scroll.saturating_sub(10),
+                    KeyCode::Home => 0,
+                    _ => scroll,
+                };
+            }
+        }
     }
 }

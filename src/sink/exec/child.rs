@@ -16,6 +16,9 @@ use nix::unistd::Pid;
 
 use crate::sink::limits::{EXEC_ANSWER_BYTES, EXEC_EXIT_WAIT};
 
+/// How often a waiting worker looks whether its child is still reading.
+const PROGRESS_CHECK: Duration = Duration::from_millis(100);
+
 /// The process groups of the children that have not been reaped.
 static GROUPS: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
@@ -68,6 +71,8 @@ pub(super) struct ChildProcess {
     /// Printed, and not yet taken as an answer.
     printed: Vec<u8>,
     timeout: Duration,
+    /// How long the last answer took.
+    last_answer_time: Duration,
     is_hung: bool,
 }
 
@@ -90,7 +95,16 @@ impl ChildProcess {
         let (input, output) = process.stdin.take().zip(process.stdout.take()).expect("both are piped");
         let unblocked = fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK));
         let program = program.clone();
-        let child = Self { program, process, input: Some(input), output, printed: Vec::new(), timeout, is_hung: false };
+        let child = Self {
+            program,
+            process,
+            input: Some(input),
+            output,
+            printed: Vec::new(),
+            timeout,
+            last_answer_time: Duration::ZERO,
+            is_hung: false,
+        };
         groups().push(child.group());
         unblocked.map_err(|errno| child.error(ChildProblem::Pipe(errno.into())))?;
         Ok(child)
@@ -98,23 +112,22 @@ impl ChildProcess {
 
     /// Fails if the child takes no bytes for the length of the timeout.
     pub(super) fn write(&mut self, mut bytes: &[u8]) -> Result<(), ChildError> {
-        let mut progress = Instant::now();
         while !bytes.is_empty() {
             if !self.printed.is_empty() {
                 return Err(self.error(ChildProblem::Unasked(excerpt(&self.printed))));
             }
-            match self.input.as_ref().expect("open until the drop").write(bytes) {
-                Ok(written) => {
-                    bytes = &bytes[written..];
-                    progress = Instant::now();
-                }
+            let written = self.input().write(bytes);
+            match written {
+                Ok(written) => bytes = &bytes[written..],
                 Err(error) => match error.kind() {
                     io::ErrorKind::Interrupted => {}
                     io::ErrorKind::BrokenPipe => return Err(self.gone("input")),
-                    io::ErrorKind::WouldBlock if progress.elapsed() >= self.timeout => {
-                        return Err(self.hung(ChildProblem::NotReading(self.timeout)));
+                    io::ErrorKind::WouldBlock => {
+                        let is_alive = self.wait(self.timeout, true)?;
+                        if !is_alive {
+                            return Err(self.hung(ChildProblem::NotReading(self.timeout)));
+                        }
                     }
-                    io::ErrorKind::WouldBlock => self.wait(progress, true)?,
                     _ => return Err(self.error(ChildProblem::Pipe(error))),
                 },
             }
@@ -124,15 +137,20 @@ impl ChildProcess {
 
     pub(super) fn read_line(&mut self, call: &'static str) -> Result<Vec<u8>, ChildError> {
         let asked = Instant::now();
+        // A child that needed long for its last records may have been given twice as many this time.
+        let timeout = self.timeout + 2 * self.last_answer_time.min(self.timeout);
         loop {
             if let Some(end) = self.printed.iter().take(EXEC_ANSWER_BYTES).position(|&byte| byte == b'\n') {
+                self.last_answer_time = asked.elapsed();
                 return Ok(self.printed.drain(..=end).collect());
-            } else if self.printed.len() >= EXEC_ANSWER_BYTES {
+            }
+            if self.printed.len() >= EXEC_ANSWER_BYTES {
                 return Err(self.error(ChildProblem::TooLong));
-            } else if asked.elapsed() >= self.timeout {
+            }
+            let is_alive = self.wait(timeout, false)?;
+            if !is_alive {
                 return Err(self.hung(ChildProblem::Silent(call, self.timeout)));
             }
-            self.wait(asked, false)?;
         }
     }
 
@@ -140,19 +158,43 @@ impl ChildProcess {
         self.error(ChildProblem::WrongAnswer(excerpt(line), id))
     }
 
-    /// Waits until the timeout for output, which it reads, or for space in the input.
+    fn input(&self) -> &ChildStdin {
+        self.input.as_ref().expect("the input is open until the drop")
+    }
+
+    /// Waits for output, which it reads, or for space in the input. Returns false if neither has come, and the child
+    /// has also read nothing, for the length of `timeout`.
     ///
     /// It reads while it waits for space, or a child that prints too much would block and pass for a hung one.
-    fn wait(&mut self, since: Instant, for_space: bool) -> Result<(), ChildError> {
-        let input = self.input.as_ref().expect("open until the drop");
-        let mut fds =
-            [PollFd::new(self.output.as_fd(), PollFlags::POLLIN), PollFd::new(input.as_fd(), PollFlags::POLLOUT)];
-        let left = self.timeout.saturating_sub(since.elapsed()).max(Duration::from_millis(1));
-        match poll(&mut fds[..if for_space { 2 } else { 1 }], PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX)) {
-            Ok(_) if fds[0].any() == Some(true) => {}
-            Ok(_) | Err(Errno::EINTR) => return Ok(()),
-            Err(errno) => return Err(self.error(ChildProblem::Pipe(errno.into()))),
+    fn wait(&mut self, timeout: Duration, for_space: bool) -> Result<bool, ChildError> {
+        let mut deadline = Instant::now() + timeout;
+        let mut unread = None;
+        loop {
+            let mut fds = [
+                PollFd::new(self.output.as_fd(), PollFlags::POLLIN),
+                PollFd::new(self.input().as_fd(), PollFlags::POLLOUT),
+            ];
+            // The clock is read before the poll, so that time for which pinlane was suspended is not held against the child.
+            let is_last_look = Instant::now() >= deadline;
+            let step = PollTimeout::try_from(PROGRESS_CHECK.min(timeout)).unwrap_or(PollTimeout::MAX);
+            match poll(&mut fds[..if for_space { 2 } else { 1 }], step) {
+                Ok(_) if fds[0].any() == Some(true) => return self.read_output().map(|()| true),
+                Ok(1..) => return Ok(true),
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(errno) => return Err(self.error(ChildProblem::Pipe(errno.into()))),
+            }
+            // Linux tells the writer how much of a pipe is unread. Elsewhere the number does not change.
+            let unread_now = rustix::io::ioctl_fionread(self.input()).unwrap_or(0);
+            if unread.is_some_and(|before| unread_now < before) {
+                deadline = Instant::now() + timeout;
+            } else if is_last_look {
+                return Ok(false);
+            }
+            unread = Some(unread_now);
         }
+    }
+
+    fn read_output(&mut self) -> Result<(), ChildError> {
         let mut block = [0; 4096];
         match self.output.read(&mut block) {
             Ok(0) => return Err(self.gone("output")),

@@ -2,23 +2,27 @@
 
 mod child;
 pub(super) mod keys;
+mod window;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::child::kill_children;
 use self::child::{ChildError, ChildProcess};
+use self::window::FlushWindow;
 use super::fault::Fault;
-use super::line;
+use super::line::{self, LineEncoder};
 use crate::sink::limits::SINK_BUFFER_BYTES;
-use crate::{Context, Failure, Handler, Partition, Record, Revoke, Worker};
+use crate::{BoxError, Context, Failure, Handler, Partition, Record, Revoke, Worker};
 
 #[derive(Clone)]
 pub(super) struct ExecProgram {
-    /// The program, then its arguments.
+    /// The program comes first, and then its arguments.
     pub command: Vec<String>,
     pub timeout: Duration,
+    /// How much work may lie ahead of the child.
+    pub work_ahead: Duration,
     /// Retries and dead letters need to know which record failed, so with either each record is answered.
     pub answers_records: bool,
 }
@@ -62,7 +66,9 @@ impl ExecAnswer {
 pub(super) struct ExecSink {
     child: ChildProcess,
     answers_records: bool,
+    encoder: LineEncoder,
     lines: Vec<u8>,
+    window: FlushWindow,
     last_id: u64,
     fault: Fault,
 }
@@ -72,7 +78,15 @@ impl ExecSink {
         let environment = [("PINLANE_WORKER", worker.index()), ("PINLANE_WORKERS", worker.count())];
         let child = ChildProcess::spawn(&program.command, environment, program.timeout)?;
         let answers_records = program.answers_records;
-        Ok(Self { child, answers_records, lines: Vec::new(), last_id: 0, fault: Fault::default() })
+        Ok(Self {
+            child,
+            answers_records,
+            encoder: LineEncoder::default(),
+            lines: Vec::new(),
+            window: FlushWindow::new(program.work_ahead),
+            last_id: 0,
+            fault: Fault::default(),
+        })
     }
 
     fn push_call(&mut self, call: &ExecCall<'_>) {
@@ -80,9 +94,10 @@ impl ExecSink {
         self.lines.push(b'\n');
     }
 
-    fn push_record(&mut self, record: &Record<'_>, attempt: u32) {
+    fn push_record(&mut self, record: &Record<'_>, attempt: u32) -> Result<(), BoxError> {
         self.lines.extend_from_slice(b"{\"call\":\"record\",");
-        line::push_fields(&mut self.lines, record);
+        let mut spill = |lines: &mut Vec<u8>| Ok(send(&mut self.child, &mut self.window, lines)?);
+        self.encoder.push_fields(&mut self.lines, record, &mut spill)?;
         if self.answers_records {
             self.last_id += 1;
             self.lines.extend_from_slice(b",\"attempt\":");
@@ -91,17 +106,33 @@ impl ExecSink {
             line::push_json(&mut self.lines, &self.last_id);
         }
         self.lines.extend_from_slice(b"}\n");
+        Ok(())
+    }
+
+    /// Returns the child's error, if it refused the record.
+    fn pass_on(&mut self, record: &Record<'_>, cx: &mut Context<'_>) -> Result<Option<String>, BoxError> {
+        if self.answers_records {
+            self.push_record(record, cx.attempt())?;
+            self.send()?;
+            return Ok(self.read_answer("record")?);
+        }
+        self.window.add_record(Instant::now);
+        self.push_record(record, cx.attempt())?;
+        if self.lines.len() >= SINK_BUFFER_BYTES {
+            self.send()?;
+        }
+        if self.window.is_flush_due() {
+            cx.flush_soon();
+        }
+        Ok(None)
     }
 
     fn send(&mut self) -> Result<(), ChildError> {
-        let sent = self.child.write(&self.lines);
-        self.lines.clear();
-        sent
+        send(&mut self.child, &mut self.window, &mut self.lines)
     }
 
-    /// Sends what is buffered and waits for the answer to its last call. Returns the child's error, if it gave one.
-    fn ask(&mut self, call: &'static str) -> Result<Option<String>, ChildError> {
-        self.send()?;
+    /// Waits for the answer to the last call. Returns the child's error, if it gave one.
+    fn read_answer(&mut self, call: &'static str) -> Result<Option<String>, ChildError> {
         let line = self.child.read_line(call)?;
         match ExecAnswer::parse(&line) {
             Some(answer) if answer.id == self.last_id => Ok(answer.error),
@@ -115,14 +146,7 @@ impl Handler for ExecSink {
         if self.fault.is_held() {
             return Ok(());
         }
-        self.push_record(&record, cx.attempt());
-        let refusal = if self.answers_records {
-            self.ask("record")
-        } else if self.lines.len() >= SINK_BUFFER_BYTES {
-            self.send().map(|()| None)
-        } else {
-            Ok(None)
-        };
+        let refusal = self.pass_on(&record, cx);
         match refusal {
             Ok(None) => {}
             Ok(Some(message)) => return Err(printable(&message).into()),
@@ -135,15 +159,19 @@ impl Handler for ExecSink {
         self.fault.raise()?;
         self.last_id += 1;
         self.push_call(&ExecCall::Flush { id: self.last_id });
-        if let Some(message) = self.ask("flush")? {
+        self.send()?;
+        let asked = Instant::now();
+        let error = self.read_answer("flush")?;
+        if let Some(message) = error {
             return Err(format!("sink.command answered a flush with an error: {}", printable(&message)).into());
         }
-        self.lines.shrink_to(2 * SINK_BUFFER_BYTES);
+        self.window.handle_answer(asked, Instant::now());
         Ok(())
     }
 
     fn idle(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
         self.fault.raise()?;
+        self.window.end_burst();
         Ok(self.send()?)
     }
 
@@ -158,6 +186,15 @@ impl Handler for ExecSink {
         self.push_call(&ExecCall::Revoked { partitions: names(partitions), lost: how != Revoke::Clean });
         Ok(self.send()?)
     }
+}
+
+/// Empties the buffer into the child's input.
+fn send(child: &mut ChildProcess, window: &mut FlushWindow, lines: &mut Vec<u8>) -> Result<(), ChildError> {
+    let began = Instant::now();
+    let sent = child.write(lines);
+    window.add_write(lines.len(), began.elapsed());
+    lines.clear();
+    sent
 }
 
 fn printable(text: &str) -> String {

@@ -19,3 +19,7 @@ pub(crate) struct FileSettings {
 pub(crate) fn read(reader: &mut Reader<'_>) -> FileSettings {
     FileSettings { path: reader.optional(PATH).unwrap_or_default(), roll_bytes: reader.value(ROLL_BYTES) as u64 }
 }
+
+pub(crate) const GROUP_WARNING: &str = "the file sink resumes from its own files, not from the group's commit. If the \
+    group has other members and a partition moves away and back, its records are stored under both members' sink.path. \
+    To store each record once, give each process its partitions with run.partitions";

@@ -16,9 +16,9 @@ use rustc_hash::FxHashMap;
 
 use self::partition::PartitionFiles;
 use super::fault::Fault;
-use super::line;
+use super::line::LineEncoder;
 use crate::sink::limits::SINK_BUFFER_BYTES;
-use crate::{Context, Failure, Handler, Partition, Record, Revoke, Start};
+use crate::{BoxError, Context, Failure, Handler, Partition, Record, Revoke, Start};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum FileError {
@@ -84,16 +84,24 @@ pub(super) struct FileSink {
     partitions: FxHashMap<Partition, PartitionFiles>,
     /// The partition that `lines` belongs to.
     current: Option<Partition>,
+    encoder: LineEncoder,
     lines: Vec<u8>,
     fault: Fault,
 }
 
 impl FileSink {
     pub(super) fn new(root: Arc<SinkDirectory>) -> Self {
-        Self { root, partitions: FxHashMap::default(), current: None, lines: Vec::new(), fault: Fault::default() }
+        Self {
+            root,
+            partitions: FxHashMap::default(),
+            current: None,
+            encoder: LineEncoder::default(),
+            lines: Vec::new(),
+            fault: Fault::default(),
+        }
     }
 
-    fn append(&mut self, record: &Record<'_>) -> Result<(), FileError> {
+    fn append(&mut self, record: &Record<'_>) -> Result<(), BoxError> {
         if self.current.as_ref() != Some(record.partition()) {
             self.write_out()?;
             self.current = Some(record.partition().clone());
@@ -104,8 +112,11 @@ impl FileSink {
             files.write(&mut self.lines)?;
             files.roll(record.offset())?;
         }
-        line::push_record(&mut self.lines, record);
-        if self.lines.len() >= SINK_BUFFER_BYTES { files.write(&mut self.lines) } else { Ok(()) }
+        self.encoder.push_record(&mut self.lines, record, &mut |lines| Ok(files.write(lines)?))?;
+        if self.lines.len() >= SINK_BUFFER_BYTES {
+            files.write(&mut self.lines)?;
+        }
+        Ok(())
     }
 
     fn write_out(&mut self) -> Result<(), FileError> {
@@ -126,9 +137,10 @@ impl FileSink {
 
 impl Handler for FileSink {
     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
-        if !self.fault.is_held()
-            && let Err(error) = self.append(&record)
-        {
+        if self.fault.is_held() {
+            return Ok(());
+        }
+        if let Err(error) = self.append(&record) {
             self.fault.hold(error, cx);
         }
         Ok(())
@@ -137,7 +149,6 @@ impl Handler for FileSink {
     fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
         self.fault.raise()?;
         self.write_out()?;
-        self.lines.shrink_to(2 * SINK_BUFFER_BYTES);
         Ok(self.sync()?)
     }
 

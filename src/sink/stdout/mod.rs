@@ -2,20 +2,16 @@
 
 pub(super) mod keys;
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsFd;
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
-
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use self::keys::SinkFormat;
 use super::fault::Fault;
-use super::line;
-use crate::sink::limits::SINK_BUFFER_BYTES;
-use crate::{Context, Failure, Handler, Record};
+use super::limits::SINK_BUFFER_BYTES;
+use super::line::{self, LineEncoder};
+use super::stream;
+use crate::{BoxError, Context, Failure, Handler, Record};
 
 static READER_LEFT: AtomicBool = AtomicBool::new(false);
 
@@ -24,63 +20,52 @@ pub(crate) fn reader_left() -> bool {
     READER_LEFT.load(Relaxed)
 }
 
-/// Standard output without the standard library's wrapper, which reports success on a descriptor it cannot write to.
-pub(super) struct Output {
-    file: File,
-    turn: Mutex<()>,
+/// A worker holds this lock from the start of a line to the end of a line.
+fn lock_output() -> MutexGuard<'static, ()> {
+    static OUTPUT: Mutex<()> = Mutex::new(());
+    OUTPUT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Output {
-    pub(super) fn open() -> io::Result<Self> {
-        Ok(Self { file: io::stdout().as_fd().try_clone_to_owned()?.into(), turn: Mutex::new(()) })
-    }
-
-    fn write(&self, mut lines: &[u8]) -> io::Result<()> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        while !lines.is_empty() {
-            match (&self.file).write(lines) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => lines = &lines[written..],
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                // Some parents hand over a non-blocking pipe. `max.poll.interval.ms` bounds this wait.
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.poll(PollTimeout::NONE)?,
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
-    }
-
-    /// Waits for room, and fails if the reader has gone.
-    fn poll(&self, wait: PollTimeout) -> io::Result<()> {
-        let mut fds = [PollFd::new(self.file.as_fd(), PollFlags::POLLOUT)];
-        match poll(&mut fds, wait) {
-            Ok(_) | Err(Errno::EINTR) => {}
-            Err(error) => return Err(error.into()),
-        }
-        let gone = fds[0].revents().is_some_and(|events| events.intersects(PollFlags::POLLERR | PollFlags::POLLHUP));
-        if gone { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
-    }
+/// Empties the buffer into standard output. `max.poll.interval.ms` bounds the wait for a slow reader.
+fn write(lines: &mut Vec<u8>, _lock: &MutexGuard<'_, ()>) -> Result<(), BoxError> {
+    let written = stream::write_all(io::stdout(), lines);
+    lines.clear();
+    Ok(written.map_err(|error| explain(&error))?)
 }
 
 pub(super) struct StdoutSink {
-    output: Arc<Output>,
     format: SinkFormat,
+    encoder: LineEncoder,
     lines: Vec<u8>,
     fault: Fault,
 }
 
 impl StdoutSink {
-    pub(super) fn new(output: Arc<Output>, format: SinkFormat) -> Self {
-        Self { output, format, lines: Vec::with_capacity(2 * SINK_BUFFER_BYTES), fault: Fault::default() }
+    pub(super) fn new(format: SinkFormat) -> Self {
+        let lines = Vec::with_capacity(2 * SINK_BUFFER_BYTES);
+        Self { format, encoder: LineEncoder::default(), lines, fault: Fault::default() }
     }
 
-    fn write_out(&mut self) -> io::Result<()> {
-        if self.lines.is_empty() {
-            return Ok(());
+    fn append(&mut self, record: &Record<'_>) -> Result<(), BoxError> {
+        // The lock is taken for the first piece of a long line, and kept until its last.
+        let mut lock = None;
+        let mut spill = |lines: &mut Vec<u8>| write(lines, lock.get_or_insert_with(lock_output));
+        match self.format {
+            SinkFormat::Json => self.encoder.push_record(&mut self.lines, record, &mut spill)?,
+            SinkFormat::Value => {
+                line::push_raw(&mut self.lines, record.value().unwrap_or_default(), &mut spill)?;
+                self.lines.push(b'\n');
+            }
         }
-        let written = self.output.write(&self.lines);
-        self.lines.clear();
-        written
+        match lock {
+            Some(lock) => write(&mut self.lines, &lock),
+            None if self.lines.len() >= SINK_BUFFER_BYTES => self.write_out(),
+            None => Ok(()),
+        }
+    }
+
+    fn write_out(&mut self) -> Result<(), BoxError> {
+        if self.lines.is_empty() { Ok(()) } else { write(&mut self.lines, &lock_output()) }
     }
 }
 
@@ -89,32 +74,22 @@ impl Handler for StdoutSink {
         if self.fault.is_held() {
             return Ok(());
         }
-        match self.format {
-            SinkFormat::Json => line::push_record(&mut self.lines, &record),
-            SinkFormat::Value => {
-                self.lines.extend_from_slice(record.value().unwrap_or_default());
-                self.lines.push(b'\n');
-            }
-        }
-        if self.lines.len() >= SINK_BUFFER_BYTES
-            && let Err(error) = self.write_out()
-        {
-            self.fault.hold(explain(&error), cx);
+        if let Err(error) = self.append(&record) {
+            self.fault.hold(error, cx);
         }
         Ok(())
     }
 
     fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
         self.fault.raise()?;
-        // The poll notices a reader that left while the topic was idle, or with lines still in the pipe.
-        self.write_out().and_then(|()| self.output.poll(PollTimeout::ZERO)).map_err(|error| explain(&error))?;
-        self.lines.shrink_to(2 * SINK_BUFFER_BYTES);
-        Ok(())
+        self.write_out()?;
+        // This notices a reader that left while the topic was idle, or with lines still in the pipe.
+        Ok(stream::check_reader(io::stdout()).map_err(|error| explain(&error))?)
     }
 
     fn idle(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
         self.fault.raise()?;
-        Ok(self.write_out().map_err(|error| explain(&error))?)
+        Ok(self.write_out()?)
     }
 }
 

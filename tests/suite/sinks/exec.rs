@@ -10,7 +10,7 @@ use crate::support::shared::shared;
 use crate::support::{Brokers, wait_until};
 
 /// A child in shell. It runs `on_line` for each line, which is in `$line`, and then answers if there is an `$id`.
-fn child(on_line: &str) -> String {
+pub fn child(on_line: &str) -> String {
     format!(
         r#"while read -r line; do
             id=; case $line in *'"id":'*) id=${{line##*:}}; id=${{id%?}};; esac
@@ -20,7 +20,7 @@ fn child(on_line: &str) -> String {
     )
 }
 
-fn with_child(kafka: &dyn Brokers, topic: &str, script: &str, settings: &[&str]) -> Command {
+pub fn with_child(kafka: &dyn Brokers, topic: &str, script: &str, settings: &[&str]) -> Command {
     let command = format!("sink.command={}", json!(["sh", "-c", script]));
     consumer(kafka, topic, &[&["sink.type=exec", &command], settings].concat())
 }
@@ -59,7 +59,7 @@ fn a_child_that_dies_hangs_or_prints_rubbish_is_named_and_nothing_is_committed()
         (at_first_record("kill -9 $$"), 5000, "SIGKILL"),
         (at_first_record("exit 0"), 5, "exit status: 0"),
         (at_first_record("sleep 600"), 5, "did not answer a flush"),
-        (at_first_record("sleep 600"), 5000, "read nothing"),
+        (at_first_record("sleep 600"), 5000, "did not answer a flush"),
         (at_first_record("echo hello"), 5, "printed \"hello\""),
         (at_first_record("yes"), 5000, "printed \"y\""),
         (at_flush(r"yes | tr -d '\n'"), 5, "longer than"),
@@ -74,6 +74,15 @@ fn a_child_that_dies_hangs_or_prints_rubbish_is_named_and_nothing_is_committed()
         assert_logged(&exits(1, &mut with_child(&cluster, &topic, &script, &[timeout, "run.workers=1"])), text);
         assert!(cluster.committed(&topic, &topic, 0) <= Some(0), "{script}");
     }
+}
+
+#[test]
+fn a_child_that_reads_nothing_is_named() {
+    let (cluster, topic) = cluster_with(1, 0);
+    cluster.produce(&topic, 0, None, Some(&[b'a'; 500_000]));
+    let settings = ["sink.timeout.ms=1500", "run.workers=1", "run.flush.ms=600000"];
+    assert_logged(&exits(1, &mut with_child(&cluster, &topic, "sleep 600", &settings)), "read nothing");
+    assert!(cluster.committed(&topic, &topic, 0) <= Some(0));
 }
 
 #[test]

@@ -183,3 +183,16 @@ fn a_thousand_partitions_need_few_descriptors() {
     exits(0, limited(&mut writer, Limit::OpenFiles, 64));
     archive.assert_complete();
 }
+
+#[test]
+fn a_member_of_a_group_is_warned_that_other_members_may_store_the_same_records() {
+    let (cluster, topic) = cluster_with(1, 1);
+    let directory = tempfile::tempdir().unwrap();
+    let path = format!("sink.path={}", directory.path().display());
+    let warns = |source: &[&str]| {
+        let settings = [&[UNTIL_END, "sink.type=file", &path], source].concat();
+        exits(0, &mut consumer(&cluster, &topic, &settings)).log.contains("under both members' sink.path")
+    };
+    assert!(warns(&["run.partitions=", &format!("run.topics={topic}")]));
+    assert!(!warns(&[]));
+}

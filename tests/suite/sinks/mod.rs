@@ -2,4 +2,6 @@
 
 mod exec;
 mod file;
+mod large;
+mod slow_child;
 mod stdout;
