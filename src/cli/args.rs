@@ -1,5 +1,6 @@
 //! The command line. Commands and flags may be added, and never changed.
 
+use std::env;
 use std::path::PathBuf;
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
@@ -70,25 +71,65 @@ pub(super) struct CheckArgs {
     pub connect: bool,
 }
 
+/// Where the settings come from.
 #[derive(Args)]
-pub(super) struct Sources {
-    /// TOML or .properties files; a later one wins
+pub(super) struct ConfigArgs {
+    /// TOML or .properties files; a later one wins, and PINLANE_* variables win over them
     #[arg(value_name = "CONFIG", value_hint = ValueHint::FilePath)]
     files: Vec<PathBuf>,
-    /// One setting, which wins over the files; may be repeated
+    /// One setting, which wins over all others; may be repeated
     #[arg(long = "set", value_name = "KEY=VALUE")]
     settings: Vec<String>,
+    /// The brokers to ask first; sets bootstrap.servers
+    #[arg(short, long, value_name = "HOST:PORT,...")]
+    brokers: Option<String>,
 }
 
-impl Sources {
+/// The settings, and the topics that the command is about.
+#[derive(Args)]
+pub(super) struct Sources {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// A topic, or some of its partitions as in orders:0-3; may be repeated; replaces the configuration's topics
+    #[arg(short, long = "topic", value_name = "TOPIC[:PARTITIONS]")]
+    topics: Vec<String>,
+}
+
+impl ConfigArgs {
     pub(super) fn load(&self) -> Result<Config, Error> {
+        self.load_with_topics(&[])
+    }
+
+    fn load_with_topics(&self, topics: &[String]) -> Result<Config, Error> {
         let config = self.files.iter().try_fold(Config::extended(&SINK_KEYS), Config::load)?;
+        let mut config = config.with_variables(env::vars_os())?;
+        if let Some(brokers) = &self.brokers {
+            config = config.set("bootstrap.servers", brokers);
+        }
+        if !topics.is_empty() {
+            let names_partitions = topics.iter().any(|topic| topic.contains([':', '@']));
+            let key = if names_partitions { "run.partitions" } else { "run.topics" };
+            let value = if names_partitions { serde_json::json!(topics).to_string() } else { topics.join(",") };
+            config = without_source(config).set(key, value);
+        }
         self.settings.iter().zip(1..).try_fold(config, |config, (setting, number)| match setting.split_once('=') {
             Some((key, value)) => Ok(config.set(key, value)),
             // The text is not quoted, and so is not left to clap: it may be a password that lost its key.
             None => Err(Error::new(crate::ErrorKind::Config, format!("--set number {number} is not KEY=VALUE"))),
         })
     }
+}
+
+impl Sources {
+    pub(super) fn load(&self) -> Result<Config, Error> {
+        self.config.load_with_topics(&self.topics)
+    }
+}
+
+/// Takes back every key that says what to read.
+pub(super) fn without_source(config: Config) -> Config {
+    let keys = ["run.topics", "run.pattern", "run.partitions", "run.partitions.file"];
+    keys.iter().fold(config, |config, key| config.set(key, ""))
 }
 
 pub(super) fn completions(shell: Shell) -> Vec<u8> {

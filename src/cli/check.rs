@@ -4,27 +4,36 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 use std::thread;
 use std::time::Instant;
 
+use super::{commits, review};
 use crate::config::{Config, PartitionSpec, Settings, Source, read_partitions_file};
 use crate::error::{Error, ErrorKind};
-use crate::ids::{Address, TopicName};
+use crate::ids::{Address, BrokerId, TopicName};
 use crate::limits::CHECK_COORDINATOR_WAIT;
 use crate::net::{BlockingConnection, Connector, NetError, Step};
+use crate::sink::{self, SinkSettings};
 use crate::wire::{
     Api, Code, FetchDecoder, FetchItem, FetchPartition, FetchRequest, FetchTopic, FindCoordinatorRequest,
-    HeartbeatRequest, MetadataRequest, MetadataResponse, MetadataResponseTopic, Remedy, refusal, remedy,
+    HeartbeatRequest, MetadataRequest, MetadataResponse, MetadataResponseTopic, OffsetFetchRequest, Remedy, refusal,
+    remedy,
 };
 
-pub(super) fn run(options: &super::args::CheckArgs) -> super::exit::Outcome {
-    Ok(check(&options.sources.load()?, options.connect, &mut io::stdout().lock())?)
+/// `uses_sink` is false for a program that has its own handler.
+pub(super) fn run(options: &super::args::CheckArgs, uses_sink: bool) -> super::exit::Outcome {
+    Ok(check(&options.sources.load()?, options.connect, uses_sink)?)
 }
 
-fn check(config: &Config, connect: bool, out: &mut impl Write) -> Result<(), Error> {
+fn check(config: &Config, connect: bool, uses_sink: bool) -> Result<(), Error> {
     let settings = config.settings()?;
-    let mut report = CheckOutput(out);
+    config.check_placeholders()?;
+    if let Some(why) = review::endless_wait(&settings).filter(|_| uses_sink) {
+        return Err(Error::new(ErrorKind::Config, why));
+    }
+    let sink = uses_sink.then_some(config.read(SinkSettings::read)?);
+    let mut report = CheckOutput;
     for setting in config.effective() {
         report.line(format_args!("{:<63} # {}", format!("{} = {}", setting.key, setting.value), setting.origin))?;
     }
@@ -39,6 +48,15 @@ fn check(config: &Config, connect: bool, out: &mut impl Write) -> Result<(), Err
     };
     report.line("")?;
     report.ok("settings", "valid")?;
+    if let Some(outcome) = sink.as_ref().and_then(sink::check) {
+        report.step("sink", outcome.map_err(|why| Error::new(ErrorKind::Config, why)))?;
+    }
+    if !settings.run.source_given {
+        report.line(format_args!("warning {}", review::NO_SOURCE))?;
+    }
+    for warning in review::warnings(config, &settings, sink.as_ref()) {
+        report.line(format_args!("warning {warning}"))?;
+    }
     if !connect {
         return Ok(());
     }
@@ -48,17 +66,33 @@ fn check(config: &Config, connect: bool, out: &mut impl Write) -> Result<(), Err
     let brokers = connection.brokers(&cluster);
     connection.report.step("brokers", brokers)?;
     let topics = connection.topics(&mut client, &partitions);
-    connection.report.step("topics", topics)?;
-    let group = connection.group(&mut client);
-    connection.report.step("group", group)
+    let topics = topics.map_err(|error| connection.report.failed("topics", error))?;
+    let described = topics.iter().map(|it| format!("{} (partitions: {})", it.name.escape_debug(), it.partitions.len()));
+    let described = described.collect::<Vec<_>>().join(", ");
+    connection.report.ok("topics", if topics.is_empty() { "none is named" } else { &described })?;
+    let Some(group) = &settings.group.id else {
+        return connection.report.ok("group", "no group.id, so nothing is committed");
+    };
+    let found = connection.group(&mut client, group);
+    let (coordinator, committed) = found.map_err(|error| connection.report.failed("group", error))?;
+    let outlook = commits::outlook(&settings, &topics, &partitions, &committed);
+    let detail = format!("{}, coordinated by broker {coordinator}", group.escape_debug());
+    if committed.is_empty() {
+        connection
+            .report
+            .line(format_args!("NEW     group     {detail}, has no commits: check its name if it should resume"))?;
+    } else {
+        connection.report.ok("group", detail)?;
+    }
+    outlook.iter().try_for_each(|line| connection.report.line(format_args!("        start     {line}")))
 }
 
-struct CheckOutput<W>(W);
+struct CheckOutput;
 
-impl<W: Write> CheckOutput<W> {
+impl CheckOutput {
     /// A reader that has left does not change the verdict.
     fn line(&mut self, line: impl Display) -> Result<(), Error> {
-        match writeln!(self.0, "{line}") {
+        match sink::stream::write_all(io::stdout(), format!("{line}\n").as_bytes()) {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(Error::new(ErrorKind::Io, "cannot write the report").caused_by(error))
             }
@@ -86,13 +120,13 @@ impl<W: Write> CheckOutput<W> {
 /// A connection to one address, and what it says of the cluster.
 type Visit = Result<(BlockingConnection, MetadataResponse), NetError>;
 
-struct ConnectionCheck<'a, W> {
+struct ConnectionCheck<'a> {
     settings: &'a Settings,
     connector: Connector,
-    report: CheckOutput<W>,
+    report: CheckOutput,
 }
 
-impl<W: Write> ConnectionCheck<'_, W> {
+impl ConnectionCheck<'_> {
     /// Passes if one address answers, as a consumer would, unless another shows that a setting is wrong.
     fn bootstrap(&mut self) -> Result<(BlockingConnection, MetadataResponse), Error> {
         let addresses = &self.settings.net.bootstrap;
@@ -171,7 +205,11 @@ impl<W: Write> ConnectionCheck<'_, W> {
         Ok(format!("{} reached at the advertised address", addresses.len()))
     }
 
-    fn topics(&self, client: &mut BlockingConnection, partitions: &[PartitionSpec]) -> Result<String, Error> {
+    fn topics(
+        &self,
+        client: &mut BlockingConnection,
+        partitions: &[PartitionSpec],
+    ) -> Result<Vec<MetadataResponseTopic>, Error> {
         let mut names: BTreeSet<TopicName> = partitions.iter().map(|spec| spec.topic.clone()).collect();
         if let Source::Subscription(subscription) = &self.settings.run.source {
             names.extend(subscription.topics.iter().cloned());
@@ -188,7 +226,7 @@ impl<W: Write> ConnectionCheck<'_, W> {
             describe(client, vec![dead_letters.clone()])?;
         }
         if names.is_empty() {
-            return Ok("none is named".into());
+            return Ok(Vec::new());
         }
         let topics = describe(client, names.into_iter().collect())?;
         for spec in partitions {
@@ -199,23 +237,21 @@ impl<W: Write> ConnectionCheck<'_, W> {
             }
         }
         may_read(client, &topics)?;
-        let described =
-            topics.iter().map(|it| format!("{} (partitions: {})", it.name.escape_debug(), it.partitions.len()));
-        Ok(described.collect::<Vec<_>>().join(", "))
+        Ok(topics)
     }
 
-    fn group(&self, client: &mut BlockingConnection) -> Result<String, Error> {
-        let Some(group) = &self.settings.group.id else { return Ok("no group.id, so nothing is committed".into()) };
+    /// Returns the group's coordinator and all its commits.
+    fn group(&self, client: &mut BlockingConnection, group: &str) -> Result<(BrokerId, commits::Commits), Error> {
         let give_up = Instant::now() + CHECK_COORDINATOR_WAIT;
         let mut failures = 0;
         loop {
-            let found = client.call(&FindCoordinatorRequest { key: group.clone() })?;
-            let (api, code) = if found.error_code.is_error() {
+            let found = client.call(&FindCoordinatorRequest { key: group.into() })?;
+            let (mut api, mut code) = if found.error_code.is_error() {
                 (Api::FindCoordinator, found.error_code)
             } else {
                 // A heartbeat from a stranger changes nothing, and needs the permission that joining and committing do.
                 let stranger = HeartbeatRequest {
-                    group_id: group.clone(),
+                    group_id: group.into(),
                     member_id: "pinlane-check".into(),
                     ..Default::default()
                 };
@@ -228,7 +264,15 @@ impl<W: Write> ConnectionCheck<'_, W> {
                 code,
                 Code::NONE | Code::UNKNOWN_MEMBER_ID | Code::GROUP_ID_NOT_FOUND | Code::ILLEGAL_GENERATION
             ) {
-                return Ok(format!("{}, coordinated by broker {}", group.escape_debug(), found.node_id));
+                let request = OffsetFetchRequest { group_id: group.into(), ..Default::default() };
+                match commits::from_reply(BlockingConnection::connect(&self.connector, &found.address)?.call(&request)?)
+                {
+                    Ok(committed) => return Ok((found.node_id, committed)),
+                    Err(refused) => {
+                        api = Api::OffsetFetch;
+                        code = refused;
+                    }
+                }
             }
             if remedy(api, code) == Remedy::Stop || Instant::now() >= give_up {
                 return Err(about(format!("group {group:?}"), api, code));

@@ -3,10 +3,12 @@
 mod args;
 mod bench;
 mod check;
+mod commits;
 mod demo;
 mod exit;
 mod logs;
 mod progress;
+mod review;
 mod run;
 mod sandbox;
 mod signals;
@@ -43,7 +45,7 @@ use crate::{Failure, Handler, Worker};
 pub fn main<H: Handler>(make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static) -> ExitCode {
     exit::report(match Program::parse().into_command() {
         ConsumerCommand::Run(sources) => run::with_handler(&sources, make),
-        ConsumerCommand::Check(options) => check::run(&options),
+        ConsumerCommand::Check(options) => check::run(&options, false),
     })
 }
 
@@ -52,7 +54,7 @@ pub fn main<H: Handler>(make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sy
 pub fn binary_main() -> ExitCode {
     exit::report(match Binary::parse().command {
         Command::Consumer(ConsumerCommand::Run(sources)) => run::with_sink(&sources),
-        Command::Consumer(ConsumerCommand::Check(options)) => check::run(&options),
+        Command::Consumer(ConsumerCommand::Check(options)) => check::run(&options, true),
         Command::Top(options) => top::run(&options),
         Command::Demo => demo::run(),
         Command::Sandbox(options) => sandbox::run(&options),

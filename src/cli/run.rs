@@ -7,29 +7,24 @@ use std::thread;
 use super::args::Sources;
 use super::exit::{Exit, Outcome};
 use super::progress::ProgressDisplay;
-use super::{logs, signals};
-use crate::config::{Settings, Source};
+use super::{logs, review, signals};
+use crate::config::Settings;
 use crate::sink::{self, RunTerms, Sink, SinkSettings};
-use crate::{Config, ErrorKind, Failure, Handler, Runtime, Worker, admin};
+use crate::{ErrorKind, Failure, Handler, Runtime, Worker, admin};
 
 pub(super) fn with_handler<H: Handler>(
     sources: &Sources,
     make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
 ) -> Outcome {
-    let (runtime, settings) = prepare(sources.load()?)?;
+    let (runtime, settings, _) = prepare(sources, false)?;
     let _progress = surround(&runtime, &settings, true)?;
     Ok(runtime.run(make)?)
 }
 
 pub(super) fn with_sink(sources: &Sources) -> Outcome {
-    let config = sources.load()?;
-    let (runtime, settings) = prepare(config.clone())?;
-    let sink_settings = config.read(SinkSettings::read)?;
+    let (runtime, settings, sink_settings) = prepare(sources, true)?;
     logs::capture_panics();
     signals::prepare_for_sinks()?;
-    if let Some(warning) = sink_settings.warning(joins_a_group(&settings)) {
-        tracing::warn!("{warning}");
-    }
     let handles_failures = settings.run.retry_max > 0 || settings.run.dead_letter_topic.is_some();
     let terms = RunTerms { handles_failures, drain: settings.run.drain };
     let sink = Arc::new(Sink::open(&sink_settings, &terms).map_err(|error| Exit::Failed(error.to_string()))?);
@@ -46,19 +41,25 @@ pub(super) fn with_sink(sources: &Sources) -> Outcome {
     }
 }
 
-pub(super) fn joins_a_group(settings: &Settings) -> bool {
-    settings.group.id.is_some() && matches!(settings.run.source, Source::Subscription(_))
-}
-
-fn prepare(config: Config) -> Outcome<(Runtime, Settings)> {
+fn prepare(sources: &Sources, uses_sink: bool) -> Outcome<(Runtime, Settings, SinkSettings)> {
+    let config = sources.load()?;
     let settings = config.settings()?;
+    let sink = config.read(SinkSettings::read)?;
     if !settings.run.source_given {
-        return Err(Exit::Misused(
-            "there is nothing to consume: set run.topics, run.pattern, run.partitions or run.partitions.file".into(),
-        ));
+        return Err(Exit::Misused(review::NO_SOURCE.into()));
+    }
+    if let Some(why) = review::endless_wait(&settings).filter(|_| uses_sink) {
+        return Err(Exit::Misused(why.into()));
     }
     logs::install(&settings.log).map_err(Exit::cannot("start the log"))?;
-    Ok((Runtime::new(config)?, settings))
+    for warning in review::warnings(&config, &settings, uses_sink.then_some(&sink)) {
+        tracing::warn!("{warning}");
+    }
+    // Only `check` refuses these, because a group that already has such a name has to go on working.
+    if let Err(placeholders) = config.check_placeholders() {
+        tracing::warn!("{placeholders}");
+    }
+    Ok((Runtime::new(config)?, settings, sink))
 }
 
 /// Sets up signals, the probes and, where it applies, the progress bar.

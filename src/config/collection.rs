@@ -1,6 +1,7 @@
 //! `Config`, which collects keys and values as text and remembers where each came from.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use super::reader::{self, Reader};
 use super::table::{APP_PREFIX, Extension, Table};
 use super::text::printable;
 use super::value::Value;
-use super::{expand, file, unknown};
+use super::{expand, file, placeholder, unknown, variables};
 use crate::error::{BoxError, Error, ErrorKind};
 
 const HIDDEN: &str = "(hidden)";
@@ -79,7 +80,8 @@ impl Config {
 
     /// Sets one key. A list is comma-separated, or written as a TOML array; an empty value brings the default back.
     ///
-    /// As in a file, `${env:NAME}` and `${file:PATH}` are replaced. Write `$${` to keep such text as it is.
+    /// As in a file, `${env:NAME}`, `${env:NAME:-default}` and `${file:PATH}` are replaced. Write
+    /// `$${` to keep such text as it is.
     #[must_use]
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
         self.insert(key, Value::text(value.to_string()), Origin::Set);
@@ -100,6 +102,34 @@ impl Config {
     pub fn token_provider(mut self, provider: impl Fn() -> Result<String, BoxError> + Send + Sync + 'static) -> Self {
         self.token_provider = Some(Arc::new(provider));
         self
+    }
+
+    /// Adds the settings among these environment variables, in which `PINLANE_GROUP_ID` sets `group.id`.
+    pub(crate) fn with_variables(mut self, all: impl Iterator<Item = (OsString, OsString)>) -> Result<Self, Error> {
+        // They are sorted, so that the same one wins each time where two spell one key.
+        for (name, value) in all.collect::<BTreeMap<_, _>>() {
+            let Some(name) = name.to_str() else { continue };
+            let Some(key) = variables::key(self.table, name) else { continue };
+            let not_text = |_| Error::new(ErrorKind::Config, format!("{}: the value is not UTF-8", printable(name)));
+            self.insert(&key, Value::text(value.into_string().map_err(not_text)?), Origin::Variable(name.into()));
+        }
+        Ok(self)
+    }
+
+    /// Returns a warning for each of these environment variables that looks like a misspelled setting.
+    pub(crate) fn misspelled_variables(&self, names: impl Iterator<Item = OsString>) -> Vec<String> {
+        names.filter_map(|name| variables::near_miss(self.table, name.to_str()?)).collect()
+    }
+
+    /// Reports values that hold a placeholder such as `${GROUP_ID}`. They are valid, and hardly ever meant.
+    pub(crate) fn check_placeholders(&self) -> Result<(), Error> {
+        let mut reader = Reader::new(&self.entries);
+        for key in self.table.keys() {
+            if let Some(why) = reader.entry(key).and_then(|entry| placeholder::find(key, &entry.written.text)) {
+                reader.refuse(key, why);
+            }
+        }
+        reader.finish().map(drop)
     }
 
     /// Checks every key, and reports all mistakes in one error.

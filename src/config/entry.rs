@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::text::shown_path;
+use super::text::{printable, shown_path};
 use super::value::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub(crate) enum Origin {
     Default,
     /// `Config::set`, or the command line.
     Set,
+    /// The environment variable of this name.
+    Variable(String),
     File {
         path: Arc<Path>,
         line: usize,
@@ -31,6 +33,7 @@ impl fmt::Display for Origin {
         match self {
             Self::Default => f.write_str("default"),
             Self::Set => f.write_str("set"),
+            Self::Variable(name) => f.write_str(&printable(name)),
             Self::File { path, line, .. } => write!(f, "{}:{line}", shown_path(path)),
         }
     }

@@ -1,4 +1,4 @@
-//! Replaces `${env:NAME}` and `${file:PATH}`. What they bring in is never searched again.
+//! Replaces `${env:NAME}`, `${env:NAME:-default}` and `${file:PATH}`. What they bring in is never searched again.
 
 use std::env::{self, VarError};
 use std::path::{Path, PathBuf};
@@ -49,7 +49,17 @@ fn text(mut rest: &str, bytes_left: &mut usize) -> Result<String, String> {
     Ok(out + rest)
 }
 
+/// As in a shell, the default stands in for a variable that is unset or empty.
 fn variable(name: &str) -> Result<String, String> {
+    if let Some((name, default)) = name.split_once(":-") {
+        if default.contains("${") {
+            return Err("a default cannot hold another `${...}`".into());
+        }
+        return match env::var_os(name.trim()) {
+            Some(value) if !value.is_empty() => variable(name.trim()),
+            _ => Ok(default.into()),
+        };
+    }
     env::var(name).map_err(|error| match error {
         VarError::NotPresent => format!("the environment variable {} is not set", quoted(name)),
         VarError::NotUnicode(_) => format!("the environment variable {} is not UTF-8", quoted(name)),

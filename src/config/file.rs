@@ -6,20 +6,34 @@ use std::path::Path;
 
 use super::entry::{Line, Syntax};
 use super::text::shown_path;
-use super::{properties, toml_file};
+use super::{foreign, properties, toml_file};
 use crate::limits::{MAX_CONFIG_FILE_BYTES, MIB};
 
 pub(crate) fn read_settings(path: &Path) -> Result<(Syntax, Vec<Line>), String> {
     let text = read_text(path)?;
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let (syntax, lines) = parse(&text, path);
+    let is_valid_toml = syntax == Syntax::Toml && lines.iter().all(|line| line.content.is_ok());
+    let keys = lines.iter().filter_map(|line| line.content.as_ref().ok()).map(|(key, _)| key.as_str());
+    let by_syntax = if is_valid_toml { None } else { foreign::by_syntax(&text, has_extension(path, "toml")) };
+    match by_syntax.or_else(|| foreign::by_keys(keys)) {
+        Some(why) => Err(format!("{}: {why}", shown_path(path))),
+        None => Ok((syntax, lines)),
+    }
+}
+
+fn parse(text: &str, path: &Path) -> (Syntax, Vec<Line>) {
     let is_table = |line: &str| line.trim_start().starts_with('[');
-    if extension != "properties" {
-        let lines = toml_file::parse(&text);
-        if extension == "toml" || lines.iter().all(|line| line.content.is_ok()) || text.lines().any(is_table) {
-            return Ok((Syntax::Toml, lines));
+    if !has_extension(path, "properties") {
+        let lines = toml_file::parse(text);
+        if has_extension(path, "toml") || lines.iter().all(|line| line.content.is_ok()) || text.lines().any(is_table) {
+            return (Syntax::Toml, lines);
         }
     }
-    Ok((Syntax::Properties, properties::parse(&text)))
+    (Syntax::Properties, properties::parse(text))
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
 }
 
 /// The text has no byte-order mark, and its lines end in `\n`.

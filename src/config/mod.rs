@@ -3,10 +3,10 @@
 //! | Files | Job |
 //! | --- | --- |
 //! | `collection` | `Config` collects text, and remembers where it came from |
-//! | `table`, `unknown`, `ignored` | The list of all keys, and what is said about any other |
+//! | `table`, `unknown`, `ignored`, `variables`, `placeholder` | The list of all keys, their names in the environment, and advice on mistakes |
 //! | `keys/` | One file for each subject, with its keys, its typed settings and the rules between its keys |
 //! | `key`, `kinds`, `reader` | How a key is declared, parsed and refused |
-//! | `file`, `properties`, `toml_file`, `expand` | The syntax of files, and `${...}` |
+//! | `file`, `properties`, `toml_file`, `foreign`, `expand` | The syntax of files, and `${...}` |
 //! | `entry`, `value`, `text` | A setting as it was given, and how it is quoted in a message |
 //!
 //! A file imports only from its own row or a row below. To add a key, add a row to its subject's `keys!`, a field to
@@ -16,10 +16,12 @@ mod collection;
 mod entry;
 mod expand;
 pub(crate) mod file;
+mod foreign;
 mod ignored;
 pub(crate) mod key;
 mod keys;
 mod kinds;
+mod placeholder;
 mod properties;
 mod reader;
 mod table;
@@ -29,6 +31,7 @@ mod text;
 mod toml_file;
 mod unknown;
 mod value;
+mod variables;
 
 pub use collection::Config;
 pub(crate) use keys::*;

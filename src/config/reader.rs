@@ -65,7 +65,7 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn conflict(&mut self, key: &AnyKey, other: &AnyKey, why: &str) {
         let place = match self.entry(other).map(|entry| &entry.origin) {
-            Some(origin @ Origin::File { .. }) => format!(" ({origin})"),
+            Some(origin @ (Origin::File { .. } | Origin::Variable(_))) => format!(" ({origin})"),
             _ => String::new(),
         };
         self.refuse(key, format!("conflicts with `{}`{place}: {why}", other.name));
@@ -128,7 +128,7 @@ fn about(entry: Option<&Entry>, name: &str, text: &str) -> String {
 }
 
 pub(super) fn placed(origin: &Origin, text: String) -> String {
-    if matches!(origin, Origin::File { .. }) { format!("{origin}: {text}") } else { text }
+    if matches!(origin, Origin::File { .. } | Origin::Variable(_)) { format!("{origin}: {text}") } else { text }
 }
 
 pub(super) fn report(mistakes: Vec<String>) -> Error {

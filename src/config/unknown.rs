@@ -32,7 +32,8 @@ pub(super) fn check(table: Table, entries: &BTreeMap<String, Entry>, reader: &mu
 /// Words the mistake for an unknown key.
 fn unknown_key(table: Table, entry: &Entry) -> String {
     let key = &entry.key;
-    let advice = if let Some(advice) = misplaced(table, key) {
+    let is_toml = matches!(entry.origin, Origin::File { syntax: Syntax::Toml, .. });
+    let advice = if let Some(advice) = for_spring_boot(table, key).or_else(|| misplaced(table, key, is_toml)) {
         advice
     } else if let Some(name) = nearest(key, table.spellings().chain(ignored::names())) {
         format!("did you mean `{name}`?")
@@ -54,14 +55,29 @@ pub(super) fn looks_like_a_key(table: Table, entry: &Entry) -> bool {
     key.len() <= MAX_ECHOED_CHARS && (has_the_shape || !may_be_a_fragment || table.find(key).is_some())
 }
 
+/// Translates a name such as `spring.kafka.consumer.group-id`.
+fn for_spring_boot(table: Table, key: &str) -> Option<String> {
+    if !key.starts_with("spring.") || key.len() > MAX_ECHOED_CHARS {
+        return None;
+    }
+    let dotted = key.replace("-store", "store").replace('-', ".");
+    let mut tails = dotted.match_indices('.').map(|(at, _)| &dotted[at + 1..]);
+    let known = tails.find_map(|tail| table.find(tail).or_else(|| table.find(&format!("{tail}.ms"))));
+    Some(match known.filter(|_| key.starts_with("spring.kafka.")) {
+        Some(known) => format!("this is Spring Boot's name, and pinlane takes Kafka's: `{}`", known.name),
+        None => "this is a setting of Spring Boot, which pinlane does not read; remove it".into(),
+    })
+}
+
 /// Recognises a right name that is in the wrong TOML table, or outside its own.
-fn misplaced(table: Table, key: &str) -> Option<String> {
+fn misplaced(table: Table, key: &str, is_toml: bool) -> Option<String> {
     if key.len() > MAX_ECHOED_CHARS {
         return None;
     }
     let tails = || key.match_indices('.').map(|(at, _)| &key[at + 1..]);
     if let Some(known) = tails().find_map(|tail| table.find(tail)) {
-        return Some(format!("did you mean `{}`? In TOML, a key belongs to the `[table]` above it", known.name));
+        let why = if is_toml { "In TOML, a key belongs to the `[table]` above it" } else { "It takes no prefix" };
+        return Some(format!("did you mean `{}`? {why}", known.name));
     }
     let ends_with = |name: &str, tail: &str| name.strip_suffix(tail).is_some_and(|head| head.ends_with('.'));
     // pinlane's own keys are listed first, and are the ones that people put in tables.

@@ -41,6 +41,15 @@ enum SharedState {
     Exec(ExecProgram),
 }
 
+/// Tests what the sink needs of this machine, without starting it. Returns what it found, if it needs anything.
+pub(crate) fn check(settings: &SinkSettings) -> Option<Result<String, String>> {
+    match settings {
+        SinkSettings::Stdout(_) | SinkSettings::Discard => None,
+        SinkSettings::File(it) => Some(file::check::check(&it.path).map_err(|why| format!("sink.path: {why}"))),
+        SinkSettings::Exec(it) => Some(exec::check::check(&it.command).map_err(|why| format!("sink.command: {why}"))),
+    }
+}
+
 impl Sink {
     pub(crate) fn open(settings: &SinkSettings, run: &RunTerms) -> Result<Self, BoxError> {
         Ok(Self(match settings.clone() {

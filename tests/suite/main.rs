@@ -10,6 +10,7 @@ mod admin;
 mod allocations;
 mod binary;
 mod chaos;
+mod check;
 mod clusters;
 mod connections;
 mod dead_letters;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 use serde::Serialize;
 
-use super::args::Sources;
+use super::args::ConfigArgs;
 use super::exit::{Exit, Outcome};
 use super::sandbox::PARTITIONS_MAX;
 use super::trial::{self, MIN_VALUE_BYTES, TrialPlan, TrialResults};
@@ -34,9 +34,9 @@ const IGNORED_KEYS: [&str; 7] = [
 #[derive(Args)]
 pub(super) struct BenchArgs {
     #[command(flatten)]
-    sources: Sources,
+    sources: ConfigArgs,
     /// An existing topic to WRITE to and read from; required with bootstrap.servers
-    #[arg(long, value_parser = super::sandbox::topic_name)]
+    #[arg(short, long, value_parser = super::sandbox::topic_name)]
     topic: Option<String>,
     /// The group to commit to, in place of the configuration's group.id; empty for no commits
     #[arg(long, default_value = "pinlane-bench")]

@@ -226,3 +226,132 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_backslash_never_swallows_the_next_setting() {
+    let scratch = Scratch::new();
+    for (text, words) in [
+        (
+            "client.id=a\\ \ngroup.id=g",
+            "a.properties:1: the line ends in a backslash and a space, which makes `group.id`",
+        ),
+        ("client.id=a\\\t\n  group.id = g", "a.properties:1: the line ends in a backslash and a space"),
+        (
+            "ssl.ca.location=C:\\certs\\\ngroup.id: g",
+            "a.properties:1: the line ends in a backslash, which makes `group.id`",
+        ),
+        ("sasl.jaas.config=M required \\\n  password=\"hunter2\"; \\\ngroup.id=g", "a.properties:2: the line ends in"),
+    ] {
+        let message = scratch.relative(Config::new().load(scratch.write("a.properties", text)).unwrap_err());
+        assert!(message.starts_with(words) && !message.contains("hunter2"), "{message}");
+    }
+    for (text, key, value) in [
+        ("bootstrap.servers=a:1,\\ \nb.example.com:2", "bootstrap.servers", "a:1,b.example.com:2"),
+        ("app.x=run,\\\n  some.option=1", "app.x", "run,some.option=1"),
+        ("sasl.jaas.config=M \\\nssl.protocol=\"TLS\";", "sasl.jaas.config", "M ssl.protocol=\"TLS\";"),
+        ("app.x=C:\\\\\ngroup.id=g", "group.id", "g"),
+    ] {
+        assert_eq!(scratch.load("a.properties", text).get(key), Some(value));
+    }
+}
+
+#[test]
+fn a_file_in_another_format_is_named_for_what_it_is() {
+    let scratch = Scratch::new();
+    for (name, text, words) in [
+        ("a.yaml", "kafka:\n  password: hunter2\n", "this is YAML, and"),
+        ("a.conf", "# ours\n---\ngroup.id: g\n", "this is YAML, and"),
+        ("a.yml", "run.topics:\n- orders\n", "this is YAML, and"),
+        ("application.yml", "spring:\r\n  kafka:\r\n    password: hunter2\r\n", "this is YAML for Spring Boot"),
+        ("a.json", "{\n \"sasl.password\": \"hunter2\"\n}", "this is JSON"),
+        (".env", "KAFKA_BROKERS=a:1\nKAFKA_PASSWORD=hunter2\n", "environment variables"),
+        (".env", "KAFKA_PASSWORD=\"hunter2\"\n", "environment variables"),
+        ("env.sh", "#!/bin/sh\nexport KAFKA_PASSWORD=hunter2\n", "environment variables"),
+        ("a.ini", "; ours\n[default]\nbootstrap.servers=a:1\nsasl.password=hunter2\n", "this is an INI file"),
+        ("a.properties", "[consumer]\ngroup.id=g\n", "this is an INI file"),
+        ("a.toml", "[sink]\ntype = file\n", "not valid TOML"),
+        ("a.conf", "group.id = \"g\"\n[sink]\ntype = file\n", "not valid TOML"),
+    ] {
+        let message = scratch.relative(Config::new().load(scratch.write(name, text)).unwrap_err());
+        assert!(message.starts_with(name) && message.contains(words) && !message.contains("hunter2"), "{message}");
+    }
+    assert_eq!(scratch.load("flat.yaml", "group.id: g\nrun.topics: a\n").get("group.id"), Some("g"));
+}
+
+#[test]
+fn spring_boots_keys_are_translated() {
+    for (key, words) in [
+        ("spring.kafka.bootstrap-servers", "Spring Boot's name, and pinlane takes Kafka's: `bootstrap.servers`"),
+        ("spring.kafka.consumer.group-id", "`group.id`"),
+        ("spring.kafka.consumer.fetch-max-wait", "`fetch.max.wait.ms`"),
+        ("spring.kafka.properties.sasl.jaas.config", "`sasl.jaas.config`"),
+        ("spring.application.name", "a setting of Spring Boot"),
+        ("consumer.group.id", "did you mean `group.id`? It takes no prefix"),
+    ] {
+        assert_refused(&[&format!("{key}=1")], words);
+    }
+}
+
+#[test]
+fn a_placeholder_that_nothing_replaced_is_found_and_other_text_is_not() {
+    for pair in [
+        "group.id=${GROUP_ID}",
+        "group.id=billing-${STAGE:-dev}",
+        "client.id=$(POD_NAME)",
+        "group.id={{ .Values.group }}",
+        "group.id=$GROUP_ID",
+        "group.id=%GROUP_ID%",
+        "group.id=<your group>",
+        "sink.path=/data/${ENV:HOST}",
+        "sasl.password=${HUNTER2}",
+        "sasl.jaas.config=PlainLoginModule required username='{{ KEY }}' password='HUNTER2';",
+    ] {
+        let message = config(&[pair]).check_placeholders().unwrap_err().to_string();
+        assert!(message.contains("write `${env:NAME}`") && !message.contains("HUNTER2"), "{message}");
+    }
+    for pair in [
+        "group.id=${env:PATH}",
+        "group.id=$${env:PATH}",
+        r"run.pattern=^orders-\d{2}$",
+        "sasl.username=$ConnectionString",
+        "sasl.password=a${b}c",
+        "sasl.password=$ECRET",
+        r#"sink.command=["sh", "-c", "cat > \"${HOME}\""]"#,
+        "app.template=${name}",
+    ] {
+        config(&[pair]).check_placeholders().unwrap();
+    }
+}
+
+#[test]
+fn a_default_stands_in_for_a_variable_that_is_not_set() {
+    let get = |value: &str| Config::new().set("app.x", value).get("app.x").map(String::from);
+    assert_eq!(get("${env:PINLANE_NEVER_SET:-a:9092}").unwrap(), "a:9092");
+    assert_eq!(get("<${env:PINLANE_NEVER_SET:-}>").unwrap(), "<>");
+    assert_eq!(get("${env:PATH:-none}"), std::env::var("PATH").ok());
+    assert_refused(&["app.x=${env:PINLANE_NEVER_SET:-${env:PATH}}"], "a default cannot hold another");
+}
+
+#[test]
+fn environment_variables_set_known_keys_and_the_rest_are_no_error() {
+    let variables = [
+        ("PINLANE_GROUP_ID", "g"),
+        ("PINLANE_SINK_FORMAT", "value"),
+        ("PINLANE_APP_TABLE_NAME", "t"),
+        ("PINLANE_WORKERS", "2"),
+        ("PINLANE_PORT_9464_TCP", "tcp://10.0.0.1:9464"),
+        ("PINLANE_RUN_TOPIC", "a"),
+        ("GROUP_ID", "other"),
+    ];
+    let with = |variables: &[(&str, &str)]| {
+        config(&[]).with_variables(variables.iter().map(|(name, value)| (name.into(), value.into()))).unwrap()
+    };
+    let config = with(&variables);
+    assert_eq!(config.settings().unwrap().run.workers, None);
+    assert_eq!(["group.id", "sink.format", "app.table.name"].map(|key| config.get(key).unwrap()), ["g", "value", "t"]);
+    assert_eq!(
+        config.misspelled_variables(variables.iter().map(|(name, _)| name.into())),
+        ["the environment variable PINLANE_RUN_TOPIC is no setting; did you mean PINLANE_RUN_TOPICS?"]
+    );
+    assert!(refusal(&with(&[("PINLANE_RUN_WORKERS", "0")])).starts_with("PINLANE_RUN_WORKERS: run.workers: expected"));
+}

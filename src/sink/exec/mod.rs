@@ -1,5 +1,6 @@
 //! The `exec` sink: the handler's calls go to a child as JSON lines. It answers those that carry an `id`.
 
+pub(super) mod check;
 mod child;
 pub(super) mod keys;
 mod window;

@@ -2,6 +2,7 @@
 //!
 //! A worker has one buffer, for the partition it is being given, and holds a file open only while it writes or syncs.
 
+pub(super) mod check;
 pub(super) mod keys;
 mod partition;
 mod tail;

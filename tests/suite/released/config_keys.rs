@@ -179,7 +179,7 @@ const BINARY: &[Key] = &[
         .default("stdout")
         .needs(&["sink.path=records", "sink.command=cat"]),
     key(&["sink.format"], &["json", "value"]).default("json"),
-    key(&["sink.path"], &["records", "/var/lib/pinlane"]).needs(FILE_SINK),
+    key(&["sink.path"], &["records", "/tmp/pinlane/records"]).needs(FILE_SINK),
     key(&["sink.roll.bytes"], &["1", "1TiB"]).default("128MiB").needs(FILE_SINK),
     key(&["sink.command"], &["cat", "cat,-u", r#"["cut", "-d,", "-f2"]"#]).needs(EXEC_SINK),
     key(&["sink.timeout.ms"], FROM_1).default("30000").needs(EXEC_SINK),
