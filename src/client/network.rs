@@ -20,6 +20,11 @@ pub(crate) trait Network {
 
     /// Advances the connection's setup and writes, and enforces its timeouts.
     fn drive(&mut self, connection: &mut Self::Connection, now: Instant) -> Result<(), NetError>;
+
+    /// How many more connections may be opened that nothing depends on.
+    fn spare_connections() -> usize {
+        usize::MAX
+    }
 }
 
 /// One connection, which carries one request at a time. [`Connection`] documents each method.
@@ -35,6 +40,10 @@ pub(crate) trait Transport {
     fn read(&mut self, buffers: &mut [IoSliceMut<'_>]) -> Result<usize, NetError>;
     fn end_reply(&mut self);
 }
+
+/// The file descriptors that optional connections always leave free: enough for probes, sinks and a few more brokers.
+#[cfg(unix)]
+const SPARE_DESCRIPTORS: usize = 32;
 
 /// The token of the waker. Those of connections count up from it.
 const WAKER: Token = Token(0);
@@ -82,6 +91,19 @@ impl Network for Sockets {
 
     fn drive(&mut self, connection: &mut Connection, now: Instant) -> Result<(), NetError> {
         connection.drive(self.poll.registry(), now)
+    }
+
+    /// A quarter of the process's file descriptors, and at least `SPARE_DESCRIPTORS`, are left for what is needed.
+    #[cfg(unix)]
+    fn spare_connections() -> usize {
+        let Ok((limit, _)) = rlimit::Resource::NOFILE.get() else { return usize::MAX };
+        let limit = usize::try_from(limit).unwrap_or(usize::MAX);
+        let in_use = match std::fs::read_dir("/dev/fd") {
+            Ok(descriptors) => descriptors.count(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
+            Err(_) => limit,
+        };
+        limit.saturating_sub(in_use).saturating_sub(SPARE_DESCRIPTORS.max(limit / 4))
     }
 }
 

@@ -1,92 +1,320 @@
-//! One worker's partitions at one broker that wait for credit: which goes next, and whether it may.
+//! One worker's partitions at one broker that are behind: which is fetched next, and whether it may be.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::table::{FetchKey, FetchState, FetchTable};
+use super::batches::LogShape;
+use super::sizes::Sizes;
+use super::state::{FetchState, Listing};
+use super::steady::Steady;
+use super::table::{FetchKey, FetchTable, LaneId};
 use crate::limits::{KIB, TRICKLE_BYTES, WINDOW_PATIENCE};
-use crate::memory::BudgetSnapshot;
+use crate::memory::{Arrival, BudgetSnapshot, BufferPool, Purpose, Reservations};
+use crate::partition::Waiting;
 
-/// The sizes that follow from the settings and a worker's budget of memory.
+/// One partition's place in a catch-up Fetch.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Sizes {
-    /// The most that one Fetch asks for.
-    pub reply: usize,
-    /// The most that it asks for of one partition.
-    pub part: usize,
-    /// What one worker may have waiting or on its way.
-    pub window: usize,
-}
-
-impl Sizes {
-    /// What one partition may have queued: the part being handled and the next.
-    pub(super) fn credit(&self) -> usize {
-        2 * self.part
-    }
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Backlog {
-    /// Partitions known to have more on the broker, the longest unserved first. The first in a Fetch always gets a
-    /// whole batch, so this order also gets oversized batches through.
-    pub behind: VecDeque<FetchKey>,
-    /// Partitions with no credit of their own.
-    pub held: Vec<FetchKey>,
-    /// Bytes expected from Fetches in flight.
+pub(super) struct Pick {
+    pub key: FetchKey,
+    pub fetch_offset: i64,
+    pub max_bytes: usize,
     pub reserved: usize,
-    /// `BudgetSnapshot::changes` when `held` was last looked through.
-    pub seen: u64,
-    /// A lane was free and the worker had no room.
-    pub refused: bool,
-    /// Since when the window has been closed.
-    closed_since: Option<Instant>,
+}
+
+/// The Fetch for which partitions are being picked.
+#[derive(Clone, Copy)]
+pub(super) struct Picking<'a> {
+    pub lane: LaneId,
+    pub sizes: &'a Sizes,
+    /// The latest shape of any partition, for those that have none of their own.
+    pub typical: Option<LogShape>,
+    /// Nothing has been picked for it yet.
+    pub is_empty: bool,
+    pub now: Instant,
+}
+
+/// Why a lane was free and nothing was fetched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Refusal {
+    Window,
+    Memory,
+}
+
+pub(super) struct Backlog {
+    /// What the worker could take at the start of this step.
+    pub budget: BudgetSnapshot,
+    reservations: Reservations,
+    /// The partitions that want a Fetch, the longest unserved first.
+    behind: VecDeque<FetchKey>,
+    /// The partitions that have no credit of their own.
+    held: Vec<FetchKey>,
+    /// Whether any of those is behind.
+    holds_backlog: bool,
+    /// The partitions that may have a hole between their stripes.
+    holed: VecDeque<FetchKey>,
+    /// The partition picked last had more than one Fetch could bring.
+    left_more: bool,
+    refusal: Option<Refusal>,
+    refused_since: Option<Instant>,
+    /// What the partitions in `behind` are said to wait for.
+    reason: Steady<Waiting>,
 }
 
 impl Backlog {
-    /// Takes the next partition that may be fetched, and reserves the bytes expected of it.
+    pub(super) fn new(pool: Arc<BufferPool>, now: Instant) -> Self {
+        Self {
+            budget: pool.snapshot(),
+            reservations: Reservations::new(pool),
+            behind: VecDeque::new(),
+            held: Vec::new(),
+            holds_backlog: false,
+            holed: VecDeque::new(),
+            left_more: false,
+            refusal: None,
+            refused_since: None,
+            reason: Steady::new(Waiting::Network, now),
+        }
+    }
+
+    /// Lists a partition that is in no list, if it wants a Fetch. It returns false if the partition has caught up.
+    pub(super) fn list(&mut self, key: FetchKey, state: &mut FetchState, sizes: &Sizes) -> bool {
+        if !state.wants_fetch(sizes) {
+            return !state.stripes.is_empty();
+        }
+        state.listing = Listing::Behind;
+        state.show(Some(self.reason.get()));
+        if state.was_crowded_out() {
+            self.behind.push_front(key);
+        } else {
+            self.behind.push_back(key);
+        }
+        true
+    }
+
+    pub(super) fn hold(&mut self, key: FetchKey, state: &mut FetchState) {
+        state.listing = Listing::Held;
+        state.show(Some(Waiting::Backpressure));
+        self.holds_backlog |= state.unfetched() > 0;
+        self.held.push(key);
+    }
+
+    pub(super) fn note_hole(&mut self, key: FetchKey) {
+        self.holed.push_back(key);
+    }
+
+    /// Starts a step. The held partitions whose credit has come back are added to `released`.
+    pub(super) fn handle_budget(
+        &mut self,
+        budget: BudgetSnapshot,
+        table: &mut FetchTable,
+        sizes: &Sizes,
+        released: &mut Vec<FetchKey>,
+    ) {
+        let has_changed = budget.changes != self.budget.changes || budget.ring_is_full != self.budget.ring_is_full;
+        self.budget = budget;
+        self.refusal = None;
+        if !has_changed {
+            return;
+        }
+        self.holds_backlog = false;
+        self.held.retain(|&key| {
+            let Some(state) = table.get_mut(key) else { return false };
+            if state.has_credit(&budget, sizes) {
+                state.listing = Listing::Unlisted;
+                released.push(key);
+                return false;
+            }
+            self.holds_backlog |= state.unfetched() > 0;
+            true
+        });
+    }
+
+    /// Starts a Fetch of a hole between stripes. It goes before all else, since the stripes after it hold memory.
+    /// A partition that has to be listed anew is added to `unlisted`.
+    pub(super) fn pick_hole(
+        &mut self,
+        table: &mut FetchTable,
+        picking: Picking<'_>,
+        unlisted: &mut Vec<FetchKey>,
+    ) -> Option<Pick> {
+        while let Some(&key) = self.holed.front() {
+            let hole = table.get_mut(key).and_then(|state| Some((state.stripes.first_hole(state.position())?, state)));
+            let Some((hole, state)) = hole else {
+                self.holed.pop_front();
+                continue;
+            };
+            let bytes = hole_bytes(&hole, state.shape, picking.sizes);
+            if let Some(reservation) = self.reservations.reserve(bytes, Purpose::Hole, Arrival::Distant, |_| true) {
+                let fetch_offset = hole.start;
+                state.stripes.start(picking.lane, hole, reservation);
+                return Some(Pick { key, fetch_offset, max_bytes: bytes, reserved: bytes });
+            }
+            // The stripes may be what fills the memory, so waiting for room could last for ever.
+            state.stripes.abandon();
+            unlisted.push(key);
+        }
+        None
+    }
+
+    /// Starts a Fetch of the next partition that may have one. That partition is then in no list.
     pub(super) fn pick(
         &mut self,
-        table: &FetchTable,
-        snapshot: &BudgetSnapshot,
-        sizes: Sizes,
-        typical: Option<f64>,
-        now: Instant,
-    ) -> Option<(FetchKey, usize)> {
-        while let Some(&id) = self.behind.front() {
-            match table.get(id) {
-                Some(state) if state.has_credit(snapshot, sizes.credit()) => break,
-                Some(_) => self.held.push(id),
+        table: &mut FetchTable,
+        picking: Picking<'_>,
+        unlisted: &mut Vec<FetchKey>,
+    ) -> Option<Pick> {
+        if self.refusal.is_some() {
+            return None;
+        }
+        let first = self.first_ready(table, picking.sizes, unlisted)?;
+        if !picking.is_empty && first.must_come_first(picking.sizes) {
+            return None;
+        }
+        let mut outcome = self.start(0, table, picking, false);
+        if outcome.is_err_and(|refusal| refusal == Refusal::Window) {
+            let since = *self.refused_since.get_or_insert(picking.now);
+            // A slow worker's window is nearly always full, which must not keep out a partition that has nothing.
+            if picking.now >= since + WINDOW_PATIENCE
+                && let Some(place) = self.first_starved(table, picking.sizes)
+            {
+                outcome = self.start(place, table, picking, true);
+            }
+        }
+        match outcome {
+            Ok(_) => self.refused_since = None,
+            Err(refusal) => self.refusal = Some(refusal),
+        }
+        outcome.ok()
+    }
+
+    /// The partition whose turn it is. Those before it that cannot be fetched leave the queue.
+    fn first_ready<'t>(
+        &mut self,
+        table: &'t mut FetchTable,
+        sizes: &Sizes,
+        unlisted: &mut Vec<FetchKey>,
+    ) -> Option<&'t FetchState> {
+        while let Some(&key) = self.behind.front() {
+            match table.get_mut(key) {
+                Some(state) if !state.wants_fetch(sizes) => {
+                    state.listing = Listing::Unlisted;
+                    unlisted.push(key);
+                }
+                Some(state) if !state.has_credit(&self.budget, sizes) => self.hold(key, state),
+                Some(_) => return table.get(key),
                 None => {}
             }
             self.behind.pop_front();
         }
-        let expected = |state: &FetchState| {
-            let lag = (state.end - state.cursor.position.offset) as f64;
-            let guess = state.bytes_per_offset.or(typical).map_or(usize::MAX, |each| (each * lag) as usize);
-            guess.saturating_add(KIB).min(sizes.part).max(state.need)
-        };
-        let first = table.get(*self.behind.front()?)?;
-        let is_open = snapshot.runnable + self.reserved < sizes.window;
-        let place = if is_open || (expected(first) <= TRICKLE_BYTES && first.queued() == 0) {
-            Some(0)
-        } else if now >= *self.closed_since.get_or_insert(now) + WINDOW_PATIENCE {
-            let is_starved = |state: &FetchState| state.queued() == 0 && state.has_credit(snapshot, sizes.credit());
-            self.behind.iter().position(|id| table.get(*id).is_some_and(is_starved))
-        } else {
-            None
-        };
-        let choice = place.and_then(|place| Some((place, expected(table.get(self.behind[place])?))));
-        let Some((place, bytes)) = choice.filter(|(_, bytes)| snapshot.admits_backlog(self.reserved, *bytes)) else {
-            self.refused = true;
-            return None;
-        };
-        self.closed_since = None;
-        self.reserved += bytes;
-        Some((self.behind.remove(place)?, bytes))
+        None
     }
 
-    /// When patience with a closed window runs out.
-    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
-        self.closed_since.map(|since| since + WINDOW_PATIENCE).filter(|time| self.refused && *time > now)
+    fn first_starved(&self, table: &FetchTable, sizes: &Sizes) -> Option<usize> {
+        let is_starved = |state: &FetchState| {
+            let has_nothing = state.queued() == 0 && state.stripes.is_empty();
+            has_nothing && state.wants_fetch(sizes) && state.has_credit(&self.budget, sizes)
+        };
+        self.behind.iter().position(|key| table.get(*key).is_some_and(is_starved))
     }
+
+    /// Reserves room for the partition at `place` in the queue, and makes its next range a stripe.
+    fn start(
+        &mut self,
+        place: usize,
+        table: &mut FetchTable,
+        picking: Picking<'_>,
+        ignores_window: bool,
+    ) -> Result<Pick, Refusal> {
+        let Picking { lane, sizes, typical, .. } = picking;
+        let key = self.behind[place];
+        let state = table.get_mut(key).expect("the caller has just looked at this partition");
+        let shape = state.shape.or(typical);
+        let most = state.request_bytes(&self.budget, sizes, typical);
+        let expected = shape.map_or(most, |shape| shape.bytes_in(state.unfetched()).saturating_add(KIB).min(most));
+        // The backlog may have grown since its end was last seen. Only a roomy budget can take that unreserved.
+        let max_bytes = if self.budget.is_roomy() { most } else { (2 * expected).min(most) };
+        let reserved = if self.budget.is_roomy() { expected } else { max_bytes }.max(state.need);
+
+        let is_ahead = !state.stripes.is_empty();
+        let is_trickle = reserved <= TRICKLE_BYTES && state.queued() == 0;
+        let purpose = if is_ahead { Purpose::Stripe } else { Purpose::Backlog };
+        let arrival = if sizes.allow_stripes { Arrival::Distant } else { Arrival::Imminent };
+        let own = self.reservations.outstanding();
+        let has_window = |budget: &BudgetSnapshot| {
+            let coming = if arrival == Arrival::Imminent { budget.imminent.max(own) } else { 0 };
+            ignores_window || is_trickle || budget.runnable + coming < sizes.window
+        };
+        let Some(reservation) = self.reservations.reserve(reserved, purpose, arrival, has_window) else {
+            let budget = self.reservations.budget();
+            return Err(if has_window(&budget) { Refusal::Memory } else { Refusal::Window });
+        };
+
+        let fetch_offset = state.stripes.frontier(state.position());
+        let offsets = shape.map_or(1, |shape| shape.offsets_in(max_bytes));
+        state.stripes.start(lane, fetch_offset..fetch_offset.saturating_add(offsets), reservation);
+        state.listing = Listing::Unlisted;
+        state.show(Some(self.reason.get()).filter(|reason| *reason == Waiting::Network));
+        self.left_more = state.unfetched() > 0;
+        self.behind.remove(place);
+        Ok(Pick { key, fetch_offset, max_bytes, reserved })
+    }
+
+    /// Ends a step. It tells the queued partitions whether it is their worker or the network that they wait for.
+    pub(super) fn show_reason(&mut self, table: &FetchTable, sizes: &Sizes, now: Instant) {
+        let reason = if self.is_refused_by_worker(sizes) { Waiting::Backpressure } else { Waiting::Network };
+        let has_changed = self.reason.observe(reason, now);
+        if has_changed {
+            for state in self.behind.iter().filter_map(|key| table.get(*key)) {
+                state.show(Some(self.reason.get()));
+            }
+        }
+    }
+
+    fn is_hungry(&self, sizes: &Sizes) -> bool {
+        self.budget.runnable < sizes.window / 2
+    }
+
+    fn is_refused_by_worker(&self, sizes: &Sizes) -> bool {
+        self.refusal.is_some() && (!self.is_hungry(sizes) || self.budget.is_crowded())
+    }
+
+    /// Whether records wait at the broker because the worker has not handled those that it has.
+    pub(super) fn is_limited_by_worker(&self, sizes: &Sizes) -> bool {
+        self.is_refused_by_worker(sizes) || (self.holds_backlog && self.bytes_in_flight() == 0)
+    }
+
+    /// Whether the worker is short of records, and more Fetches at once could bring them.
+    pub(super) fn wants_more_lanes(&self, sizes: &Sizes) -> bool {
+        let could_stripe = !sizes.allow_stripes && self.left_more && self.bytes_in_flight() > 0;
+        (could_stripe || !self.behind.is_empty()) && self.is_hungry(sizes) && self.refusal != Some(Refusal::Memory)
+    }
+
+    pub(super) fn bytes_in_flight(&self) -> usize {
+        self.reservations.outstanding()
+    }
+
+    /// Whether credit that comes back should wake the fetcher.
+    pub(super) fn awaits_credit(&self) -> bool {
+        self.refusal.is_some() || !self.held.is_empty()
+    }
+
+    /// Whether any partition is being left out of Fetches.
+    pub(super) fn has_waiting(&self) -> bool {
+        !self.held.is_empty() || !self.behind.is_empty()
+    }
+
+    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
+        let patience = self.refused_since.map(|since| since + WINDOW_PATIENCE);
+        let patience = patience.filter(|time| self.refusal.is_some() && *time > now);
+        patience.into_iter().chain(self.reason.deadline()).min()
+    }
+}
+
+/// What to ask for to fill a hole. A broker always gives at least the first batch.
+fn hole_bytes(hole: &Range<i64>, shape: Option<LogShape>, sizes: &Sizes) -> usize {
+    let Some(shape) = shape else { return sizes.part };
+    let likely = shape.bytes_in(hole.end - hole.start).saturating_add(shape.batch_bytes() / 2);
+    shape.round_to_batches(likely.min(sizes.part)).min(sizes.part_limit)
 }

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::lanes::{Connections, Lane, Lanes, Loss};
-use super::planner::Planner;
+use super::pacing::Pacing;
+use super::planner::{FetchOutcome, Planner};
 use super::reply::{Destination, ReplyFault, ReplyReader, ReplySummary};
 use super::table::LaneId;
 use crate::channel::{ChunkSender, Notify, Receiver, Return, Sender, ToConductor, ToFetcher};
@@ -15,10 +16,8 @@ use crate::client::{Closure, PoolEvent};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind};
 use crate::ids::{Address, BrokerId};
-use crate::limits::MAX_THROTTLE;
 use crate::memory::BudgetSnapshot;
 use crate::metrics::BrokerGauges;
-use crate::sync::lock;
 use crate::wire::{Api, Remedy, refusal, remedy};
 
 /// A fetcher's ties to the other threads.
@@ -55,20 +54,19 @@ pub(crate) struct Fetcher {
     lanes: Lanes,
     /// What each worker could take at the last step.
     budgets: Vec<BudgetSnapshot>,
-    /// Lanes share one quota, so a throttle on one pauses all.
-    paused_until: Option<Instant>,
+    pacing: Pacing,
 }
 
 impl Fetcher {
     pub(crate) fn new(broker: BrokerId, address: Address, wiring: FetcherWiring, now: Instant) -> Self {
-        let budget = wiring.rings.first().map_or(0, |ring| ring.pool.budget());
+        let pools = wiring.rings.iter().map(|ring| Arc::clone(&ring.pool));
         Self {
             broker,
             lifecycle: Lifecycle::Serving,
-            planner: Planner::new(wiring.settings.fetch.clone(), wiring.rings.len(), budget, now),
+            planner: Planner::new(wiring.settings.fetch.clone(), pools, now),
             lanes: Lanes::new(address, wiring.settings.net.reconnect_backoff),
             budgets: Vec::new(),
-            paused_until: None,
+            pacing: Pacing::new(Arc::clone(&wiring.gauges), now),
             wiring,
         }
     }
@@ -89,9 +87,11 @@ impl Fetcher {
         }
         self.handle_events(connections, now)?;
         self.read_replies(connections, now)?;
+        self.prepare(now);
         self.lanes.adjust(connections, &mut self.planner, now);
-        self.read_budgets(now);
         self.send_fetches(connections, now);
+        self.planner.show_reasons(now);
+        self.pacing.observe(&self.planner, &self.lanes, now);
         self.watch_budgets();
 
         let has_overflow = self.budgets.iter().any(|budget| budget.ring_is_full);
@@ -115,7 +115,11 @@ impl Fetcher {
                         self.lanes.make_room(1, connections, &mut self.planner, now);
                     }
                 }
-                ToFetcher::Retire => self.lifecycle = Lifecycle::Retiring,
+                ToFetcher::Retire => {
+                    // The conductor sends its recalls to this broker's next fetcher, so no cursor may stay here.
+                    self.return_cursors(Return::Surrendered);
+                    self.lifecycle = Lifecycle::Retiring;
+                }
                 ToFetcher::Halt => {
                     self.lifecycle = Lifecycle::Halted;
                     return;
@@ -128,7 +132,11 @@ impl Fetcher {
         connections.drive(now);
         while let Some((lane, event)) = connections.next_event() {
             match event {
-                PoolEvent::Connected => self.lanes.handle_connected(lane),
+                PoolEvent::Connected => {
+                    if let Some(time) = self.lanes.handle_connected(lane, now) {
+                        self.pacing.link.handle_exchange(time);
+                    }
+                }
                 PoolEvent::Closed(closure) => self.lose_lane(lane, closure, connections, now)?,
                 PoolEvent::Response(_) => unreachable!("a fetcher reads its replies itself"),
             }
@@ -139,13 +147,14 @@ impl Fetcher {
     fn read_replies(&mut self, connections: &mut Connections<impl Network>, now: Instant) -> Result<(), Error> {
         // The loop runs backwards, because a lane that fails is removed, and may take others with it.
         for index in (0..self.lanes.all.len()).rev() {
-            let Some(Lane { state, reply: Some(reply), staging, .. }) = self.lanes.all.get_mut(index) else { continue };
-            let lane = state.id;
+            let Some(Lane { plan, reply: Some(reply), staging, .. }) = self.lanes.all.get_mut(index) else { continue };
+            let lane = plan.id;
             let Some(connection) = connections.connection(lane).filter(|open| open.is_readable()) else { continue };
             let mut destination = Destination {
                 lane,
                 planner: &mut self.planner,
                 rings: &mut self.wiring.rings,
+                pacing: &mut self.pacing,
                 gauges: &self.wiring.gauges,
             };
             let outcome = reply.read(connection, staging, &mut destination, now);
@@ -170,46 +179,52 @@ impl Fetcher {
 
     fn end_reply(&mut self, index: usize, summary: ReplySummary, now: Instant) -> Result<(), Error> {
         let FetcherWiring { gauges, conductor, settings, .. } = &self.wiring;
-        let lane = &mut self.lanes.all[index];
-        lane.reply = None;
+        let Lane { plan, reply, .. } = &mut self.lanes.all[index];
+        let sent_at = reply.take().map_or(now, |reply| reply.sent_at);
         gauges.fetches.fetch_add(1, Relaxed);
         if summary.bytes > 0 {
-            gauges.bytes.fetch_add(summary.bytes as u64, Relaxed);
-            gauges.fetch.record(now.saturating_duration_since(summary.since), 1);
+            // A long poll is timed from its first byte, because the broker holds it on purpose.
+            let since = if plan.is_catching_up() { sent_at } else { summary.began_at };
+            gauges.fetch.record(now.saturating_duration_since(since), 1);
+            self.pacing.link.handle_transfer(summary.bytes, now.saturating_duration_since(summary.began_at));
         }
         if !summary.endpoints.is_empty() {
             conductor.send(ToConductor::Endpoints(summary.endpoints));
         }
         for (key, why) in summary.returns {
-            if let Some(cursor) = self.planner.evict(key, lane.state.id) {
+            if let Some(cursor) = self.planner.handle_refusal(key, plan.id) {
+                let name = cursor.partition.name();
+                let offset = cursor.position.offset;
+                tracing::debug!(
+                    broker = self.broker.0,
+                    topic = &*name.topic,
+                    partition = name.index,
+                    offset,
+                    "a Fetch was refused: {why:?}"
+                );
                 conductor.send(ToConductor::Returned(cursor, why));
             }
         }
-        let session = (!summary.code.is_error()).then_some((summary.session_id, summary.partitions));
-        self.planner.handle_end(&mut lane.state, session);
+        let was_throttled = summary.throttle_ms > 0;
+        let outcome = if summary.code.is_error() {
+            FetchOutcome::Failed
+        } else {
+            FetchOutcome::Answered { session_id: summary.session_id, partitions: summary.partitions, was_throttled }
+        };
+        self.planner.handle_end(plan, outcome, now);
         self.lanes.handle_success();
 
         if summary.code.is_error() {
             if remedy(Api::Fetch, summary.code) == Remedy::Stop {
                 return Err(refusal(Api::Fetch, summary.code));
             }
-            tracing::debug!("broker {}: a Fetch was answered with {}", self.broker, summary.code);
-            self.paused_until = self.paused_until.max(Some(now + settings.net.retry_backoff.first));
+            tracing::debug!(broker = self.broker.0, "a Fetch was answered with {}", summary.code);
+            self.pacing.pause(now + settings.net.retry_backoff.first);
         }
-        if summary.throttle_ms > 0 {
-            self.throttle(Duration::from_millis(summary.throttle_ms.unsigned_abs().into()), now);
+        if was_throttled {
+            self.pacing.throttle(Duration::from_millis(summary.throttle_ms.unsigned_abs().into()), now);
         }
         Ok(())
-    }
-
-    /// Pauses every lane for as long as the broker's quota asks.
-    fn throttle(&mut self, time: Duration, now: Instant) {
-        let paused_already = self.paused_until.map_or(now, |until| until.max(now));
-        let until = paused_already.max(now + time.min(MAX_THROTTLE));
-        let added = until - paused_already;
-        self.wiring.gauges.throttled_ms.fetch_add(added.as_millis() as u64, Relaxed);
-        *lock(&self.wiring.gauges.throttled_until) = Some(until);
-        self.paused_until = Some(until);
     }
 
     fn lose_lane(
@@ -239,31 +254,38 @@ impl Fetcher {
         }
     }
 
-    fn read_budgets(&mut self, now: Instant) {
+    /// Readies the planner for a round of Fetches.
+    fn prepare(&mut self, now: Instant) {
+        for lane in &mut self.lanes.all {
+            let overdue = lane.reply.as_mut().and_then(|reply| reply.overdue_at.take_if(|time| *time <= now));
+            if overdue.is_some() {
+                self.planner.postpone(&lane.plan);
+            }
+        }
         self.budgets.clear();
         self.budgets.extend(self.wiring.rings.iter_mut().map(ChunkSender::snapshot));
-        self.planner.handle_budgets(&self.budgets, now);
+        let link = self.pacing.advance(&self.planner, now);
+        self.planner.prepare(&self.budgets, link, now);
     }
 
     fn send_fetches(&mut self, connections: &mut Connections<impl Network>, now: Instant) {
-        let open = self.lanes.open();
-        self.wiring.gauges.lanes.store(open, Relaxed);
-        self.paused_until.take_if(|until| *until <= now);
-        if self.paused_until.is_some() {
+        if self.pacing.is_paused() {
             return;
         }
+        let open = self.lanes.open();
         // Tailing lanes go first, so that they take the unassigned partitions before a spare has to short-poll them.
+        // The oldest go before the newest, which leaves those idle that are to be closed first.
         for tailing in [true, false] {
-            for Lane { state, reply, .. } in self.lanes.all.iter_mut().rev() {
-                if reply.is_some() || state.is_tailing() != tailing {
+            for Lane { plan, reply, .. } in &mut self.lanes.all {
+                if reply.is_some() || plan.is_tailing() != tailing {
                     continue;
                 }
-                let Some(connection) = connections.connection(state.id).filter(|open| open.is_idle()) else { continue };
-                let Some(request) = self.planner.plan(state, open, &self.budgets, now) else { continue };
-                let hold_time = Duration::from_millis(request.max_wait_ms.unsigned_abs().into());
-                match connection.send(&request, now, hold_time) {
-                    Ok(sent) => *reply = Some(ReplyReader::new(sent, state.is_catching_up().then_some(now))),
-                    Err(error) => connections.fail(state.id, error),
+                let Some(connection) = connections.connection(plan.id).filter(|open| open.is_idle()) else { continue };
+                let Some(request) = self.planner.plan(plan, open, now) else { continue };
+                let overdue_at = plan.is_catching_up().then(|| self.pacing.overdue_at(now));
+                match connection.send(&request, now, plan.wait) {
+                    Ok(sent) => *reply = Some(ReplyReader::new(sent, now, overdue_at)),
+                    Err(error) => connections.fail(plan.id, error),
                 }
             }
         }
@@ -279,13 +301,8 @@ impl Fetcher {
     }
 
     fn deadline(&self, now: Instant) -> Option<Instant> {
-        let deadlines = [self.lanes.deadline(&self.planner, now), self.planner.deadline(now), self.paused_until];
-        deadlines.into_iter().flatten().min()
-    }
-}
-
-impl Drop for Fetcher {
-    fn drop(&mut self) {
-        self.wiring.gauges.lanes.store(0, Relaxed);
+        let overdue = self.lanes.all.iter().filter_map(|lane| lane.reply.as_ref()?.overdue_at);
+        let deadlines = [self.lanes.deadline(&self.planner, now), self.planner.deadline(now), self.pacing.deadline()];
+        deadlines.into_iter().flatten().chain(overdue).min()
     }
 }

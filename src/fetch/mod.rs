@@ -4,13 +4,24 @@
 //! [`run`], which gives it real connections on the thread `pl-fetch-N`.
 
 mod backlog;
+mod batches;
+mod depth;
 mod driver;
 mod fetcher;
 mod lanes;
+mod limits;
+mod link;
+mod pacing;
 mod planner;
+mod polls;
 mod reply;
+mod request;
 mod session;
+mod sizes;
 mod staging;
+mod state;
+mod steady;
+mod stripes;
 mod table;
 
 pub(crate) use driver::run;

@@ -9,228 +9,286 @@
 //! | Tailing | It has caught up, and waits in a long poll with about 32 others |
 //! | Short-polling | It is unassigned while every tailing lane is parked, so a spare lane polls it briefly |
 //! | Behind | The broker has more for it, and it waits for its turn in its worker's [`Backlog`] |
-//! | Catching up | It is in a Fetch with a few others, on a lane that tails nothing, with room reserved |
-//! | Held | It has no credit, and is in no Fetch |
+//! | Catching up | It is in a Fetch with at most a few others, on a lane that tails nothing |
+//! | Held | It has no credit, and is given no Fetch |
 //!
-//! Only one lane's reply counts for a partition at a time, and its cursor moves only past whole batches that go to the
-//! worker. Whatever else a reply brings is dropped and asked for again.
+//! These invariants hold between steps:
+//!
+//! - A partition is in one list at most, which its [`Listing`] names. One that is in none has a stripe in flight or a
+//!   hole to fill, and the end of that Fetch lists it again.
+//! - A polled partition has no stripes. One that is behind or held may have some, on a long link.
+//! - Every catch-up Fetch has reserved memory in the worker's pool. Long polls reserve nothing.
+//! - A reply counts for a partition only if the lane still polls it or has a stripe of it. Whatever else it brings is
+//!   dropped, and a cursor that leaves takes no stripe with it.
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::backlog::{Backlog, Sizes};
-use super::session::{FetchEntry, Session};
-use super::table::{FetchKey, FetchState, FetchTable, LaneId};
+use super::backlog::{Backlog, Pick, Picking};
+use super::batches::LogShape;
+use super::limits::LONGEST_CATCH_UP_WAIT;
+use super::polls::{Filling, PollRole, PollSet, Polls};
+use super::request::{self, LanePlan};
+use super::sizes::{LinkTraits, Sizes};
+use super::state::{FetchState, Listing};
+use super::table::{FetchKey, FetchTable, LaneId};
 use crate::channel::Cursor;
 use crate::config::FetchSettings;
-use crate::ids::Position;
-use crate::limits::{KIB, LANE_PARTITIONS, MAX_BATCH_BYTES, SHORT_WAIT, SPARE_LANES, WINDOW_REPLIES};
-use crate::memory::BudgetSnapshot;
-use crate::partition::{OwnershipId, Waiting};
-use crate::wire::{BatchHeader, FetchPartition, FetchRequest, FetchedPartition};
+use crate::limits::{LANE_PARTITIONS, SHORT_WAIT, SPARE_LANES};
+use crate::memory::{BudgetSnapshot, BufferPool};
+use crate::partition::OwnershipId;
+use crate::wire::{FetchRequest, FetchedPartition};
 
-/// What one lane carries.
-#[derive(Debug)]
-pub(crate) struct LaneState {
-    pub id: LaneId,
-    /// Partitions that have caught up. A watching lane keeps them from one Fetch to the next.
-    polled: Vec<FetchKey>,
-    /// Partitions that are behind, each with its worker and the bytes reserved there.
-    catching_up: Vec<(FetchKey, usize, usize)>,
-    is_tailing: bool,
-    is_short_polling: bool,
-    session: Session,
+/// How a lane's Fetch has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FetchOutcome {
+    Answered { session_id: i32, partitions: usize, was_throttled: bool },
+    Failed,
 }
 
-impl LaneState {
-    pub(crate) fn new(id: LaneId) -> Self {
-        let session = Session::default();
-        Self { id, polled: Vec::new(), catching_up: Vec::new(), is_tailing: false, is_short_polling: false, session }
-    }
-
-    pub(crate) fn is_tailing(&self) -> bool {
-        self.is_tailing
-    }
-
-    pub(crate) fn is_catching_up(&self) -> bool {
-        !self.catching_up.is_empty()
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Planner {
+pub(super) struct Planner {
     settings: FetchSettings,
+    link: LinkTraits,
     sizes: Sizes,
     table: FetchTable,
-    /// Caught up, or not known to be behind, and on no lane.
-    unassigned: VecDeque<FetchKey>,
-    /// In flight on the bridging lane, from which a watching lane may take them. `None` if no lane is bridging.
-    short_polled: Option<Vec<FetchKey>>,
-    tailing_lanes: usize,
-    /// By worker.
+    polls: Polls,
+    /// There is one for each worker, and they take turns.
     backlogs: Vec<Backlog>,
     next_backlog: usize,
-    /// The latest measure of any partition, for those that have none of their own.
-    bytes_per_offset: Option<f64>,
-    /// When a partition last had to be left out, or was let back in.
+    /// How many catch-up Fetches are in flight, and how many of those the broker may hold for long.
+    catch_up_fetches: usize,
+    slow_fetches: usize,
+    /// The latest shape of any partition, for those that have none of their own.
+    typical: Option<LogShape>,
+    /// When a partition was last let back in, or picked to catch up.
     last_change: Instant,
+    /// Partitions that are about to be listed. It is empty between calls, and kept for its allocation.
+    unlisted: Vec<FetchKey>,
 }
 
 impl Planner {
-    pub(crate) fn new(settings: FetchSettings, workers: usize, budget: usize, now: Instant) -> Self {
-        let reply = settings.max_bytes.min(budget / 4).max(1);
-        let part = settings.partition_max_bytes.min(reply).min(budget / 8).clamp(1, MAX_BATCH_BYTES);
+    pub(super) fn new(settings: FetchSettings, pools: impl Iterator<Item = Arc<BufferPool>>, now: Instant) -> Self {
         Self {
             settings,
-            sizes: Sizes { reply, part, window: (WINDOW_REPLIES * reply).max(64 * KIB) },
+            link: LinkTraits::default(),
+            sizes: Sizes::default(),
             table: FetchTable::default(),
-            unassigned: VecDeque::new(),
-            short_polled: None,
-            tailing_lanes: 0,
-            backlogs: std::iter::repeat_with(Backlog::default).take(workers).collect(),
+            polls: Polls::default(),
+            backlogs: pools.map(|pool| Backlog::new(pool, now)).collect(),
             next_backlog: 0,
-            bytes_per_offset: None,
+            catch_up_fetches: 0,
+            slow_fetches: 0,
+            typical: None,
             last_change: now,
+            unlisted: Vec::new(),
         }
     }
 
-    pub(crate) fn adopt(&mut self, cursor: Cursor) {
-        self.unassigned.push_back(self.table.insert(cursor));
+    pub(super) fn adopt(&mut self, cursor: Cursor) {
+        let key = self.table.insert(FetchState::new(cursor));
+        self.list(key);
     }
 
     /// Gives a cursor up at once. Whatever a Fetch in flight brings for it is dropped.
-    pub(crate) fn surrender(&mut self, ownership: OwnershipId) -> Option<Cursor> {
+    pub(super) fn surrender(&mut self, ownership: OwnershipId) -> Option<Cursor> {
         self.table.remove(self.table.of_ownership(ownership)?)
     }
 
-    pub(crate) fn evict(&mut self, id: FetchKey, lane: LaneId) -> Option<Cursor> {
-        self.state(id, lane)?;
-        self.table.remove(id)
+    pub(super) fn evict_all(&mut self) -> Vec<Cursor> {
+        self.table.keys().into_iter().filter_map(|key| self.table.remove(key)).collect()
     }
 
-    pub(crate) fn evict_all(&mut self) -> Vec<Cursor> {
-        self.table.ids().into_iter().filter_map(|id| self.table.remove(id)).collect()
+    /// The broker has refused the partition on `lane`. It returns the cursor, if the refusal is about its position.
+    pub(super) fn handle_refusal(&mut self, key: FetchKey, lane: LaneId) -> Option<Cursor> {
+        let state = self.table.get_mut(key)?;
+        if state.fetch_offset(lane)? == state.position() {
+            return self.table.remove(key);
+        }
+        // An offset ahead may be out of range while the cursor's is not. A Fetch at the cursor will tell.
+        state.stripes.abandon();
+        None
     }
 
-    pub(crate) fn lanes_wanted(&self) -> usize {
-        let table = self.table.len();
-        if table == 0 { 0 } else { (table.div_ceil(LANE_PARTITIONS) + SPARE_LANES).min(self.settings.lanes) }
-    }
-
-    /// Lets partitions whose credit has come back be fetched again. Call before each round of [`Self::plan`].
-    pub(crate) fn handle_budgets(&mut self, snapshots: &[BudgetSnapshot], now: Instant) {
-        for (backlog, snapshot) in self.backlogs.iter_mut().zip(snapshots) {
-            backlog.refused = false;
-            if backlog.seen == snapshot.changes {
-                continue;
-            }
-            backlog.seen = snapshot.changes;
-            backlog.held.retain(|&id| {
-                let Some(state) = self.table.get(id) else { return false };
-                let has_credit = state.has_credit(snapshot, self.sizes.credit());
-                if has_credit {
-                    if state.is_behind() { &mut backlog.behind } else { &mut self.unassigned }.push_back(id);
-                    self.last_change = now;
-                }
-                !has_credit
-            });
+    /// Puts the partition into the list where it belongs, if it is in none.
+    fn list(&mut self, key: FetchKey) {
+        let Some(state) = self.table.get_mut(key).filter(|state| state.listing == Listing::Unlisted) else { return };
+        let is_behind = self.backlogs[state.worker()].list(key, state, &self.sizes);
+        if !is_behind {
+            state.mark_caught_up();
+            self.polls.list(key, state);
         }
     }
 
-    /// Whether returning credit on this worker should wake the fetcher.
-    pub(crate) fn awaits_credit(&self, worker: usize) -> bool {
-        self.backlogs[worker].refused || !self.backlogs[worker].held.is_empty()
+    fn list_unlisted(&mut self) {
+        let mut unlisted = std::mem::take(&mut self.unlisted);
+        unlisted.drain(..).for_each(|key| self.list(key));
+        self.unlisted = unlisted;
     }
 
-    pub(crate) fn deadline(&self, now: Instant) -> Option<Instant> {
+    /// Starts a round of [`Self::plan`], with what each worker can take and what is known of the link.
+    pub(super) fn prepare(&mut self, budgets: &[BudgetSnapshot], link: LinkTraits, now: Instant) {
+        let Some(budget) = budgets.first() else { return };
+        self.sizes = Sizes::new(&self.settings, budget, self.table.len(), budgets.len(), link);
+        for (backlog, budget) in self.backlogs.iter_mut().zip(budgets) {
+            backlog.handle_budget(*budget, &mut self.table, &self.sizes, &mut self.unlisted);
+        }
+        if !self.unlisted.is_empty() {
+            self.last_change = now;
+        }
+        if link.depth.is_some() && self.link.depth.is_none() {
+            // Partitions that were content with one Fetch may now have stripes.
+            self.unlisted.extend(self.table.keys());
+        }
+        self.link = link;
+        self.list_unlisted();
+    }
+
+    /// Ends a round.
+    pub(super) fn show_reasons(&mut self, now: Instant) {
+        for backlog in &mut self.backlogs {
+            backlog.show_reason(&self.table, &self.sizes, now);
+        }
+    }
+
+    pub(super) fn lanes_wanted(&self) -> usize {
+        if self.table.len() == 0 {
+            // A new fetcher connects while its first cursors are still being looked up.
+            return if self.table.is_unused() { (1 + SPARE_LANES).min(self.settings.lanes) } else { 0 };
+        }
+        let usual = self.table.len().div_ceil(LANE_PARTITIONS) + SPARE_LANES;
+        let deep = self.polls.tailing_lanes() + self.link.depth.unwrap_or(0);
+        (usual.max(deep) + self.slow_fetches).min(self.settings.lanes)
+    }
+
+    /// The most catch-up Fetches that the known backlog could keep busy.
+    pub(super) fn useful_depth(&self) -> usize {
+        let bytes = |state: &FetchState| {
+            let shape = state.shape.or(self.typical);
+            shape.map_or(0, |shape| shape.bytes_in(state.unfetched()))
+        };
+        let backlog = self.table.states().map(bytes).fold(0, usize::saturating_add);
+        (self.catch_up_fetches + backlog.div_ceil(self.sizes.reply.div_ceil(4).max(1))).min(self.settings.lanes)
+    }
+
+    pub(super) fn catch_up_fetches(&self) -> usize {
+        self.catch_up_fetches
+    }
+
+    pub(super) fn wants_more_lanes(&self) -> bool {
+        self.backlogs.iter().any(|backlog| backlog.wants_more_lanes(&self.sizes))
+    }
+
+    pub(super) fn is_limited_by_workers(&self) -> bool {
+        !self.wants_more_lanes() && self.backlogs.iter().any(|backlog| backlog.is_limited_by_worker(&self.sizes))
+    }
+
+    pub(super) fn bytes_in_flight(&self) -> usize {
+        self.backlogs.iter().map(Backlog::bytes_in_flight).sum()
+    }
+
+    /// Whether credit that comes back from this worker should wake the fetcher.
+    pub(super) fn awaits_credit(&self, worker: usize) -> bool {
+        self.backlogs[worker].awaits_credit()
+    }
+
+    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
         self.backlogs.iter().filter_map(|backlog| backlog.deadline(now)).min()
     }
 
     /// The next Fetch for an idle lane, if it has anything to ask. `open` counts the broker's usable lanes.
-    pub(crate) fn plan(
-        &mut self,
-        lane: &mut LaneState,
-        open: usize,
-        snapshots: &[BudgetSnapshot],
-        now: Instant,
-    ) -> Option<FetchRequest> {
+    pub(super) fn plan(&mut self, lane: &mut LanePlan, open: usize, now: Instant) -> Option<FetchRequest> {
         let needed = self.table.len().div_ceil(LANE_PARTITIONS);
-        let spares = match open {
+        let spares = self.spare_lanes(needed, open);
+        let most_tailing = needed.min(open.saturating_sub(spares)).max(1);
+        loop {
+            let filling =
+                Filling { lane: lane.id, table: &mut self.table, backlogs: &mut self.backlogs, sizes: &self.sizes };
+            self.polls.assign(&mut lane.polled, most_tailing, filling);
+            // A lane that polls also catches up only if no other can.
+            let has_other_spare = spares > usize::from(lane.polled.role == PollRole::ShortPolling);
+            if lane.polled.role == PollRole::None || !has_other_spare {
+                self.pick(lane, now);
+            }
+            // Picking may have moved partitions to another list, where this lane can still find them.
+            let is_worth_another_look = !self.unlisted.is_empty();
+            self.list_unlisted();
+            if lane.is_catching_up() || !lane.polled.keys.is_empty() {
+                break;
+            }
+            if !is_worth_another_look {
+                return None;
+            }
+        }
+        lane.wait = self.wait(lane, spares, now);
+        self.catch_up_fetches += usize::from(lane.is_catching_up());
+        self.slow_fetches += usize::from(lane.is_slow());
+        let context = request::Surroundings {
+            settings: &self.settings,
+            sizes: &self.sizes,
+            table: &self.table,
+            backlogs: &self.backlogs,
+            typical: self.typical,
+            most_tailing,
+        };
+        Some(lane.request(&context))
+    }
+
+    /// How many of the open lanes are kept out of long polls.
+    fn spare_lanes(&self, needed_for_tailing: usize, open: usize) -> usize {
+        let usual = match open {
             ..2 => 0,
-            _ if open >= needed + SPARE_LANES || open >= 4 * SPARE_LANES => SPARE_LANES,
+            _ if open >= needed_for_tailing + SPARE_LANES || open >= 4 * SPARE_LANES => SPARE_LANES,
             _ => 1,
         };
-        let tailing_lanes = needed.min(open.saturating_sub(spares)).max(1);
-        self.tailing_lanes -= usize::from(lane.is_tailing);
-        let quota = if self.tailing_lanes < tailing_lanes { self.table.len().div_ceil(tailing_lanes) } else { 0 };
-        self.fill_poll_set(lane, quota, snapshots, now);
-        lane.is_tailing = !lane.polled.is_empty();
-        self.tailing_lanes += usize::from(lane.is_tailing);
-
-        if !lane.is_tailing && self.short_polled.is_none() && !self.unassigned.is_empty() {
-            self.fill_poll_set(lane, usize::MAX, snapshots, now);
-            lane.is_short_polling = !lane.polled.is_empty();
-            self.short_polled = lane.is_short_polling.then(|| lane.polled.clone());
-        }
-        // A lane that polls also drains only if no other can.
-        if lane.polled.is_empty() || spares <= usize::from(lane.is_short_polling) {
-            self.pick(lane, snapshots, now);
-        }
-        if lane.polled.is_empty() && lane.catching_up.is_empty() {
-            return None;
-        }
-        let wait = self.wait(lane, spares, now);
-        Some(self.request(lane, tailing_lanes, wait))
+        usual.max(self.link.depth.unwrap_or(0).min(open / 2))
     }
 
-    /// Brings the lane's polled partitions to `quota`, or as near as there are any with credit.
-    fn fill_poll_set(&mut self, lane: &mut LaneState, quota: usize, snapshots: &[BudgetSnapshot], now: Instant) {
-        self.unassigned.extend(lane.polled.drain(quota.min(lane.polled.len())..));
-        let mut admit = |id| {
-            let Some(state) = self.table.get_mut(id) else { return false };
-            let has_credit = state.has_credit(&snapshots[state.worker()], self.sizes.credit());
-            state.lane = has_credit.then_some(lane.id);
-            if !has_credit {
-                state.show(Some(Waiting::Backpressure));
-                self.backlogs[state.worker()].held.push(id);
+    /// Gives the lane one hole, or else partitions that are behind, from each worker in turn until they fill a reply.
+    fn pick(&mut self, lane: &mut LanePlan, now: Instant) {
+        let mut picking = Picking { lane: lane.id, sizes: &self.sizes, typical: self.typical, is_empty: true, now };
+        let mut backlogs = self.backlogs.iter_mut();
+        lane.picks.extend(backlogs.find_map(|backlog| backlog.pick_hole(&mut self.table, picking, &mut self.unlisted)));
+
+        let is_deep_enough = self.link.depth.is_some_and(|depth| self.catch_up_fetches >= depth);
+        if lane.picks.is_empty() && !is_deep_enough {
+            let mut total = 0;
+            let mut misses = 0;
+            let mut turn = self.next_backlog;
+            while misses < self.backlogs.len() && (total == 0 || total + self.sizes.part / 2 < self.sizes.reply) {
+                let worker = turn;
+                turn = (turn + 1) % self.backlogs.len();
+                let Some(pick) = self.backlogs[worker].pick(&mut self.table, picking, &mut self.unlisted) else {
+                    misses += 1;
+                    continue;
+                };
+                if picking.is_empty {
+                    // The next Fetch starts with the next worker, so that each has the first place in turn.
+                    self.next_backlog = turn;
+                }
+                lane.picks.push(pick);
+                picking.is_empty = false;
+                total += pick.reserved;
+                misses = 0;
                 self.last_change = now;
             }
-            has_credit
-        };
-        lane.polled.retain(|id| admit(*id));
-        while lane.polled.len() < quota
-            && let Some(id) = self.unassigned.pop_front().or_else(|| self.short_polled.as_mut()?.pop())
-        {
-            lane.polled.extend(admit(id).then_some(id));
+        }
+        if self.sizes.allow_stripes {
+            // A partition rejoins the end of its queue, so it gets a second stripe only when no other wants a first.
+            self.unlisted.extend(lane.picks.iter().map(|pick| pick.key));
         }
     }
 
-    /// Adds partitions that are behind, from each worker in turn, until they would fill a reply.
-    fn pick(&mut self, lane: &mut LaneState, snapshots: &[BudgetSnapshot], now: Instant) {
-        let mut total = 0;
-        let mut misses = 0;
-        while misses < self.backlogs.len() && (total == 0 || total + self.sizes.part / 2 < self.sizes.reply) {
-            let worker = self.next_backlog;
-            self.next_backlog = (worker + 1) % self.backlogs.len();
-            match self.backlogs[worker].pick(&self.table, &snapshots[worker], self.sizes, self.bytes_per_offset, now) {
-                Some((id, bytes)) => {
-                    lane.catching_up.push((id, worker, bytes));
-                    total += bytes;
-                    misses = 0;
-                    self.last_change = now;
-                }
-                None => misses += 1,
-            }
+    /// How long the broker may hold the lane's Fetch.
+    fn wait(&self, lane: &LanePlan, spares: usize, now: Instant) -> Duration {
+        if let Some(first) = lane.picks.first().and_then(|pick| self.table.get(pick.key)) {
+            // The broker answers as soon as it has the records, so this matters only if it has to look for them.
+            return first.catch_up_wait;
         }
-    }
-
-    fn wait(&self, lane: &LaneState, spares: usize, now: Instant) -> Duration {
-        let holds_back = |backlog: &Backlog| !backlog.held.is_empty() || !backlog.behind.is_empty();
-        let wait = if lane.is_catching_up() {
-            SHORT_WAIT.start // The broker answers at once. This only paces one that turns out to have nothing.
-        } else if lane.is_short_polling {
-            (Duration::from_micros(250) * lane.polled.len() as u32).clamp(SHORT_WAIT.start, SHORT_WAIT.end)
-        } else if spares == 0 && self.backlogs.iter().any(holds_back) {
+        let wait = if lane.has_new_partition(&self.table) {
+            Duration::ZERO
+        } else if lane.polled.role == PollRole::ShortPolling {
+            (Duration::from_micros(250) * lane.polled.keys.len() as u32).clamp(SHORT_WAIT.start, SHORT_WAIT.end)
+        } else if spares == 0 && self.backlogs.iter().any(Backlog::has_waiting) {
             // Credit that has been out for long will probably stay out, so a blocked worker causes little polling.
             (now.saturating_duration_since(self.last_change) / 2).max(Duration::from_millis(1))
         } else {
@@ -239,143 +297,83 @@ impl Planner {
         wait.min(self.settings.max_wait)
     }
 
-    fn request(&mut self, lane: &mut LaneState, tailing_lanes: usize, wait: Duration) -> FetchRequest {
-        let clamp = |bytes: usize| i32::try_from(bytes).unwrap_or(i32::MAX);
-        let ids = lane.catching_up.iter().map(|(id, ..)| id).chain(&lane.polled);
-        let mut entries = Vec::with_capacity(lane.catching_up.len() + lane.polled.len());
-        for id in ids {
-            let Some(state) = self.table.get_mut(*id) else { continue };
-            state.lane = Some(lane.id);
-            state.served = false;
-            state.show(None);
-            let (cursor, name) = (&state.cursor, state.cursor.partition.name());
-            let entry = FetchPartition {
-                partition: name.index,
-                current_leader_epoch: cursor.leader_epoch,
-                fetch_offset: cursor.position.offset,
-                partition_max_bytes: clamp(self.sizes.part),
-            };
-            entries.push(FetchEntry { topic: name.topic.clone(), topic_id: cursor.topic_id, entry });
-        }
-        // Long polls reserve nothing, so together they ask for about a window. What exceeds that gets catching_up.
-        let polled_bytes = (self.sizes.window / tailing_lanes).max(self.settings.min_bytes).min(self.sizes.reply);
-        let mut request = FetchRequest {
-            max_wait_ms: clamp(wait.as_millis() as usize),
-            min_bytes: if lane.is_catching_up() { 1 } else { clamp(self.settings.min_bytes.min(polled_bytes)) },
-            max_bytes: clamp(if lane.is_catching_up() { self.sizes.reply } else { polled_bytes }),
-            read_committed: self.settings.read_committed,
-            rack_id: self.settings.rack.clone().unwrap_or_default(),
-            ..Default::default()
-        };
-        lane.session.shape(entries, &mut request);
-        request
-    }
-
-    /// The state that a part of `lane`'s reply is for, unless it has left, or moved to another lane, since.
-    pub(crate) fn handle_part(&mut self, lane: LaneId, part: &FetchedPartition) -> Option<FetchKey> {
-        let id = self.table.named_by(part)?;
-        let read_committed = self.settings.read_committed && part.last_stable_offset >= 0;
-        let state = self.state(id, lane)?;
+    /// The partition that a part of `lane`'s reply is for, unless that reply no longer counts for it.
+    pub(super) fn handle_part(&mut self, lane: LaneId, part: &FetchedPartition) -> Option<FetchKey> {
+        let key = self.table.named_by(part)?;
+        let is_committed_only = self.settings.read_committed && part.last_stable_offset >= 0;
+        let state = self.addressee(key, lane)?;
         if !part.code.is_error() && part.preferred_replica.is_none() {
-            state.end = if read_committed { part.last_stable_offset } else { part.high_watermark };
-            let shown = &state.cursor.partition.shared().cursor.end;
-            if shown.get() != Some(state.end) {
-                shown.set(state.end);
+            state.set_end(if is_committed_only { part.last_stable_offset } else { part.high_watermark });
+        }
+        Some(key)
+    }
+
+    pub(super) fn addressee(&mut self, key: FetchKey, lane: LaneId) -> Option<&mut FetchState> {
+        self.table.get_mut(key).filter(|state| state.fetch_offset(lane).is_some())
+    }
+
+    /// The lane's Fetch is taking long, so its bytes no longer count as about to arrive.
+    pub(super) fn postpone(&mut self, lane: &LanePlan) {
+        for pick in &lane.picks {
+            if let Some(reservation) = self.table.get_mut(pick.key).and_then(|s| s.stripes.reservation(lane.id)) {
+                reservation.postpone();
             }
         }
-        Some(id)
     }
 
-    pub(crate) fn cursor(&mut self, id: FetchKey, lane: LaneId) -> Option<&Cursor> {
-        self.state(id, lane).map(|state| &state.cursor)
-    }
-
-    fn state(&mut self, id: FetchKey, lane: LaneId) -> Option<&mut FetchState> {
-        self.table.get_mut(id).filter(|state| state.lane == Some(lane))
-    }
-
-    /// The part's bytes found no room. They are asked for again once there is.
-    pub(crate) fn handle_discard(&mut self, id: FetchKey, lane: LaneId, bytes: usize) {
-        if let Some(state) = self.state(id, lane) {
-            state.need = bytes;
-            state.end = state.end.max(state.cursor.position.offset + 1);
+    /// The lane's Fetch has ended, and its partitions go where they now belong.
+    pub(super) fn handle_end(&mut self, lane: &mut LanePlan, outcome: FetchOutcome, now: Instant) {
+        self.catch_up_fetches -= usize::from(lane.is_catching_up());
+        self.slow_fetches -= usize::from(lane.is_slow());
+        lane.handle_outcome(outcome);
+        let was_answered = matches!(outcome, FetchOutcome::Answered { was_throttled: false, .. });
+        // This runs backwards, so that those who got nothing keep their order at the front of the queue.
+        for (place, pick) in lane.picks.drain(..).enumerate().rev() {
+            self.end_stripe(pick, lane.id, was_answered.then_some(place == 0), now);
         }
+        self.end_poll(&mut lane.polled, lane.id);
     }
 
-    /// Moves the cursor past the whole batches in `records`, and returns it with their length, if there are any.
-    pub(crate) fn handle_records(
-        &mut self,
-        id: FetchKey,
-        lane: LaneId,
-        records: &[u8],
-    ) -> Option<(&mut Cursor, usize)> {
-        let state = self.table.get_mut(id).filter(|state| state.lane == Some(lane))?;
-        let before = state.cursor.position.offset;
-        let mut whole = 0;
-        while whole < records.len() {
-            match BatchHeader::parse(&records[whole..]) {
-                Ok(Some(header)) => {
-                    whole += header.size;
-                    if header.next_offset() > state.cursor.position.offset {
-                        state.cursor.position = Position { offset: header.next_offset(), epoch: header.leader_epoch };
-                    }
-                }
-                Ok(None) => break,
-                Err(_) => {
-                    whole = records.len();
-                    state.broken = true;
-                }
+    /// `was_first` is `None` if the broker gave no ordinary answer.
+    fn end_stripe(&mut self, pick: Pick, lane: LaneId, was_first: Option<bool>, now: Instant) {
+        let Some(state) = self.table.get_mut(pick.key) else { return };
+        state.is_new = false;
+        self.typical = state.shape.or(self.typical);
+        let got_nothing = state.stripes.cancel(lane);
+        if let Some(was_first) = was_first.filter(|_| got_nothing && pick.fetch_offset < state.end) {
+            state.handle_empty_reply(was_first, self.settings.max_wait.max(LONGEST_CATCH_UP_WAIT), now);
+        }
+        if state.stripes.first_hole(state.position()).is_some() {
+            self.backlogs[state.worker()].note_hole(pick.key);
+        }
+        self.list(pick.key);
+    }
+
+    /// A tailing lane keeps those of its partitions that are still caught up. All others are listed anew.
+    fn end_poll(&mut self, set: &mut PollSet, lane: LaneId) {
+        let is_tailing = set.role == PollRole::Tailing;
+        set.keys.retain(|&key| {
+            let Some(state) = self.table.get_mut(key).filter(|state| state.listing == Listing::Polled(lane)) else {
+                return false;
+            };
+            state.is_new = false;
+            let stays = is_tailing && state.position() >= state.end;
+            if !stays {
+                self.typical = state.shape.or(self.typical);
+                state.listing = Listing::Unlisted;
+                self.unlisted.push(key);
             }
+            stays
+        });
+        if !is_tailing {
+            self.polls.resign(set);
         }
-        let offsets = state.cursor.position.offset - before;
-        if offsets > 0 {
-            state.served = true;
-            state.need = 0;
-            state.bytes_per_offset = Some(whole as f64 / offsets as f64);
-            self.bytes_per_offset = state.bytes_per_offset;
-        }
-        (offsets > 0 || state.broken).then_some((&mut state.cursor, whole))
-    }
-
-    /// The lane's reply has ended. `session` is its session id and count of partitions, or `None` after an error.
-    pub(crate) fn handle_end(&mut self, lane: &mut LaneState, session: Option<(i32, usize)>) {
-        match session {
-            Some((id, parts)) => lane.session.handle_reply(id, parts),
-            None => lane.session.reset(),
-        }
-        if lane.is_short_polling {
-            lane.is_short_polling = false;
-            self.short_polled = None;
-        }
-        let mut flown = Vec::with_capacity(lane.catching_up.len() + lane.polled.len());
-        for (id, worker, bytes) in lane.catching_up.drain(..) {
-            self.backlogs[worker].reserved -= bytes;
-            flown.push(id);
-        }
-        flown.append(&mut lane.polled);
-        // Backwards, so that those who got nothing keep their order at the front.
-        for id in flown.into_iter().rev() {
-            let Some(state) = self.table.get_mut(id).filter(|state| state.lane == Some(lane.id)) else { continue };
-            state.lane = None;
-            if state.is_behind() {
-                state.show(Some(Waiting::Backpressure));
-                let behind = &mut self.backlogs[state.worker()].behind;
-                if state.served { behind.push_back(id) } else { behind.push_front(id) }
-            } else if lane.is_tailing {
-                lane.polled.push(id);
-            } else {
-                self.unassigned.push_back(id);
-            }
-        }
-        lane.polled.reverse();
+        self.list_unlisted();
     }
 
     /// The lane's connection is gone. Its partitions go to the others.
-    pub(crate) fn handle_closed(&mut self, mut lane: LaneState) {
-        let idle = lane.polled.iter().filter(|id| self.table.get(**id).is_some_and(|state| state.lane.is_none()));
-        self.unassigned.extend(idle.filter(|_| lane.is_tailing));
-        self.tailing_lanes -= usize::from(lane.is_tailing);
-        lane.is_tailing = false;
-        self.handle_end(&mut lane, None);
+    pub(super) fn handle_closed(&mut self, mut lane: LanePlan, now: Instant) {
+        self.polls.resign(&mut lane.polled);
+        self.handle_end(&mut lane, FetchOutcome::Failed, now);
     }
 }

@@ -5,10 +5,12 @@ use std::io::IoSliceMut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use super::batches::{Batches, Fetched};
+use super::pacing::Pacing;
 use super::planner::Planner;
 use super::staging::Staging;
 use super::table::{FetchKey, LaneId};
-use crate::channel::{Body, Chunk, ChunkSender, Return};
+use crate::channel::{ChunkSender, Return};
 use crate::client::network::Transport;
 use crate::error::{Error, ErrorKind};
 use crate::ids::{Address, BrokerId};
@@ -38,8 +40,8 @@ pub(super) struct ReplySummary {
     pub partitions: usize,
     /// How many bytes of records it carried.
     pub bytes: usize,
-    /// When a catch-up Fetch was sent, or when a long poll's reply began.
-    pub since: Instant,
+    /// When its first bytes were read.
+    pub began_at: Instant,
     /// The partitions that this broker will not serve.
     pub returns: Vec<(FetchKey, Return)>,
     pub endpoints: Vec<(BrokerId, Address, Option<String>)>,
@@ -50,12 +52,15 @@ pub(super) struct Destination<'a> {
     pub lane: LaneId,
     pub planner: &'a mut Planner,
     pub rings: &'a mut [ChunkSender],
+    pub pacing: &'a mut Pacing,
     pub gauges: &'a BrokerGauges,
 }
 
 pub(super) struct ReplyReader {
     decoder: FetchDecoder,
-    sent_at: Option<Instant>,
+    pub sent_at: Instant,
+    /// The fetcher clears this when the time has come.
+    pub overdue_at: Option<Instant>,
     /// This is `Some` once the reply's head has come.
     summary: Option<ReplySummary>,
     records: Option<IncomingRecords>,
@@ -78,9 +83,19 @@ struct RecordsTarget {
 }
 
 impl ReplyReader {
-    pub(super) fn new(sent: Sent, sent_at: Option<Instant>) -> Self {
+    /// `overdue_at` is when a catch-up Fetch should have been answered. A long poll has no such time.
+    pub(super) fn new(sent: Sent, sent_at: Instant, overdue_at: Option<Instant>) -> Self {
         let decoder = FetchDecoder::new(sent.version, sent.correlation);
-        Self { decoder, sent_at, summary: None, records: None, refused: None }
+        Self { decoder, sent_at, overdue_at, summary: None, records: None, refused: None }
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.summary.is_some()
+    }
+
+    /// Whether this is the reply to a catch-up Fetch, and is not overdue.
+    pub(super) fn is_expected(&self) -> bool {
+        self.overdue_at.is_some()
     }
 
     /// Reads what has come, up to one turn's worth. It returns the summary once the reply has ended.
@@ -108,6 +123,7 @@ impl ReplyReader {
             if read == 0 {
                 return Ok(None);
             }
+            destination.pacing.depth.count_bytes(read);
             allowance = allowance.saturating_sub(read);
         }
     }
@@ -133,13 +149,14 @@ impl ReplyReader {
             staging.consume(consumed);
             match item {
                 FetchItem::Head { throttle_ms, code, session_id } => {
+                    destination.pacing.link.handle_exchange(now.saturating_duration_since(self.sent_at));
                     self.summary = Some(ReplySummary {
                         throttle_ms,
                         code,
                         session_id,
                         partitions: 0,
                         bytes: 0,
-                        since: self.sent_at.unwrap_or(now),
+                        began_at: now,
                         returns: Vec::new(),
                         endpoints: Vec::new(),
                     });
@@ -183,7 +200,10 @@ impl ReplyReader {
         } else {
             destination.gauges.stale_bytes.fetch_add(len as u64, Relaxed);
         }
-        self.records = (len > 0).then_some(IncomingRecords { target, len, filled: 0 });
+        if len > 0 {
+            destination.gauges.bytes.fetch_add(len as u64, Relaxed);
+            self.records = Some(IncomingRecords { target, len, filled: 0 });
+        }
         Ok(())
     }
 }
@@ -191,27 +211,29 @@ impl ReplyReader {
 impl Destination<'_> {
     /// A block for one partition's records, if its worker has room for them.
     fn allocate(&mut self, key: FetchKey, len: usize) -> Result<Option<Block>, ReplyFault> {
-        let Some(cursor) = self.planner.cursor(key, self.lane) else { return Ok(None) };
+        let Some(state) = self.planner.addressee(key, self.lane) else { return Ok(None) };
         if len > MAX_BATCH_BYTES {
             let why = format!("the broker sent {len} bytes at once, and the limit is {MAX_BATCH_BYTES}");
-            let error = Error::new(ErrorKind::Corrupt, why).in_partition(cursor.partition.name());
-            return Err(ReplyFault::TooLarge(error.at_offset(cursor.position.offset)));
+            let error = Error::new(ErrorKind::Corrupt, why).in_partition(state.cursor.partition.name());
+            return Err(ReplyFault::TooLarge(error.at_offset(state.position())));
         }
-        let block = self.rings[cursor.partition.worker()].pool.allocate(len);
+        let block = match state.stripes.reservation(self.lane) {
+            Some(reservation) => reservation.allocate(len),
+            None => self.rings[state.worker()].pool.allocate(len),
+        };
         if block.is_none() {
-            self.planner.handle_discard(key, self.lane, len);
+            state.handle_no_room(self.lane, len);
             self.gauges.discarded_bytes.fetch_add(len as u64, Relaxed);
         }
         Ok(block)
     }
 
     fn deliver(&mut self, target: RecordsTarget, arrived: Instant) {
-        let RecordsTarget { key, mut block, aborted } = target;
-        let Some((cursor, whole)) = self.planner.handle_records(key, self.lane, &block) else { return };
-        block.seal(whole, &cursor.partition);
-        let body = Body::Batches { block, aborted, arrived };
-        let chunk = Chunk { ownership: cursor.partition.id(), stamp: cursor.stamp(), body };
-        self.rings[cursor.partition.worker()].push(chunk);
+        let RecordsTarget { key, block, aborted } = target;
+        let Some(state) = self.planner.addressee(key, self.lane) else { return };
+        let batches = Batches::scan(&block);
+        let ring = &mut self.rings[state.worker()];
+        state.handle_records(self.lane, Fetched { block, aborted, arrived, batches }, ring);
     }
 }
 

@@ -1,15 +1,25 @@
-//! How a worker's budget, its part of `run.memory`, is divided.
+//! How a worker's budget, its part of `run.memory`, is divided. Bytes count from the moment they are reserved.
 //!
-//! Partitions that wait may keep a quarter of it. Backlogs are fetched up to five eighths, so one always fits beside
-//! those. Long polls reserve nothing and go on up to seven eighths. The last eighth takes their replies.
+//! | Up to | Is open to |
+//! | --- | --- |
+//! | 2/8 | Partitions that are stuck, before they must give up what was fetched for them |
+//! | 4/8 | Stripes ahead of a partition's position |
+//! | 5/8 | A backlog at a partition's position, so that one always fits beside stuck partitions |
+//! | 7/8 | Holes between stripes, and long polls, which reserve nothing |
+//! | 8/8 | The replies to those long polls |
 
 /// What one worker can take, as a fetcher saw it a moment ago.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct BudgetSnapshot {
     pub budget: usize,
+    /// The bytes in blocks, and those that fetchers have reserved.
     pub used: usize,
-    /// Bytes that the worker has in hand and is free to deliver.
+    /// The bytes that the worker has in hand and is free to deliver.
     pub runnable: usize,
+    /// The bytes that it has in hand for partitions that wait.
+    pub stalled: usize,
+    /// The reserved bytes, of all fetchers, that are expected at any moment.
+    pub imminent: usize,
     pub has_oversized: bool,
     /// How many fetchers send to this worker.
     pub senders: usize,
@@ -18,27 +28,55 @@ pub(crate) struct BudgetSnapshot {
     pub changes: u64,
 }
 
+/// What a Fetch reserves memory for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Stripe,
+    Backlog,
+    Hole,
+}
+
 impl BudgetSnapshot {
     /// Whether `bytes` may go beyond the budget. Anything smaller will fit within it sooner or later.
     pub(crate) fn is_oversized(bytes: usize, budget: usize) -> bool {
         bytes > budget / 4
     }
 
-    /// The most that a worker's waiting partitions may hold together.
+    /// The most that a worker's stuck partitions may hold together.
     pub(crate) fn stall_limit(budget: usize) -> usize {
         budget / 4
+    }
+
+    /// Whether waiting partitions hold so much that any others which may wait should be fetched in small amounts.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.stalled > Self::stall_limit(self.budget) / 2
+    }
+
+    /// Whether a reply may safely be larger than what was reserved for it.
+    pub(crate) fn is_roomy(&self) -> bool {
+        self.used < self.budget / 4
+    }
+
+    /// The most that one fetcher may reserve, so that a dead broker holds little.
+    pub(crate) fn broker_cap(&self) -> usize {
+        self.budget / 2 / self.senders.max(1)
     }
 
     pub(crate) fn admits_poll(&self) -> bool {
         !self.ring_is_full && self.used < self.budget / 8 * 7
     }
 
-    /// `reserved` is what this fetcher has asked for already. Each fetcher has a cap of its own, so that a dead
-    /// broker's reservations cost the others nothing.
-    pub(crate) fn admits_backlog(&self, reserved: usize, bytes: usize) -> bool {
-        let is_under_cap = reserved < self.budget / 2 / self.senders.max(1);
-        let fits = self.used + reserved + bytes <= self.budget / 8 * 5;
-        let may_exceed = Self::is_oversized(bytes, self.budget) && !self.has_oversized;
-        is_under_cap && (fits || may_exceed)
+    pub(crate) fn fits(&self, bytes: usize, purpose: Purpose) -> bool {
+        let eighths = match purpose {
+            Purpose::Stripe => 4,
+            Purpose::Backlog => 5,
+            Purpose::Hole => 7,
+        };
+        self.used + bytes <= self.budget / 8 * eighths
+    }
+
+    /// Whether a batch that is too large to wait for room may be fetched beyond the budget now.
+    pub(crate) fn may_exceed(&self, bytes: usize, purpose: Purpose) -> bool {
+        purpose == Purpose::Backlog && Self::is_oversized(bytes, self.budget) && !self.has_oversized
     }
 }

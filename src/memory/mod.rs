@@ -2,6 +2,8 @@
 
 mod budget;
 mod pool;
+mod reservation;
 
-pub(crate) use budget::BudgetSnapshot;
+pub(crate) use budget::{BudgetSnapshot, Purpose};
 pub(crate) use pool::{Block, BufferPool};
+pub(crate) use reservation::{Arrival, Reservation, Reservations};

@@ -28,6 +28,10 @@ pub(crate) struct BufferPool {
 #[derive(Default)]
 struct PoolState {
     used: usize,
+    /// The room that is held free for Fetches in flight.
+    reserved: usize,
+    /// The bytes of those Fetches that are expected at any moment.
+    imminent: usize,
     /// The size of the one block allowed beyond the budget, or zero.
     oversized: usize,
     /// The part of `queued` that belongs to partitions which are not being delivered.
@@ -44,6 +48,10 @@ struct PoolState {
 pub(crate) struct Block {
     bytes: Box<[u8]>,
     len: usize,
+    /// How many of the fetched bytes have been of no use so far. What is left at the drop counts as discarded.
+    unused: usize,
+    /// The leading bytes that repeat what the worker has been given before.
+    overlap: usize,
     is_oversized: bool,
     pool: Arc<BufferPool>,
     queued_for: Option<Partition>,
@@ -65,9 +73,17 @@ impl BufferPool {
 
     /// A block of `len` bytes, if they fit. A block that is large for the budget may go beyond it, one at a time.
     pub(crate) fn allocate(self: &Arc<Self>, len: usize) -> Option<Block> {
+        self.allocate_reserved(len, 0)
+    }
+
+    /// Like [`Self::allocate`], for a caller that gives up `reserved` bytes of room.
+    pub(super) fn allocate_reserved(self: &Arc<Self>, len: usize, reserved: usize) -> Option<Block> {
         let size = size_class(len);
         let mut state = lock(&self.state);
-        let is_oversized = state.used + size + CHUNK_OVERHEAD_BYTES > self.budget;
+        state.reserved -= reserved;
+        // What was reserved is granted, even though a block's size is rounded up.
+        let held_for_others = if len <= reserved { 0 } else { state.reserved };
+        let is_oversized = state.used + held_for_others + size + CHUNK_OVERHEAD_BYTES > self.budget;
         let mut evicted = Vec::new();
         let mut reused = None;
         if is_oversized {
@@ -86,14 +102,39 @@ impl BufferPool {
         drop(state);
         drop(evicted);
         let bytes = reused.unwrap_or_else(|| vec![0; if is_oversized { len } else { size }].into());
-        Some(Block { bytes, len, is_oversized, pool: Arc::clone(self), queued_for: None })
+        Some(Block { bytes, len, unused: len, overlap: 0, is_oversized, pool: Arc::clone(self), queued_for: None })
     }
 
     pub(crate) fn snapshot(&self) -> BudgetSnapshot {
-        let state = lock(&self.state);
+        self.snapshot_of(&lock(&self.state))
+    }
+
+    /// Holds free as many bytes as `grant` returns, if it returns any number.
+    pub(super) fn reserve(
+        &self,
+        imminent: usize,
+        grant: impl FnOnce(&BudgetSnapshot) -> Option<usize>,
+    ) -> Option<usize> {
+        let mut state = lock(&self.state);
+        let bytes = grant(&self.snapshot_of(&state))?;
+        state.reserved += bytes;
+        state.imminent += imminent;
+        Some(bytes)
+    }
+
+    pub(super) fn release(&self, reserved: usize, imminent: usize) {
+        self.change(|state| {
+            state.reserved -= reserved;
+            state.imminent -= imminent;
+        });
+    }
+
+    fn snapshot_of(&self, state: &PoolState) -> BudgetSnapshot {
         BudgetSnapshot {
             budget: self.budget,
-            used: state.used,
+            used: state.used + state.reserved,
+            stalled: state.stalled,
+            imminent: state.imminent,
             runnable: self.queued.load(Relaxed).saturating_sub(state.stalled),
             has_oversized: state.oversized > 0,
             senders: self.senders.load(Relaxed),
@@ -158,6 +199,16 @@ impl Block {
         self.queued_for = Some(partition.clone());
     }
 
+    /// Says that the first `len` bytes repeat what the worker has been given before.
+    pub(crate) fn mark_overlap(&mut self, len: usize) {
+        self.overlap = len;
+    }
+
+    /// Says that the worker has got through the first `len` bytes. It is called once, before the drop.
+    pub(crate) fn mark_read(&mut self, len: usize) {
+        self.unused -= len.saturating_sub(self.overlap);
+    }
+
     /// The memory that the block really holds.
     pub(crate) fn cost(&self) -> usize {
         self.bytes.len() + CHUNK_OVERHEAD_BYTES
@@ -167,6 +218,9 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         let cost = self.cost();
+        if self.unused > 0 {
+            self.pool.gauges.discarded_bytes.fetch_add(self.unused as u64, Relaxed);
+        }
         if let Some(partition) = &self.queued_for {
             partition.shared().queued_bytes.fetch_sub(cost, Relaxed);
             self.pool.queued.fetch_sub(cost, Relaxed);

@@ -24,6 +24,12 @@ pub(super) struct OpenChunk {
     left_at: Option<(Walk, u64)>,
 }
 
+impl Drop for OpenChunk {
+    fn drop(&mut self) {
+        self.block.mark_read(self.at);
+    }
+}
+
 impl OpenChunk {
     pub(super) fn new(block: Block, filter: AbortFilter) -> Self {
         Self { block, at: 0, filter, is_checked: false, left_at: None }

@@ -28,6 +28,7 @@ mod metrics {
     #[derive(Default)]
     pub struct WorkerGauges {
         pub memory_used: std::sync::atomic::AtomicUsize,
+        pub discarded_bytes: std::sync::atomic::AtomicU64,
     }
 }
 
