@@ -189,10 +189,23 @@ pub(crate) const START_GRACE: Duration = Duration::from_secs(5);
 /// How often busy workers are made to look at the clock, at most. It bounds the lateness of a flush.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 
-/// Metadata is refreshed at least this often: nothing else reveals a new partition, or a leader that has frozen.
+/// Unless `metadata.max.age.ms` is set, the topics being read are checked this often for new partitions.
 pub(crate) const METADATA_INTERVAL: Duration = Duration::from_secs(5);
 
-/// How long one broker may take over a question that any could answer, or to connect, before another is tried too.
+/// How often leaders are asked for the ends of partitions that are behind or waiting. It bounds the age of their lag.
+pub(crate) const END_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Partitions that have caught up are asked about only in one of this many rounds, which keeps 10,000 of them cheap.
+pub(crate) const FULL_SURVEY_ROUNDS: u32 = 5;
+
+/// How often each partition is looked at for a lack of progress.
+pub(crate) const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How long a commit's leader epoch may be newer than all metadata before it is taken for another cluster's. A broker
+/// that lags catches up, or is fenced, well within this.
+pub(crate) const NEWER_EPOCH_WAIT: Duration = Duration::from_secs(15);
+
+/// How long one broker may take over a request that any could answer, or to connect, before another is tried too.
 pub(crate) const SECOND_OPINION: Duration = Duration::from_secs(1);
 
 /// How long `run.until=end` and `Handle::assign` wait for a cluster that has never answered.

@@ -13,6 +13,9 @@ struct Library;
 #[doc = include_str!("../docs/security.md")]
 struct Security;
 
+#[doc = include_str!("../docs/monitoring.md")]
+struct Monitoring;
+
 #[doc = include_str!("../docs/tutorial.md")]
 struct Tutorial;
 

@@ -8,6 +8,8 @@ use std::time::Instant;
 use super::{Closure, Contacts, CoordinatorLookup, Metadata, Peer, Request, View};
 use crate::config::NetSettings;
 use crate::ids::{Address, BrokerId};
+use crate::metrics::Problem;
+use crate::metrics::status::ProblemKind;
 
 pub(crate) struct ClusterCache {
     pub contacts: Contacts,
@@ -105,9 +107,10 @@ impl ClusterCache {
         self.due_times().filter(|due| *due > now).min()
     }
 
-    pub(crate) fn problems(&self, now: Instant) -> impl Iterator<Item = String> {
-        let lookup = self.coordinator.as_ref().and_then(CoordinatorLookup::problem);
-        self.metadata.problems(now).chain(lookup.map(|error| error.to_string()))
+    pub(crate) fn problems(&self, now: Instant) -> impl Iterator<Item = Problem> {
+        let of_metadata = self.metadata.problems(now).map(|text| Problem::new(ProblemKind::NoLeader, text));
+        let refusal = self.coordinator.as_ref().and_then(CoordinatorLookup::problem);
+        of_metadata.chain(refusal.map(|error| Problem::new(ProblemKind::Refused, error)))
     }
 
     fn due_times(&self) -> impl Iterator<Item = Instant> {

@@ -90,6 +90,7 @@ impl CoordinatorLookup {
             }
             Some(_) => self.due = Some(now + self.backoff.eager(self.tries)),
             None => {
+                tracing::debug!(broker = response.node_id.0, address = %response.address, "found the coordinator");
                 self.found = Some((response.node_id, response.address));
                 self.due = None;
                 self.doubters.clear();

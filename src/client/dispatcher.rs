@@ -129,17 +129,30 @@ impl<N: Network> Dispatcher<N> {
             if self.pool.address(peer).is_some() {
                 continue;
             }
-            let Some(address) = caller.cluster().address(peer) else { continue };
+            let Some(address) = caller.cluster().address(peer).cloned() else { continue };
             let first_attempt = || DialAttempt { address: address.clone(), failures: 0, retry_at: now };
             let attempt = self.attempts.entry(peer).or_insert_with(first_attempt);
-            if attempt.address == *address && now < attempt.retry_at {
+            if attempt.address == address && now < attempt.retry_at {
                 self.next_dial = self.next_dial.into_iter().chain([attempt.retry_at]).min();
                 continue;
             }
-            attempt.address.clone_from(address);
+            attempt.address.clone_from(&address);
             attempt.retry_at = now;
-            self.pool.dial(peer, address, now);
+            match self.idle_seed_at(&address) {
+                Some(seed) if !matches!(peer, Peer::Seed(_)) => {
+                    self.pool.rename(seed, peer);
+                    report_closure(caller, seed, &Closure::Routine, now);
+                }
+                _ => self.pool.dial(peer, &address, now),
+            }
         }
+    }
+
+    /// A bootstrap address is often a broker's own, and its connection is about to be closed anyway.
+    fn idle_seed_at(&mut self, address: &Address) -> Option<Peer> {
+        let is_seed_there = |peer: &Peer| matches!(peer, Peer::Seed(_)) && self.pool.address(*peer) == Some(address);
+        let seed = self.pool.keys().find(is_seed_there)?;
+        self.pool.connection(seed)?.is_idle().then_some(seed)
     }
 
     fn back_off(&mut self, peer: Peer, closure: &Closure, now: Instant) {

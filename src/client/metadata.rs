@@ -1,4 +1,7 @@
 //! The metadata cache. It keeps the view fresh, and keeps stale responses from setting it back.
+//!
+//! A pattern needs the list of all topics, which is large. That is asked for only every `metadata.max.age.ms`, or when
+//! the group needs it. The refreshes in between are partial: they name the topics in use, and leave the rest as it is.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -19,8 +22,13 @@ pub(crate) struct Metadata {
     serial: u64,
     /// The response to a request with this number or a lower one is stale.
     applied: u64,
-    /// The number of each request in flight, and when it was sent.
-    in_flight: BTreeMap<Peer, (u64, Instant)>,
+    in_flight: BTreeMap<Peer, PendingRefresh>,
+    /// The topics that a partial refresh names.
+    in_use: Vec<TopicName>,
+    /// When the last refresh that covered all that is wanted was sent.
+    last_complete: Option<Instant>,
+    /// When a complete refresh was last asked for.
+    complete_wanted_at: Option<Instant>,
     /// When the request that the view comes from was sent.
     as_of: Option<Instant>,
     /// A refresh has been asked for since the last request went out.
@@ -34,6 +42,13 @@ pub(crate) struct Metadata {
     refused: BTreeMap<TopicName, Error>,
     /// A response has listed all topics, so any that turns up later is new.
     has_seen_all: bool,
+}
+
+struct PendingRefresh {
+    serial: u64,
+    sent_at: Instant,
+    /// The topics that it names, if it is partial.
+    partial: Option<BTreeSet<TopicName>>,
 }
 
 #[derive(Default)]
@@ -58,6 +73,9 @@ impl Metadata {
             serial: 0,
             applied: 0,
             in_flight: BTreeMap::new(),
+            in_use: Vec::new(),
+            last_complete: None,
+            complete_wanted_at: None,
             as_of: None,
             hurried: false,
             futile: 0,
@@ -73,13 +91,19 @@ impl Metadata {
         if wanted != self.wanted {
             self.wanted = wanted;
             self.applied = self.serial;
+            self.last_complete = None;
             self.due = now;
         }
     }
 
-    /// Asks for a response to a request made from now on.
+    pub(crate) fn set_topics_in_use(&mut self, topics: Vec<TopicName>) {
+        self.in_use = topics;
+    }
+
+    /// Asks for a complete refresh, by a request made from now on.
     pub(crate) fn refresh(&mut self, now: Instant) {
         self.futile = 0;
+        self.complete_wanted_at = Some(now);
         self.hurry(now);
     }
 
@@ -108,18 +132,23 @@ impl Metadata {
         self.futile = if self.hurried { self.futile.saturating_add(1) } else { 0 };
         self.hurried = false;
         self.serial += 1;
-        self.in_flight.insert(peer, (self.serial, now));
         self.due = now + SECOND_OPINION;
+        let is_list_fresh = self.last_complete >= self.complete_wanted_at
+            && self.last_complete.is_some_and(|time| now < time + self.settings.metadata_max_age);
+        let is_partial = self.wanted == Wanted::All && is_list_fresh;
+        let partial = is_partial.then(|| self.in_use.iter().cloned().collect());
+        self.in_flight.insert(peer, PendingRefresh { serial: self.serial, sent_at: now, partial });
         let topics = match &self.wanted {
-            Wanted::All => None,
+            Wanted::All => is_partial.then(|| self.in_use.clone()),
             Wanted::Named(names) => Some(names.clone()),
         };
-        Some(MetadataRequest { topics, allow_auto_topic_creation: self.settings.auto_create_topics })
+        // Naming a topic that only a pattern selected must not bring it back once it is deleted.
+        Some(MetadataRequest { topics, allow_auto_topic_creation: self.settings.auto_create_topics && !is_partial })
     }
 
     pub(crate) fn handle_closed(&mut self, peer: Peer, now: Instant) {
         let lost = self.in_flight.remove(&peer);
-        if lost.is_some_and(|(serial, _)| serial > self.applied) {
+        if lost.is_some_and(|refresh| refresh.serial > self.applied) {
             self.due = self.due.min(now);
         }
     }
@@ -130,21 +159,22 @@ impl Metadata {
         response: MetadataResponse,
         now: Instant,
     ) -> Result<(), Error> {
-        let Some((serial, sent_at)) = self.in_flight.remove(&peer) else { return Ok(()) };
-        if serial <= self.applied {
+        let Some(refresh) = self.in_flight.remove(&peer) else { return Ok(()) };
+        if refresh.serial <= self.applied {
             return Ok(());
         }
         self.applied = self.serial;
         self.answered = Some(now);
-        self.due = now + self.settings.metadata_max_age.clamp(TICK, METADATA_INTERVAL);
-        let outcome = self.apply(response, sent_at, now);
+        let outcome = self.apply(response, &refresh, now);
+        let expiry = self.last_complete.unwrap_or(now) + self.settings.metadata_max_age;
+        self.due = expiry.min(now + self.settings.metadata_interval).max(now + TICK);
         if self.hurried {
             self.hurry(now);
         }
         outcome
     }
 
-    fn apply(&mut self, response: MetadataResponse, sent_at: Instant, now: Instant) -> Result<(), Error> {
+    fn apply(&mut self, response: MetadataResponse, refresh: &PendingRefresh, now: Instant) -> Result<(), Error> {
         // A broker that is starting knows of no brokers, and of no topics either.
         if response.error_code.is_error() || response.brokers.is_empty() {
             self.hurried = true;
@@ -166,7 +196,9 @@ impl Metadata {
         self.view.brokers = brokers.map(|b| (b.node_id, Broker { address: b.address, rack: b.rack })).collect();
         let mut before = std::mem::take(&mut self.view.topics);
         let mut missing = BTreeSet::new();
-        self.refused.clear();
+        let is_covered = |name: &TopicName| refresh.partial.as_ref().is_none_or(|names| names.contains(name));
+        self.view.topics.extend(before.extract_if(.., |name, _| !is_covered(name)));
+        self.refused.retain(|name, _| !is_covered(name));
         for topic in response.topics {
             let name = topic.name.clone();
             let code = topic.error_code;
@@ -194,7 +226,10 @@ impl Metadata {
         self.has_seen_all |= self.wanted == Wanted::All;
         self.view.missing = missing;
         self.view.revision += 1;
-        self.as_of = Some(sent_at);
+        self.as_of = Some(refresh.sent_at);
+        if refresh.partial.is_none() {
+            self.last_complete = Some(refresh.sent_at);
+        }
         Ok(())
     }
 
@@ -215,11 +250,12 @@ impl Metadata {
             topic.id = response.topic_id;
         }
         topic.internal = response.is_internal;
-        let count = topic.partitions.len().max(response.partitions.len());
-        topic.partitions.resize(count, Leadership { epoch: NO_EPOCH, ..Leadership::default() });
         // Without ids, a topic that was created anew looks like a lasting step back.
         let overrules = topic.id == TopicId::NONE && history.behind.is_some_and(|since| now >= since + DELETED_GRACE);
-        let mut is_behind = false;
+        let mut is_behind =
+            topic.id == TopicId::NONE && response.partitions.len() < topic.partitions.len() && !overrules;
+        let count = response.partitions.len().max(if overrules { 0 } else { topic.partitions.len() });
+        topic.partitions.resize(count, Leadership { epoch: NO_EPOCH, ..Leadership::default() });
         for part in response.partitions {
             let index = usize::try_from(part.partition_index).ok();
             let Some(known) = index.and_then(|index| topic.partitions.get_mut(index)) else { continue };
@@ -307,6 +343,40 @@ mod tests {
         let mut metadata = metadata();
         let replies = [(2, 6), (1, 5), (3, 6), (1, NO_EPOCH)];
         assert_eq!(replies.map(|(leader, epoch)| answer(&mut metadata, leader, epoch)), [2, 2, 3, 1]);
+    }
+
+    /// Answers every request for an hour. It returns how many asked for all topics, and how many named some.
+    fn requests_in_an_hour(max_age_ms: Option<u32>, wanted: Wanted) -> (usize, usize) {
+        let mut config = Config::new().set("bootstrap.servers", "localhost:9092").set("run.topics", "orders");
+        if let Some(millis) = max_age_ms {
+            config = config.set("metadata.max.age.ms", millis);
+        }
+        let start = Instant::now();
+        let mut metadata = Metadata::new(&config.settings().unwrap().net, start);
+        metadata.want(wanted, start);
+        metadata.set_topics_in_use(vec!["orders".into()]);
+        let mut requests = Vec::new();
+        while metadata.deadline() < start + Duration::from_secs(3600) {
+            let now = metadata.deadline();
+            let request = metadata.poll_request(Peer::Seed(0), now).unwrap();
+            let names = request.topics.clone().unwrap_or(vec!["orders".into(), "other".into()]);
+            let topics = names.into_iter().map(|name| MetadataResponseTopic { name, ..Default::default() }).collect();
+            let response = MetadataResponse { brokers: vec![Default::default()], topics, ..Default::default() };
+            metadata.handle_response(Peer::Seed(0), response, now).unwrap();
+            assert_eq!(metadata.view.topics.contains_key("other"), metadata.wanted == Wanted::All);
+            requests.push(request);
+        }
+        let complete = requests.iter().filter(|request| request.topics.is_none()).count();
+        (complete, requests.len() - complete)
+    }
+
+    #[test]
+    fn the_maximum_age_sets_the_pace_of_requests() {
+        let named = || Wanted::Named(vec!["orders".into()]);
+        assert_eq!(requests_in_an_hour(Some(60_000), Wanted::All), (60, 0));
+        assert_eq!(requests_in_an_hour(Some(60_000), named()), (0, 60));
+        assert_eq!(requests_in_an_hour(None, Wanted::All), (12, 708));
+        assert_eq!(requests_in_an_hour(None, named()), (0, 720));
     }
 
     #[test]

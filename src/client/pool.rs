@@ -81,6 +81,7 @@ impl<K: Copy + Ord, N: Network> ConnectionPool<K, N> {
 
     /// Starts to connect. The key must not be in use.
     pub(crate) fn dial(&mut self, key: K, address: &Address, now: Instant) {
+        tracing::debug!(%address, "connecting");
         let connection = self.network.dial(address, now);
         let pooled = Pooled { address: address.clone(), connection, is_connected: false, reader: None };
         let replaced = self.open.insert(key, pooled);
@@ -89,8 +90,18 @@ impl<K: Copy + Ord, N: Network> ConnectionPool<K, N> {
 
     /// Closes a connection that is no longer wanted. No event tells of that, and those still queued for it are dropped.
     pub(crate) fn close(&mut self, key: K) {
-        self.open.remove(&key);
+        if let Some(pooled) = self.open.remove(&key) {
+            tracing::debug!(address = %pooled.address, "closing a connection that is no longer needed");
+        }
         self.events.retain(|(other, _)| *other != key);
+    }
+
+    /// Puts an idle connection to another use, which saves the round trips of a new one. It is reported as connected.
+    pub(crate) fn rename(&mut self, old: K, new: K) {
+        if let Some(pooled) = self.open.remove(&old) {
+            self.open.insert(new, pooled);
+            self.events.push_back((new, PoolEvent::Connected));
+        }
     }
 
     /// The keys of all connections in order, including those that are still being set up.
@@ -114,6 +125,7 @@ impl<K: Copy + Ord, N: Network> ConnectionPool<K, N> {
     /// Sends on a connection that is idle. The response or the failure comes as an event.
     pub(crate) fn send(&mut self, key: K, request: &Request, now: Instant) {
         let Some(pooled) = self.open.get_mut(&key) else { return };
+        tracing::trace!(address = %pooled.address, api = %request.api(), "sending a request");
         match request.send(&mut pooled.connection, now) {
             Ok(reader) => pooled.reader = Some(reader),
             Err(error) => self.fail(key, error),
@@ -180,12 +192,14 @@ impl<T: Transport> Pooled<T> {
     fn poll_event(&mut self, now: Instant) -> Result<Option<PoolEvent>, NetError> {
         if !self.is_connected && self.connection.is_established() {
             self.is_connected = true;
+            tracing::debug!(address = %self.address, "connected");
             return Ok(Some(PoolEvent::Connected));
         }
         let Some(read) = self.reader else { return Ok(None) };
         let response = read(&mut self.connection, now)?;
         if response.is_some() {
             self.reader = None;
+            tracing::trace!(address = %self.address, "received a response");
         }
         Ok(response.map(PoolEvent::Response))
     }

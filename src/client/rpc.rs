@@ -26,6 +26,12 @@ macro_rules! requests {
         }
 
         impl Request {
+            pub(super) fn api(&self) -> wire::Api {
+                match self {
+                    $(Self::$api(_) => wire::Api::$api,)*
+                }
+            }
+
             /// Writes the request to an idle connection, and returns the function that reads its response.
             pub(super) fn send<T: Transport>(
                 &self,

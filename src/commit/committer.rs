@@ -1,5 +1,8 @@
 //! Merges every stream's watermarks into one OffsetCommit, with one in flight at a time. It runs on the
 //! conductor's thread.
+//!
+//! An idle partition is committed again now and then, so that its offset does not expire. Outside a group nothing stops
+//! an operator from resetting the offset meanwhile, so there the stored commit is checked first, and left if it differs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,17 +10,18 @@ use std::time::Instant;
 
 use crate::channel::Promise;
 use crate::client::View;
-use crate::config::Settings;
+use crate::config::{Settings, Source};
 use crate::error::{Error, ErrorKind};
 use crate::group::Identity;
 use crate::ids::{Position, TopicId, TopicName};
-use crate::limits::{RECOMMIT_INTERVAL, REPORTED_FAILURES};
-use crate::metrics::StatusCell;
+use crate::limits::{NAMED_PARTITIONS, RECOMMIT_INTERVAL, REPORTED_FAILURES};
+use crate::metrics::status::ProblemKind;
+use crate::metrics::{Problem, StatusCell};
 use crate::partition::{OwnershipId, Partition};
 use crate::sync::lock;
 use crate::wire::{
     Api, Code, OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic, OffsetCommitResponse,
-    Remedy, refusal, remedy,
+    OffsetFetchRequest, OffsetFetchRequestTopic, OffsetFetchResponse, Remedy, refusal, remedy,
 };
 
 /// What a refused commit asks of the other machines.
@@ -36,6 +40,7 @@ pub(crate) struct Committer {
     due: BTreeSet<OwnershipId>,
     failures: Failures,
     recommit_at: Instant,
+    check: StoredCheck,
     in_flight: Option<SentCommit>,
     waiters: Vec<Waiter>,
 }
@@ -79,9 +84,16 @@ struct Entry {
     version: u64,
     /// The newest version that Kafka has stored.
     stored: u64,
+    /// The offset that another client has committed in place of this process's.
+    changed_to: Option<i64>,
 }
 
 impl Entry {
+    /// The offset that Kafka should hold, unless a newer one is on its way.
+    fn idle_offset(&self) -> Option<i64> {
+        self.done.filter(|_| self.stored == self.version).map(|done| done.offset)
+    }
+
     /// Returns when the oldest watermark that this commit covered was reached.
     fn mark_stored(&mut self, sent: &SentOffset, now: Instant) -> Option<Instant> {
         let since = self.since;
@@ -90,6 +102,14 @@ impl Entry {
         self.partition.shared().conductor.committed.set(sent.offset);
         since
     }
+}
+
+/// The OffsetFetch that precedes the recommit of idle partitions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum StoredCheck {
+    Idle,
+    Due,
+    InFlight,
 }
 
 struct SentCommit {
@@ -119,6 +139,7 @@ impl Committer {
             due: BTreeSet::new(),
             failures: Failures::default(),
             recommit_at: now + RECOMMIT_INTERVAL,
+            check: StoredCheck::Idle,
             in_flight: None,
             waiters: Vec::new(),
         }
@@ -126,7 +147,7 @@ impl Committer {
 
     pub(crate) fn add(&mut self, partition: Partition, topic_id: TopicId) {
         if self.settings.run.commit.covers(partition.topic()) {
-            let entry = Entry { partition, topic_id, done: None, since: None, version: 0, stored: 0 };
+            let entry = Entry { partition, topic_id, done: None, since: None, version: 0, stored: 0, changed_to: None };
             self.entries.insert(entry.partition.id(), entry);
         }
     }
@@ -154,6 +175,11 @@ impl Committer {
         let is_known = entry.done.map_or(shared.conductor.committed.get() == Some(done.offset), |old| old == done);
         entry.done = Some(done);
         if !is_known {
+            if let Some(offset) = entry.changed_to {
+                let partition = &entry.partition;
+                tracing::warn!("{partition}: new work replaces the commit at offset {offset} that another client made");
+                entry.changed_to = None;
+            }
             entry.version += 1;
             entry.since.get_or_insert(since);
             self.due.insert(ownership);
@@ -171,7 +197,8 @@ impl Committer {
     }
 
     pub(crate) fn has_work(&self) -> bool {
-        !self.is_dead() && (self.in_flight.is_some() || !self.due.is_empty() || !self.failures.ownerships.is_empty())
+        let has_commits = self.in_flight.is_some() || !self.due.is_empty() || !self.failures.ownerships.is_empty();
+        !self.is_dead() && (has_commits || self.check != StoredCheck::Idle)
     }
 
     /// Keeps the promise once all that `worker` has published is stored.
@@ -203,8 +230,12 @@ impl Committer {
         }
         if now >= self.recommit_at {
             self.recommit_at = now + RECOMMIT_INTERVAL;
-            let known = self.entries.iter().filter(|(_, entry)| entry.done.is_some());
-            self.due.extend(known.map(|(ownership, _)| *ownership));
+            if let Source::Subscription(_) = self.settings.run.source {
+                let started = self.entries.iter().filter(|(_, entry)| entry.done.is_some());
+                self.due.extend(started.map(|(ownership, _)| *ownership));
+            } else if self.check == StoredCheck::Idle && !self.entries.is_empty() {
+                self.check = StoredCheck::Due;
+            }
         }
         if is_rebalancing {
             for waiter in &mut self.waiters {
@@ -274,7 +305,67 @@ impl Committer {
         })
     }
 
+    /// Asks what Kafka holds for the idle partitions, when it is time to commit them again.
+    pub(crate) fn poll_check(&mut self) -> Option<OffsetFetchRequest> {
+        if self.check != StoredCheck::Due {
+            return None;
+        }
+        let mut topics = BTreeMap::<(TopicName, TopicId), Vec<_>>::new();
+        for Entry { partition, topic_id, .. } in self.entries.values().filter(|entry| entry.idle_offset().is_some()) {
+            topics.entry((partition.name().topic.clone(), *topic_id)).or_default().push(partition.index());
+        }
+        if topics.is_empty() {
+            self.check = StoredCheck::Idle;
+            return None;
+        }
+        self.check = StoredCheck::InFlight;
+        let topics = topics.into_iter().map(|((name, topic_id), partition_indexes)| OffsetFetchRequestTopic {
+            name,
+            topic_id,
+            partition_indexes,
+        });
+        let group_id = self.settings.group.id.clone().unwrap_or_default();
+        Some(OffsetFetchRequest { group_id, topics: Some(topics.collect()), ..OffsetFetchRequest::default() })
+    }
+
+    pub(crate) fn is_checking(&self) -> bool {
+        self.check == StoredCheck::InFlight
+    }
+
+    /// Commits each idle partition again, unless another client has committed a different offset for it.
+    pub(crate) fn handle_check(&mut self, response: &OffsetFetchResponse, now: Instant) -> Option<Setback> {
+        self.check = StoredCheck::Idle;
+        if response.error_code.is_error() {
+            self.recommit_at = now + self.settings.net.retry_backoff.after(REPORTED_FAILURES);
+            let has_moved = remedy(Api::OffsetFetch, response.error_code) == Remedy::FindCoordinator;
+            return has_moved.then_some(Setback::DoubtCoordinator);
+        }
+        let mut commits = BTreeMap::new();
+        for topic in &response.topics {
+            for part in topic.partitions.iter().filter(|part| !part.error_code.is_error()) {
+                commits.insert((&*topic.name, topic.topic_id, part.partition_index), part.committed_offset);
+            }
+        }
+        for (&ownership, entry) in &mut self.entries {
+            // A response names a topic one way or the other, by its version.
+            let by_name = (entry.partition.topic(), TopicId::NONE, entry.partition.index());
+            let found = commits.get(&by_name).or(commits.get(&("", entry.topic_id, entry.partition.index())));
+            let (Some(own), Some(&found)) = (entry.idle_offset(), found) else { continue };
+            if found < 0 || found == own {
+                entry.changed_to = None;
+                self.due.insert(ownership);
+            } else {
+                entry.changed_to = Some(found);
+                entry.partition.shared().conductor.committed.set(found);
+            }
+        }
+        None
+    }
+
     pub(crate) fn handle_closed(&mut self, now: Instant) {
+        if self.is_checking() {
+            self.check = StoredCheck::Due;
+        }
         self.handle_reply(&OffsetCommitResponse::default(), now);
     }
 
@@ -294,12 +385,16 @@ impl Committer {
             let index = entry.partition.index();
             let by_name = codes.get(&(entry.partition.topic(), TopicId::NONE, index));
             let code = by_name.or(codes.get(&("", entry.topic_id, index))).copied();
+            let topic = entry.partition.topic();
             if code == Some(Code::NONE) {
+                tracing::debug!(topic, partition = index, offset = sent.offset, "committed");
                 let since = entry.mark_stored(&sent, now);
                 waited = waited.max(since.map(|since| now.saturating_duration_since(since)));
                 any_stored = true;
                 continue;
             }
+            let error = code.map(tracing::field::display);
+            tracing::debug!(topic, partition = index, offset = sent.offset, error, "a commit failed");
             any_failed = true;
             self.failures.ownerships.insert(sent.ownership);
             if let Some(code) = code.filter(|code| refusals.iter().all(|(known, _)| known != code)) {
@@ -355,6 +450,28 @@ impl Committer {
         }
     }
 
+    pub(crate) fn problems(&self, now: Instant) -> Vec<Problem> {
+        let limit = self.settings.run.stall;
+        let is_overdue = |entry: &Entry| entry.since.is_some_and(|since| now >= since + limit);
+        let mut problems = Vec::new();
+        if let Some(error) = self.problem() {
+            problems.push(Problem::new(ProblemKind::CommitFailing, format!("commits are failing: {error}")));
+        } else if self.entries.values().any(is_overdue) {
+            let text = format!("finished work has waited more than {limit:?} for the coordinator to accept its commit");
+            problems.push(Problem::new(ProblemKind::CommitFailing, text));
+        }
+        let changed = self.entries.values().filter_map(|entry| Some((entry, entry.changed_to?, entry.done?.offset)));
+        for (Entry { partition, .. }, theirs, ours) in changed.take(NAMED_PARTITIONS) {
+            let text = format!(
+                "{partition}: another client changed the commit from {ours} to {theirs}. Restart this process to read \
+                 from there; otherwise its next record will replace that commit"
+            );
+            problems.push(Problem::new(ProblemKind::CommitChanged, text));
+        }
+        problems
+    }
+
+    /// Why commits are being refused, once that has outlasted the first retries.
     pub(crate) fn problem(&self) -> Option<&Error> {
         self.failures.last_refusal.as_ref().filter(|_| self.failures.in_a_row > REPORTED_FAILURES || self.is_dead())
     }

@@ -1,4 +1,4 @@
-//! Starts a fetcher's thread when its broker first serves a partition, and retires it when it no longer does.
+//! Starts a fetcher's thread when its broker first leads an owned partition, and retires it when it serves none.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,6 +37,14 @@ impl Fetchers {
     }
 
     pub(super) fn run_commands(&mut self, conductor: &mut Conductor, now: Instant) {
+        // A fetcher connects while the conductor is still looking up where its partitions start.
+        for broker in conductor.take_new_leaders() {
+            if let Some(known) = conductor.view().brokers.get(&broker)
+                && let Err(error) = self.provide(broker, known, now)
+            {
+                self.wiring.conductor.send(ToConductor::Failed(error));
+            }
+        }
         for FetcherCommand { broker, message } in conductor.take_commands() {
             if let (ToFetcher::Adopt(_), Some(known)) = (&message, conductor.view().brokers.get(&broker))
                 && let Err(error) = self.provide(broker, known, now)

@@ -49,11 +49,15 @@ impl Membership {
             match event {
                 GroupEvent::Assign(names) => {
                     for name in names {
+                        tracing::debug!(topic = &*name.topic, partition = name.index, "the group assigned a partition");
                         assignments.want(name, Start::Committed, None, None);
                     }
                     assignments.place_pending(&cluster.metadata);
                 }
                 GroupEvent::Revoke(names) => {
+                    for name in &names {
+                        tracing::debug!(topic = &*name.topic, partition = name.index, "the group revoked a partition");
+                    }
                     assignments.revoke(names.iter().cloned(), None, now);
                     self.revoking = Some(names);
                 }
@@ -67,7 +71,17 @@ impl Membership {
                     cluster.doubt_coordinator(Peer::Membership, now);
                 }
                 GroupEvent::RefreshMetadata => cluster.metadata.refresh(now),
-                GroupEvent::Rebalanced => self.status.lock().counters.rebalances += 1,
+                GroupEvent::Rebalanced => {
+                    let group = self.member.status();
+                    tracing::debug!(
+                        group = group.id(),
+                        protocol = group.protocol(),
+                        member = group.member_id(),
+                        generation = group.generation(),
+                        "joined the group with a new assignment"
+                    );
+                    self.status.lock().counters.rebalances += 1;
+                }
                 GroupEvent::Fatal(error) => return Err(error),
             }
         }

@@ -4,12 +4,14 @@
 //! connections are its own, because a Fetch that a broker holds would delay every request behind it.
 
 mod assignments;
+mod ends;
 mod fetchers;
 mod membership;
 mod reporter;
 mod router;
 mod shutdown;
 mod sources;
+mod stalls;
 mod state;
 mod watchdog;
 
@@ -60,7 +62,11 @@ pub(crate) struct Ending {
 pub(crate) fn conduct(wiring: &Wiring, connector: Connector, inbox: Receiver<ToConductor>) -> Ending {
     let ending = catch("the conductor", || drive(wiring, connector, &inbox)).flatten();
     let ending = ending.unwrap_or_else(|error| {
-        wiring.status.lock().thread_died = true;
+        let mut published = wiring.status.lock();
+        published.thread_died = true;
+        for partition in published.partitions.iter() {
+            partition.disown();
+        }
         Ending { outcome: Err(error), exited: vec![false; wiring.workers.len()] }
     });
     wiring.status.lock().state = State::Stopped;

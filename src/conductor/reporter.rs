@@ -7,13 +7,16 @@ use super::Wiring;
 use super::assignments::Assignments;
 use super::router::Router;
 use super::sources::Sources;
+use super::stalls::StallDetector;
+use super::watchdog::Watchdog;
 use crate::client::{ClusterCache, Peer};
 use crate::commit::Committer;
 use crate::error::Error;
 use crate::group::Member;
 use crate::ids::BrokerId;
 use crate::limits::{MISSING_GRACE, NAMED_PARTITIONS, REPORT_INTERVAL, SECOND_OPINION};
-use crate::metrics::status::State;
+use crate::metrics::Problem;
+use crate::metrics::status::{ProblemKind, State};
 use crate::partition::{Partition, Waiting};
 
 /// What the reporter reads.
@@ -24,6 +27,8 @@ pub(super) struct Observed<'a> {
     pub assignments: &'a Assignments,
     pub router: &'a Router,
     pub committer: &'a Committer,
+    pub watchdog: &'a Watchdog,
+    pub stalls: &'a StallDetector,
     /// The set of owned partitions has changed since the last report.
     pub has_new_partitions: bool,
     /// This process has all that it is meant to read.
@@ -35,7 +40,7 @@ pub(super) struct Reporter {
     wiring: Wiring,
     /// When to list the problems again, or `None` for the next report.
     problems_due: Option<Instant>,
-    problems: Vec<String>,
+    problems: Vec<Problem>,
     /// Why a fetcher last failed to reach its broker, and when.
     unreachable: BTreeMap<BrokerId, (Error, Instant)>,
     /// Since when some partition has had no leader.
@@ -115,16 +120,21 @@ impl Reporter {
     }
 
     fn update_problems(&mut self, observed: &Observed<'_>, now: Instant) {
-        let mut problems = self.connection_problems(observed, now);
-        problems.extend(observed.sources.listing.problems());
+        let of_kind = |kind| move |text| Problem::new(kind, text);
+        let unreachable = self.connection_problems(observed, now);
+        let mut problems: Vec<_> = unreachable.into_iter().map(of_kind(ProblemKind::Unreachable)).collect();
+        problems.extend(observed.sources.problems(&observed.cluster.metadata, now));
         problems.extend(observed.cluster.problems(now));
-        problems.extend(observed.router.problems());
-        problems.extend(observed.committer.problem().map(|error| format!("commits are failing: {error}")));
-        problems.extend(observed.assignments.broken().take(NAMED_PARTITIONS).map(Error::to_string));
-        problems.extend(self.leader_problem(observed.router, now));
+        problems.extend(observed.router.problems().map(of_kind(ProblemKind::Refused)));
+        problems.extend(observed.committer.problems(now));
+        let broken = observed.assignments.broken().take(NAMED_PARTITIONS);
+        problems.extend(broken.map(|error| Problem::new(ProblemKind::CorruptBatch, error)));
+        problems.extend(self.leader_problem(observed.router, now).map(of_kind(ProblemKind::NoLeader)));
+        problems.extend(observed.watchdog.problems());
+        problems.extend(observed.stalls.problems().iter().cloned());
 
         for problem in problems.iter().filter(|problem| !self.problems.contains(problem)) {
-            tracing::warn!("{problem}");
+            tracing::warn!("{}", problem.text);
         }
         if problems.is_empty() && !self.problems.is_empty() && !observed.is_stopping {
             tracing::info!("no problems remain");

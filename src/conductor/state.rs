@@ -7,17 +7,22 @@
 //! | [`Assignments`] | What it owns, on which worker, and how far each handover has come |
 //! | [`Router`] | Which fetcher has each partition's cursor |
 //! | [`Committer`] | What is finished and what is committed |
-//! | [`Watchdog`], [`Shutdown`], [`Reporter`] | Stuck workers, the way to the end, and the status |
+//! | [`EndWatcher`] | Where each partition ends, for its lag |
+//! | [`Watchdog`], [`StallDetector`] | Workers and partitions that make no progress |
+//! | [`Shutdown`], [`Reporter`] | The way to the end, and the status |
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::assignments::{Action, Assignments};
+use super::ends::EndWatcher;
 use super::membership::Membership;
 use super::reporter::{Observed, Reporter};
 use super::router::{Dispatch, Router};
 use super::shutdown::Shutdown;
 use super::sources::Sources;
+use super::stalls::StallDetector;
 use super::watchdog::Watchdog;
 use super::{Ending, Wiring};
 use crate::channel::{Body, Chunk, Promise, Return, ToConductor, ToFetcher, ToWorker};
@@ -45,10 +50,16 @@ pub(crate) struct Conductor {
     assignments: Assignments,
     router: Router,
     committer: Committer,
+    ends: EndWatcher,
     watchdog: Watchdog,
+    stalls: StallDetector,
     shutdown: Shutdown,
     reporter: Reporter,
     commands: Vec<FetcherCommand>,
+    /// The leaders of new partitions, until their fetchers have been started.
+    leaders_to_start: BTreeSet<BrokerId>,
+    /// The same leaders, until the conductor has dialled them for its lookups.
+    leaders_to_dial: BTreeSet<BrokerId>,
     /// Leaders or addresses may have changed since the last step.
     is_view_new: bool,
     /// When the commit or lookup that the coordinator has yet to answer was sent.
@@ -61,15 +72,19 @@ impl Conductor {
         let settings = Arc::clone(&wiring.settings);
         Self {
             cluster: ClusterCache::new(&settings.net, settings.group.id.clone(), seed, now),
-            sources: Sources::new(&settings.run.source),
+            sources: Sources::new(&wiring, now),
             membership: Membership::new(&wiring, seed),
             assignments: Assignments::new(wiring.clone()),
             router: Router::new(Arc::clone(&settings)),
             committer: Committer::new(Arc::clone(&settings), Arc::clone(&wiring.status), now),
+            ends: EndWatcher::new(Arc::clone(&settings), now),
             watchdog: Watchdog::new(wiring.clone(), now),
+            stalls: StallDetector::new(wiring.clone(), now),
             shutdown: Shutdown::new(wiring.clone()),
             reporter: Reporter::new(wiring.clone()),
             commands: Vec::new(),
+            leaders_to_start: BTreeSet::new(),
+            leaders_to_dial: BTreeSet::new(),
             is_view_new: false,
             coordinator_busy_since: None,
             wiring,
@@ -123,17 +138,16 @@ impl Conductor {
                 self.is_view_new = true;
             }
             ToConductor::Unreachable(broker, error) => self.reporter.handle_unreachable(broker, error, now),
-            ToConductor::Listed(specs) => self.sources.listing.handle_file(specs),
+            ToConductor::Listed(specs) => self.sources.handle_file(specs),
             ToConductor::Failed(error) => self.fail(error, now),
         }
     }
 
     /// Call it after every round of messages and responses, and at the deadline.
     pub(crate) fn step(&mut self, now: Instant) {
-        if self.is_view_new {
-            self.is_view_new = false;
-            let is_assigned_by_id = self.membership.as_ref().is_some_and(|group| group.member.is_assigned_by_id());
-            self.assignments.handle_view(&self.cluster.metadata, is_assigned_by_id);
+        let is_view_new = std::mem::take(&mut self.is_view_new);
+        if is_view_new {
+            self.assignments.handle_view(&self.cluster.metadata, self.membership.as_ref().map(|group| &group.member));
             self.router.handle_view(self.cluster.view(), now);
         }
         self.run_timers(now);
@@ -146,7 +160,12 @@ impl Conductor {
         self.wiring.lease.store(self.membership.as_ref().and_then(|group| group.member.lease()));
         self.router.advance(self.cluster.view(), &self.cluster.contacts, now);
         self.run_dispatches(now);
-        self.want_metadata(now);
+        let is_router_idle = self.router.peers().next().is_none();
+        let doubts_leaders = self.ends.advance(self.cluster.view(), is_router_idle, now);
+        if doubts_leaders {
+            self.cluster.metadata.hurry(now);
+        }
+        self.want_metadata(is_view_new, now);
         if self.shutdown.has_begun()
             && self.assignments.is_empty()
             && let Some(group) = &mut self.membership
@@ -159,6 +178,11 @@ impl Conductor {
     /// The messages for fetchers since the last call, in the order in which they must be sent.
     pub(crate) fn take_commands(&mut self) -> Vec<FetcherCommand> {
         std::mem::take(&mut self.commands)
+    }
+
+    /// The brokers that lead the partitions assigned since the last call. Their fetchers will soon be needed.
+    pub(super) fn take_new_leaders(&mut self) -> BTreeSet<BrokerId> {
+        std::mem::take(&mut self.leaders_to_start)
     }
 
     /// How the runtime has ended, once it has.
@@ -201,6 +225,7 @@ impl Conductor {
         {
             self.fail(stuck, now);
         }
+        self.stalls.advance(now);
         let is_needed = self.committer.has_work() || self.router.waits_for(Peer::Offsets);
         let is_slow = self.coordinator_busy_since.is_some_and(|since| now >= since + SECOND_OPINION);
         if is_needed
@@ -242,7 +267,14 @@ impl Conductor {
         if !self.wiring.settings.run.until_end || self.shutdown.has_begun() {
             return;
         }
-        if self.is_settled() && self.assignments.is_at_end() {
+        let are_topics_intact = match self.assignments.unread.check(&self.cluster.metadata, now) {
+            Ok(is_certain) => is_certain,
+            Err(error) => return self.fail(error, now),
+        };
+        if !are_topics_intact {
+            self.cluster.metadata.hurry(now);
+        }
+        if are_topics_intact && self.is_settled() && self.assignments.is_at_end() && self.ends.has_checked_all() {
             self.begin_stop(now);
         } else if let Some(obstacle) = self.sources.listing.obstacle(now) {
             self.fail(obstacle.clone(), now);
@@ -284,6 +316,8 @@ impl Conductor {
             assignments: &self.assignments,
             router: &self.router,
             committer: &self.committer,
+            watchdog: &self.watchdog,
+            stalls: &self.stalls,
         };
         self.reporter.publish(&observed, now);
     }
@@ -292,10 +326,19 @@ impl Conductor {
         while let Some(action) = self.assignments.next_action() {
             match action {
                 Action::Own(partition, topic_id, fallback) => {
+                    let leader = self.view().leadership(partition.name(), topic_id).and_then(|known| known.leader);
+                    self.leaders_to_start.extend(leader);
+                    self.leaders_to_dial.extend(leader);
                     self.router.add(partition.clone(), topic_id, fallback);
+                    self.ends.add(partition.clone(), topic_id);
+                    self.stalls.add(partition.clone(), now);
                     self.committer.add(partition, topic_id);
                 }
-                Action::StopReading(ownership) => self.router.remove(ownership),
+                Action::StopReading(ownership) => {
+                    self.router.remove(ownership);
+                    self.ends.remove(ownership);
+                    self.stalls.remove(ownership);
+                }
                 Action::StopCommitting(ownership) => self.committer.remove(ownership),
                 Action::Tell(worker, message) => self.wiring.workers[worker].sender.send_urgent(message),
                 Action::Settle(promise, outcome) => promise.settle(outcome),
@@ -328,12 +371,18 @@ impl Conductor {
         }
     }
 
-    fn want_metadata(&mut self, now: Instant) {
+    fn want_metadata(&mut self, is_view_new: bool, now: Instant) {
         let for_group =
             self.membership.as_ref().map_or(Wanted::Named(Vec::new()), |group| group.member.wanted_topics());
         let wanted = self.sources.wanted_topics(for_group, &self.assignments);
+        let awaits_metadata = self.sources.awaits_metadata(&self.cluster.metadata);
+        if wanted == Wanted::All && (is_view_new || awaits_metadata) {
+            self.cluster
+                .metadata
+                .set_topics_in_use(self.sources.topics_in_use(&self.assignments).into_iter().collect());
+        }
         self.cluster.metadata.want(wanted, now);
-        if self.sources.awaits_metadata() {
+        if awaits_metadata {
             self.cluster.metadata.hurry(now);
         }
     }
@@ -362,7 +411,8 @@ impl Conductor {
             Some(group) => Some(group.member.identity()?),
             None => None,
         };
-        self.committer.poll_request(identity, self.cluster.view(), now).map(Request::OffsetCommit)
+        let commit = self.committer.poll_request(identity, self.cluster.view(), now).map(Request::OffsetCommit);
+        commit.or_else(|| self.committer.poll_check().map(Request::OffsetFetch))
     }
 
     fn handle_commit_response(&mut self, response: &OffsetCommitResponse, now: Instant) {
@@ -393,17 +443,23 @@ impl Caller for Conductor {
         if self.membership.as_ref().is_some_and(|group| !group.member.has_left()) {
             peers.push(Peer::Membership);
         }
-        if self.committer.has_work() {
+        // The connection for commits is opened ahead of the first assignment, which will need it at once.
+        let awaits_partitions = self.assignments.is_empty() && !self.shutdown.has_begun();
+        if self.committer.has_work() || awaits_partitions {
             peers.push(Peer::Offsets);
         }
-        peers.extend(self.router.peers());
+        peers.extend(self.router.peers().chain(self.ends.peers()));
+        peers.extend(std::mem::take(&mut self.leaders_to_dial).into_iter().map(Peer::Broker));
         peers
     }
 
     fn poll_request(&mut self, peer: Peer, versions: &Versions, now: Instant) -> Option<Request> {
         match peer {
-            Peer::Seed(_) | Peer::Broker(_) => {
-                self.router.poll_request(peer).or_else(|| self.cluster.poll_request(peer, now))
+            Peer::Seed(_) => self.cluster.poll_request(peer, now),
+            Peer::Broker(broker) => {
+                let request = self.router.poll_request(peer);
+                // A survey goes before metadata, or one that is late would be held up by the refreshes that it causes.
+                request.or_else(|| self.ends.poll_request(broker)).or_else(|| self.cluster.poll_request(peer, now))
             }
             Peer::Membership => self.membership.as_mut()?.member.poll_request(now, self.cluster.view(), versions),
             Peer::Offsets => {
@@ -430,8 +486,18 @@ impl Caller for Conductor {
                     self.fail(error, now);
                 }
             }
-            Response::ListOffsets(response) => self.router.handle_offsets(peer, response, now),
+            Response::ListOffsets(response) => match peer {
+                Peer::Broker(broker) if self.ends.is_asking(broker) => {
+                    self.ends.handle_response(broker, &response, now)
+                }
+                _ => self.router.handle_offsets(peer, response, now),
+            },
             Response::OffsetForLeaderEpoch(response) => self.router.handle_epochs(peer, response, now),
+            Response::OffsetFetch(response) if self.committer.is_checking() => {
+                if let Some(Setback::DoubtCoordinator) = self.committer.handle_check(&response, now) {
+                    self.cluster.doubt_coordinator(peer, now);
+                }
+            }
             Response::OffsetFetch(response) => self.router.handle_commits(response, now),
             Response::OffsetCommit(response) => self.handle_commit_response(&response, now),
             // Every other request is the member's. It has given up the one on a connection that is about to close.
@@ -451,6 +517,7 @@ impl Caller for Conductor {
                 self.committer.handle_closed(now);
                 self.coordinator_busy_since = None;
             }
+            (Peer::Broker(broker), _) => self.ends.handle_closed(broker),
             (Peer::Membership, Some(group)) => group.member.handle_disconnect(now),
             _ => {}
         }

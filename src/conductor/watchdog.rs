@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use super::Wiring;
 use crate::error::{Error, ErrorKind};
 use crate::limits::TICK;
+use crate::metrics::Problem;
+use crate::metrics::status::ProblemKind;
 
 /// A stream that awaits `ready` has no timer, so it is woken on every tick of this many.
 const TICKS_PER_STREAM_WAKE: u32 = 10;
@@ -67,6 +69,20 @@ impl Watchdog {
             }
         }
         newly_stuck.map(|index| self.stuck_error(index))
+    }
+
+    /// The workers that have been silent for `run.stall.ms`.
+    pub(super) fn problems(&self) -> impl Iterator<Item = Problem> {
+        let limit = self.wiring.settings.run.stall;
+        let silent = (0..self.workers.len()).filter(move |index| self.workers[*index].silence > limit);
+        silent.map(move |index| {
+            let text = if self.wiring.has_streams {
+                format!("stream {index} has not been polled for more than {limit:?}")
+            } else {
+                format!("worker {index}: the handler has not returned for more than {limit:?}")
+            };
+            Problem::new(ProblemKind::HandlerBlocked, text)
+        })
     }
 
     fn stuck_error(&self, index: usize) -> Error {

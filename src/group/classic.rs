@@ -161,6 +161,7 @@ impl ClassicMember {
     }
 
     fn join(&mut self, session: &Session) -> JoinGroupRequest {
+        tracing::debug!(group = session.group_id, member = self.member_id, "joining the group");
         self.subscribed = session.topics.clone();
         self.claimed = session.partitions.claims();
         let member = Candidate {
@@ -286,6 +287,13 @@ impl ClassicMember {
     pub(super) fn handle_heartbeat(&mut self, session: &mut Session, now: Instant, sent: Instant, code: Code) {
         let is_rebalancing = matches!(self.state, ClassicState::Join | ClassicState::Sync(_));
         match code {
+            // A coordinator that is loading accepts a heartbeat from anyone, so one cannot revive a lease that has run
+            // out. A SyncGroup can: only a member of this generation gets its assignment again.
+            Code::NONE if !session.partitions.is_leased() => {
+                if matches!(self.state, ClassicState::Stable) {
+                    self.state = ClassicState::Sync(Vec::new());
+                }
+            }
             Code::NONE => {
                 session.renew_lease(now, sent);
                 session.timer.reset_backoff();

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::status::{
     BrokerStatus, Counters, GroupStatus, Latency, PartitionStatus, Stage, State, Status, Waiting, WorkerStatus,
 };
-use super::{BrokerGauges, Timing, WorkerGauges};
+use super::{BrokerGauges, Problem, Timing, WorkerGauges};
 use crate::ids::{Address, BrokerId};
-use crate::partition::Partition;
+use crate::partition::{Behind, Partition};
 use crate::sync::lock;
 
 #[derive(Debug, Default)]
@@ -26,7 +26,7 @@ pub(crate) struct Published {
     pub ready: bool,
     pub thread_died: bool,
     pub memory_limit: usize,
-    pub problems: Vec<String>,
+    pub problems: Vec<Problem>,
     pub partitions: Arc<[Partition]>,
     pub workers: Vec<Arc<WorkerGauges>>,
     pub brokers: BTreeMap<BrokerId, (Address, Option<String>, Arc<BrokerGauges>)>,
@@ -44,12 +44,13 @@ impl StatusCell {
         let published = self.lock().clone();
         let mut workers: Vec<_> = published.workers.iter().enumerate().map(|(index, w)| worker(index, w)).collect();
         let mut brokers: BTreeMap<_, _> = published.brokers.iter().map(|(id, b)| (id.0, broker(*id, b, now))).collect();
-        let mut partitions: Vec<_> = published.partitions.iter().map(|owned| partition(owned, now)).collect();
+        let clock = SystemTime::now();
+        let mut partitions: Vec<_> = published.partitions.iter().map(|owned| partition(owned, now, clock)).collect();
         for partition in &mut partitions {
             workers[partition.worker].partitions += 1;
             if let Some((broker, throttled)) = partition.broker.and_then(|id| brokers.get_mut(&id)) {
                 broker.partitions += 1;
-                if *throttled && matches!(partition.waiting, None | Some(Waiting::Backpressure)) {
+                if *throttled && matches!(partition.waiting, None | Some(Waiting::Backpressure | Waiting::Network)) {
                     partition.waiting = Some(Waiting::Throttled);
                 }
             }
@@ -61,6 +62,7 @@ impl StatusCell {
             retries: published.workers.iter().map(|worker| worker.retries.load(Relaxed)).sum(),
             dead_letters: published.workers.iter().map(|worker| worker.dead_letters.load(Relaxed)).sum(),
             skipped: published.workers.iter().map(|worker| worker.skipped.load(Relaxed)).sum(),
+            discarded_bytes: discarded_bytes(&published),
             ..published.counters
         };
         let latencies = vec![
@@ -74,7 +76,8 @@ impl StatusCell {
             state: published.state,
             is_live: !published.thread_died && !workers.iter().any(|worker| worker.is_stuck),
             is_ready: published.ready && published.state == State::Running,
-            problems: published.problems,
+            problem_kinds: published.problems.iter().map(|problem| problem.kind).collect(),
+            problems: published.problems.into_iter().map(|problem| problem.text).collect(),
             memory_used: workers.iter().map(|worker| worker.memory_used).sum(),
             memory_limit: published.memory_limit as u64,
             group: published.group,
@@ -85,6 +88,12 @@ impl StatusCell {
             latencies,
         }
     }
+}
+
+fn discarded_bytes(published: &Published) -> u64 {
+    let by_workers = published.workers.iter().map(|worker| &worker.discarded_bytes);
+    let by_fetchers = published.brokers.values().flat_map(|(.., it)| [&it.discarded_bytes, &it.stale_bytes]);
+    by_workers.chain(by_fetchers).map(|bytes| bytes.load(Relaxed)).sum()
 }
 
 fn merge<'a>(stage: Stage, timings: impl IntoIterator<Item = &'a Timing>) -> Latency {
@@ -120,13 +129,19 @@ fn broker(
         fetches: gauges.fetches.load(Relaxed),
         bytes: gauges.bytes.load(Relaxed),
         throttled: Duration::from_millis(gauges.throttled_ms.load(Relaxed)),
+        round_trip: gauges.round_trip_ns.get().map(|nanos| Duration::from_nanos(nanos.unsigned_abs())),
+        bytes_in_flight: gauges.bytes_in_flight.load(Relaxed) as u64,
+        bottleneck: gauges.bottleneck.load(),
     };
     (status, lock(&gauges.throttled_until).is_some_and(|until| until > now))
 }
 
-fn partition(partition: &Partition, now: Instant) -> PartitionStatus {
+fn partition(partition: &Partition, now: Instant, clock: SystemTime) -> PartitionStatus {
     let shared = partition.shared();
-    let waiting = shared.worker.waiting.load().or(shared.cursor.waiting.load());
+    let is_at_transaction = shared.conductor.awaits_transaction.load(Relaxed) && partition.lag() == Some(0);
+    let waiting = shared.waiting().or(is_at_transaction.then_some(Waiting::Transaction));
+    let committed = shared.conductor.committed.get();
+    let high_watermark = shared.high_watermark();
     PartitionStatus {
         topic: partition.topic().to_owned(),
         index: partition.index(),
@@ -134,12 +149,36 @@ fn partition(partition: &Partition, now: Instant) -> PartitionStatus {
         worker: partition.worker(),
         start: shared.worker.start.get(),
         position: shared.worker.position.get(),
-        committed: shared.conductor.committed.get(),
-        end: shared.cursor.end.get(),
+        committed,
+        end: shared.end(),
         until: shared.conductor.stop_offset.get(),
         lag: partition.lag(),
+        high_watermark,
+        withheld: shared.withheld(),
+        commit_lag: high_watermark.zip(committed).map(|(end, committed)| u64::try_from(end - committed).unwrap_or(0)),
+        lag_time: lag_time(partition, now, clock),
+        retry: lock(&shared.worker.retrying)
+            .as_ref()
+            .map(|retrying| (retrying.offset, now.saturating_duration_since(retrying.since))),
         oldest_ack: lock(&shared.worker.oldest_ack)
             .map(|(offset, since)| (offset, now.saturating_duration_since(since))),
         waiting: if partition.is_active() { waiting } else { Some(Waiting::Revoking) },
     }
+}
+
+/// A timestamp alone would mislead. After a quiet hour the last one delivered is an hour old, however new the next
+/// record is, and a producer may set any time that it likes. So the time since delivery last caught up limits it.
+fn lag_time(partition: &Partition, now: Instant, clock: SystemTime) -> Option<Duration> {
+    if partition.lag()? == 0 {
+        return Some(Duration::ZERO);
+    }
+    let shared = partition.shared();
+    let by_timestamp = shared.worker.timestamp_ms.get().and_then(|millis| {
+        let written = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis.unsigned_abs()))?;
+        clock.duration_since(written).ok()
+    });
+    Some(match shared.conductor.behind.load()? {
+        Behind::SinceAssignment(time) => now.saturating_duration_since(time).max(by_timestamp.unwrap_or_default()),
+        Behind::SinceCaughtUp(time) => now.saturating_duration_since(time).min(by_timestamp.unwrap_or(Duration::MAX)),
+    })
 }

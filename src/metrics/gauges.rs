@@ -11,7 +11,6 @@ use super::bottleneck::Bottleneck;
 use crate::sync::{AtomicOptional, lock};
 
 #[derive(Debug, Default)]
-#[allow(dead_code)]
 pub(crate) struct WorkerGauges {
     pub core: AtomicOptional,
     pub records: AtomicU64,
@@ -32,7 +31,6 @@ pub(crate) struct WorkerGauges {
 
 /// Written by the broker's fetcher. It outlives that thread, so that totals never fall.
 #[derive(Debug, Default)]
-#[allow(dead_code)]
 pub(crate) struct BrokerGauges {
     pub lanes: AtomicUsize,
     /// The least time from a request to the first byte of its reply.

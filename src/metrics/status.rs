@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
+pub use super::bottleneck::Bottleneck;
+pub use super::problem::ProblemKind;
 use crate::named::named;
 pub use crate::partition::Waiting;
 
@@ -43,8 +45,10 @@ snapshot! {
         is_live: bool,
         /// Whether it is running, its assignment has settled and each partition's start is known.
         is_ready: bool,
-        /// What is wrong beyond any one partition, such as an unreachable cluster or a missing topic.
+        /// What is wrong now, such as an unreachable cluster, a missing topic or a commit that is held back.
         problems: Vec<String> => &[String] = as_slice,
+        /// The kind of each of the problems, in the same order.
+        problem_kinds: Vec<ProblemKind> => &[ProblemKind] = as_slice,
         /// The owned partitions, by topic and number.
         partitions: Vec<PartitionStatus> => &[PartitionStatus] = as_slice,
         /// The workers or streams, by index.
@@ -87,6 +91,16 @@ snapshot! {
         until: Option<i64>,
         /// Offsets between the position and the end.
         lag: Option<u64>,
+        /// The end of the log. It lies past [`end`](Self::end) while a transaction is open.
+        high_watermark: Option<i64>,
+        /// Offsets that an open transaction withholds: those between the end and the high watermark.
+        withheld: Option<u64>,
+        /// Offsets between the commit and the high watermark, which is the lag that Kafka's own tools show.
+        commit_lag: Option<u64>,
+        /// The age of the oldest record that can be read and is not delivered yet. It is zero if there is none.
+        lag_time: Option<Duration>,
+        /// The offset of the record that is being retried, and the time since it first failed.
+        retry: Option<(i64, Duration)>,
         /// The offset and age of the oldest open `Ack`, which the commit cannot pass.
         oldest_ack: Option<(i64, Duration)>,
         /// Why it is not being fetched or delivered. `None` while it flows, or waits only for new records.
@@ -131,6 +145,12 @@ snapshot! {
         bytes: u64,
         /// How long its quotas have held fetching back.
         throttled: Duration,
+        /// The least time that it has taken to begin a reply.
+        round_trip: Option<Duration>,
+        /// Bytes of backlog that have been asked for and have not reached the workers yet.
+        bytes_in_flight: u64,
+        /// What limits the reading of its backlog. `None` while there is no backlog.
+        bottleneck: Option<Bottleneck>,
     }
 }
 
@@ -160,6 +180,8 @@ snapshot! {
         records: u64,
         /// Bytes of record batches received.
         bytes: u64,
+        /// Bytes that were received and dropped unread, as after a seek or a revocation.
+        discarded_bytes: u64,
         /// Commits that Kafka accepted.
         commits: u64,
         /// Commits that failed and were tried again or given up.

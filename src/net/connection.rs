@@ -340,6 +340,7 @@ impl Connection {
         match self.connector.note_login(login.advance(&mut context), now)? {
             LoginProgress::Waiting(login) => self.state = ConnectionState::LoggingIn(login),
             LoginProgress::Done(session) => {
+                tracing::debug!(address = %self.address, is_renewal = self.established, "logged in");
                 let renewed_at = self.established.then_some(now);
                 self.renewal = session.and_then(|(start, lifetime)| Renewal::plan(start, lifetime, renewed_at));
                 // However short the session, the connection is idle until the next `drive`, so that one request gets through.

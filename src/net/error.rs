@@ -35,7 +35,7 @@ pub(crate) struct NetError {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum Cause {
-    #[error("{0}")]
+    #[error("{}", explain_io(.0))]
     Io(Arc<io::Error>),
     #[error("the broker closed the connection")]
     Closed,
@@ -199,6 +199,20 @@ fn is_refusal(error: &rustls::Error) -> bool {
     match error {
         AlertReceived(alert) => !matches!(alert, BadRecordMac | CloseNotify | InternalError | UserCanceled),
         other => matches!(other, InvalidCertificate(_) | NoCertificatesPresented | PeerIncompatible(_)),
+    }
+}
+
+/// Running out of descriptors is no fault of the broker's.
+fn explain_io(error: &io::Error) -> String {
+    // Linux, macOS and the BSDs agree on these numbers.
+    const ENFILE: i32 = 23;
+    const EMFILE: i32 = 24;
+    match error.raw_os_error() {
+        Some(EMFILE) if cfg!(unix) => {
+            "this process has run out of file descriptors; raise its limit (ulimit -n), or lower run.lanes".into()
+        }
+        Some(ENFILE) if cfg!(unix) => "this machine has run out of file descriptors (fs.file-max)".into(),
+        _ => error.to_string(),
     }
 }
 

@@ -36,7 +36,11 @@ pub(super) struct Link {
 
 struct PendingRequest {
     sent: Sent,
-    at: Instant,
+    /// When the request was sent, or when bytes of it or of its reply last moved.
+    last_progress: Instant,
+    /// When the connection was last driven. Bytes that have moved since then count as having moved at that time.
+    last_check: Instant,
+    /// The longest silence.
     allowed: Duration,
 }
 
@@ -63,19 +67,26 @@ impl Link {
         self.tls.as_mut().map_or(Ok(true), |tls| tls.handshake(&mut self.socket))
     }
 
-    /// When the reply in flight is due, if there is one.
+    /// When the request in flight times out, if there is one. A reply that keeps arriving never does, however slowly.
     pub(super) fn due(&self) -> Option<Instant> {
-        self.pending.as_ref().map(|pending| pending.at + pending.allowed)
+        let pending = self.pending.as_ref()?;
+        let since = if self.socket.has_moved_bytes { pending.last_check } else { pending.last_progress };
+        Some(since + pending.allowed)
     }
 
-    /// Bytes that wait to be read may finish the reply, and then it is we who are late.
-    pub(super) fn check_due(&self, now: Instant) -> Result<(), Cause> {
-        match &self.pending {
-            Some(pending) if now >= pending.at + pending.allowed && !self.is_readable() => {
-                Err(Cause::TimedOut(pending.allowed))
-            }
-            _ => Ok(()),
+    pub(super) fn check_due(&mut self, now: Instant) -> Result<(), Cause> {
+        // Bytes that wait to be read may finish the reply, and then it is this thread that is late.
+        let is_readable = self.is_readable();
+        let Some(pending) = &mut self.pending else { return Ok(()) };
+        if self.socket.has_moved_bytes {
+            self.socket.has_moved_bytes = false;
+            pending.last_progress = pending.last_check;
         }
+        pending.last_check = now;
+        if now >= pending.last_progress + pending.allowed && !is_readable {
+            return Err(Cause::TimedOut(pending.allowed));
+        }
+        Ok(())
     }
 
     pub(super) fn is_readable(&self) -> bool {
@@ -92,7 +103,7 @@ impl Link {
         debug_assert!(self.pending.is_none(), "a second request before the first reply");
         let sent = Sent { version, correlation: self.next_correlation };
         self.next_correlation = sent.correlation.checked_add(1).unwrap_or(0);
-        self.pending = Some(PendingRequest { sent, at: now, allowed });
+        self.pending = Some(PendingRequest { sent, last_progress: now, last_check: now, allowed });
         match &mut self.tls {
             None => wire::encode_request(&mut self.socket.outbox, request, version, sent.correlation, &self.client_id),
             Some(tls) => {

@@ -15,6 +15,8 @@ pub(super) struct Socket {
     writable: bool,
     /// The peer's close has been announced, and no later event will repeat it.
     closing: bool,
+    /// Bytes have been read or written since the link last cleared this.
+    pub has_moved_bytes: bool,
     /// Bytes to send. Append here, then `flush`.
     pub outbox: Vec<u8>,
     sent: usize,
@@ -24,7 +26,15 @@ impl Socket {
     /// `stream` is connected and registered.
     pub(super) fn new(stream: TcpStream) -> Self {
         // The event that announced the connection may have announced its close too.
-        Self { stream, readable: true, writable: true, closing: true, outbox: Vec::new(), sent: 0 }
+        Self {
+            stream,
+            readable: true,
+            writable: true,
+            closing: true,
+            has_moved_bytes: false,
+            outbox: Vec::new(),
+            sent: 0,
+        }
     }
 
     pub(super) fn note(&mut self, event: &Event) {
@@ -60,6 +70,7 @@ impl Socket {
             match self.stream.read_vectored(bufs) {
                 Ok(0) => return Err(Cause::Closed),
                 Ok(count) => {
+                    self.has_moved_bytes = true;
                     if count < capacity {
                         self.assume_drained();
                     }
@@ -79,7 +90,10 @@ impl Socket {
     pub(super) fn flush(&mut self) -> Result<(), Cause> {
         while self.writable && self.sent < self.outbox.len() {
             match self.stream.write(&self.outbox[self.sent..]) {
-                Ok(count) => self.sent += count,
+                Ok(count) => {
+                    self.sent += count;
+                    self.has_moved_bytes = true;
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return Err(error.into()),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
+pub(crate) use self::shared::Behind;
 pub(crate) use self::shared::Retrying;
 use self::shared::SharedState;
 pub use self::waiting::Waiting;
@@ -88,11 +89,11 @@ impl Partition {
         self.0.name.index
     }
 
-    /// Offsets between what has been delivered and the end of the log as last seen, once both are known. It moves
-    /// every few batches, not with every record.
+    /// Offsets between what has been delivered and the end of what can be read, once both are known. It moves every
+    /// few batches, not with every record, and the end is at most a few seconds old.
     pub fn lag(&self) -> Option<u64> {
         let shared = self.shared();
-        Some(u64::try_from(shared.cursor.end.get()? - shared.worker.position.get()?).unwrap_or(0))
+        Some(u64::try_from(shared.end()? - shared.worker.position.get()?).unwrap_or(0))
     }
 
     /// False for good once revocation begins. Slow work can check it and give up early.

@@ -24,6 +24,36 @@ pub(crate) struct SharedState {
     pub queued_bytes: CachePadded<AtomicUsize>,
 }
 
+impl SharedState {
+    /// The end of what can be read, from a Fetch or from the conductor's survey, whichever has seen further.
+    pub(crate) fn end(&self) -> Option<i64> {
+        self.cursor.end.get().max(self.conductor.end.get())
+    }
+
+    pub(crate) fn high_watermark(&self) -> Option<i64> {
+        self.cursor.high_watermark.get().max(self.conductor.high_watermark.get()).max(self.end())
+    }
+
+    /// The number of offsets that lie behind an open transaction.
+    pub(crate) fn withheld(&self) -> Option<u64> {
+        let end = self.end()?;
+        Some(u64::try_from(self.high_watermark()? - end).unwrap_or(0))
+    }
+
+    /// Why the partition is not flowing. The worker's reason comes before the fetcher's.
+    pub(crate) fn waiting(&self) -> Option<Waiting> {
+        self.worker.waiting.load().or(self.cursor.waiting.load())
+    }
+
+    /// Forgets the ends, because the log may have become shorter. The caller holds the cursor.
+    pub(crate) fn forget_ends(&self) {
+        self.cursor.end.clear();
+        self.cursor.high_watermark.clear();
+        self.conductor.end.clear();
+        self.conductor.high_watermark.clear();
+    }
+}
+
 /// Written by the partition's worker.
 #[derive(Debug, Default)]
 pub(crate) struct WorkerState {
@@ -51,12 +81,10 @@ pub(crate) struct WorkerState {
 }
 
 #[derive(Clone, Debug)]
-#[allow(dead_code)]
 pub(crate) struct Retrying {
     pub offset: i64,
     /// When it first failed.
     pub since: Instant,
-    pub attempts: u32,
     /// The last error, with its causes.
     pub error: String,
 }
@@ -66,6 +94,8 @@ pub(crate) struct Retrying {
 pub(crate) struct CursorState {
     /// The end of what can be read, as a broker last gave it.
     pub end: AtomicOptional,
+    /// The end of the log, which lies past `end` while a transaction is open.
+    pub high_watermark: AtomicOptional,
     /// The broker whose fetcher holds the cursor.
     pub broker: AtomicOptional,
     /// Why the partition is not being fetched.
@@ -79,4 +109,19 @@ pub(crate) struct ConductorState {
     pub stop_offset: AtomicOptional,
     /// The offset that Kafka last accepted or reported as committed.
     pub committed: AtomicOptional,
+    /// The end of what can be read, as the last survey found it.
+    pub end: AtomicOptional,
+    pub high_watermark: AtomicOptional,
+    pub behind: AtomicCell<Option<Behind>>,
+    /// Delivery has stood at an open transaction for more than a moment.
+    pub awaits_transaction: AtomicBool,
+}
+
+/// What the conductor's own clock says of the age of the records that are not delivered yet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Behind {
+    /// Delivery has never caught up, so the oldest was written before the partition was assigned, at this time.
+    SinceAssignment(Instant),
+    /// All that was written before this time has been delivered.
+    SinceCaughtUp(Instant),
 }

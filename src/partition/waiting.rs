@@ -35,6 +35,8 @@ named! {
         End = "end",
         /// It is being handed over.
         Revoking = "revoking",
+        /// Its next records lie behind a transaction that is still open.
+        Transaction = "open_transaction",
         /// It is behind, its worker has room, and its records are on their way or wait for a lane.
         Network = "network",
         /// It is behind, and its broker keeps answering with no records.

@@ -8,7 +8,8 @@ use crate::channel::{Promise, ToWorker};
 use crate::client::Metadata;
 use crate::commit::Committer;
 use crate::error::{Error, ErrorKind};
-use crate::ids::{Position, TopicPartition};
+use crate::group::Member;
+use crate::ids::{Position, TopicId, TopicPartition};
 use crate::limits::{MISSING_GRACE, NAMED_PARTITIONS};
 use crate::partition::{OwnershipId, Partition, Revoke, Start};
 use crate::sync::lock;
@@ -85,8 +86,7 @@ impl Assignments {
     }
 
     /// A topic that was deleted and created again is read from its start. Its old offsets mean nothing.
-    /// `is_reassigned` says that the group sees new partitions too, and may give them to another member.
-    pub(in crate::conductor) fn handle_view(&mut self, metadata: &Metadata, is_reassigned: bool) {
+    pub(in crate::conductor) fn handle_view(&mut self, metadata: &Metadata, member: Option<&Member>) {
         let is_replaced = |owned: &&Owned| owned.topic_id.differs_from(metadata.view.topic_id(owned.partition.topic()));
         let replaced = self.current.values().map(|ownership| &self.owned[ownership]).filter(is_replaced);
         let replaced: Vec<_> = replaced.map(|owned| (owned.partition.clone(), owned.state)).collect();
@@ -95,7 +95,10 @@ impl Assignments {
             tracing::warn!("topic {topic:?} was deleted and created again; reading it from its start");
         }
         for (partition, state) in &replaced {
-            if is_reassigned {
+            // A group that goes by topic ids sees new partitions, and may give them to another member. One that goes by
+            // names revokes those that the new topic lacks. Without a group, those are dropped here.
+            let exists = metadata.view.leadership(partition.name(), TopicId::NONE).is_some();
+            if member.map_or(!exists, Member::is_assigned_by_id) {
                 self.pending.remove(partition.name());
             } else if *state == OwnershipState::Active || self.pending.contains_key(partition.name()) {
                 let pending =
@@ -210,7 +213,12 @@ impl Assignments {
         owned.state = state;
         if was_active {
             owned.partition.deactivate();
-            self.unfinished -= usize::from(!owned.is_finished);
+            if !owned.is_finished {
+                self.unfinished -= 1;
+                if self.wiring.settings.run.until_end {
+                    self.unread.insert(owned.partition.name(), owned.topic_id);
+                }
+            }
             self.actions.push_back(Action::StopReading(ownership));
         }
     }

@@ -5,11 +5,13 @@
 
 mod leaving;
 mod placement;
+mod unread;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
 use std::time::Instant;
 
+use self::unread::Unread;
 use super::Wiring;
 use crate::channel::{Promise, ToWorker};
 use crate::error::Error;
@@ -43,6 +45,7 @@ pub(super) struct Assignments {
     closed: Vec<bool>,
     /// The number of active partitions that have yet to reach their end.
     unfinished: usize,
+    pub unread: Unread,
     actions: VecDeque<Action>,
     /// The set of partitions has changed since this was last cleared.
     has_changed: bool,
@@ -89,6 +92,7 @@ impl Assignments {
             leaving: BTreeMap::new(),
             pending: BTreeMap::new(),
             unfinished: 0,
+            unread: Unread::default(),
             actions: VecDeque::new(),
             has_changed: false,
         }
@@ -160,6 +164,7 @@ impl Assignments {
     pub(super) fn handle_end(&mut self, ownership: OwnershipId, broken: Option<Error>) {
         if let Some(owned) = self.owned.get_mut(&ownership).filter(|owned| owned.state == OwnershipState::Active) {
             owned.broken = broken;
+            self.unread.remove(owned.partition.name(), owned.topic_id);
             if !owned.is_finished {
                 owned.is_finished = true;
                 self.unfinished -= 1;

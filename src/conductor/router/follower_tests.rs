@@ -112,3 +112,25 @@ fn a_follower_that_goes_offline_is_left_and_not_returned_to_whatever_the_leader_
     rig.router.handle_return(cursor, Return::Redirected(FOLLOWER), rig.now);
     rig.expect_at(LEADER);
 }
+
+#[test]
+fn a_position_from_a_newer_epoch_waits_for_the_metadata_to_catch_up() {
+    for does_catch_up in [true, false] {
+        let (mut rig, cursor) = Rig::following();
+        let position = Position { offset: 100, epoch: 3 };
+        rig.router.handle_read(cursor.partition.id(), Generation::default().next(), Origin::Resume(position));
+        rig.router.dispatches.clear();
+        rig.pass_backoff();
+        assert!(rig.router.poll_request(Peer::Broker(LEADER)).is_none());
+        assert!(matches!(rig.router.dispatches[..], [Dispatch::RefreshMetadata]));
+
+        if does_catch_up {
+            rig.view.topics.get_mut("t").unwrap().partitions[0].epoch = 3;
+            rig.expect_at(LEADER);
+        } else {
+            rig.now += crate::limits::NEWER_EPOCH_WAIT;
+            rig.pass_backoff();
+            assert!(matches!(rig.router.poll_request(Peer::Broker(LEADER)), Some(Request::OffsetForLeaderEpoch(_))));
+        }
+    }
+}

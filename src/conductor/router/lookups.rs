@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use super::Router;
 use super::route::{CursorPlace, Need, Route, StartStep};
 use crate::client::{Peer, Request};
+use crate::config::Source;
 use crate::error::Error;
 use crate::ids::{Position, TopicId, TopicName, TopicPartition};
-use crate::partition::OwnershipId;
+use crate::partition::{OwnershipId, Start};
 use crate::wire::{
     Api, Code, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse, ListOffsetsTopic, OffsetFetchRequest,
     OffsetFetchRequestTopic, OffsetFetchResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
@@ -132,14 +133,11 @@ impl Router {
             answers.get(&(topic, TopicId::NONE, index)).or(answers.get(&("", route.topic_id, index))).copied()
         };
         let asked = self.in_flight.get(&Peer::Offsets).into_iter().flat_map(|lookup| &lookup.ownerships);
-        let is_new = |route: &&Route| answer(route).is_some_and(|(code, found)| !code.is_error() && found.offset < 0);
-        let mut new = asked.filter_map(|ownership| self.routes.get(ownership)).filter(is_new);
-        if let Some(Route { partition, .. }) = new.next() {
-            match new.count() {
-                0 => tracing::info!("the group has no committed offset for {partition}"),
-                more => tracing::info!("the group has no committed offset for {partition} and {more} more"),
-            }
-        }
+        let found = asked.filter_map(|ownership| self.routes.get(ownership)).filter_map(|route| {
+            let (code, commit) = answer(route)?;
+            (!code.is_error()).then_some((route, commit.offset))
+        });
+        log_commits(&found.collect::<Vec<_>>(), matches!(self.settings.run.source, Source::Subscription(_)));
         self.finish_lookup(Peer::Offsets, Api::OffsetFetch, answer, now);
     }
 
@@ -205,9 +203,34 @@ impl Router {
         };
         if let Some(news) = news {
             tracing::warn!("{partition}: {news}");
+            shared.forget_ends();
             *counter += 1;
         }
         Ok(())
+    }
+}
+
+/// Says which partitions have no commit, and which have one that overrides the `@` in `run.partitions`.
+fn log_commits(commits: &[(&Route, i64)], is_subscription: bool) {
+    let and_others = |count: usize| if count == 0 { String::new() } else { format!(" and {count} more") };
+    let mut new = commits.iter().filter(|(_, offset)| *offset < 0);
+    if let Some((route, _)) = new.next() {
+        tracing::info!("the group has no committed offset for {}{}", route.partition, and_others(new.count()));
+    }
+    let mut overridden = commits.iter().filter_map(|&(route, offset)| match route.fallback {
+        _ if offset < 0 || is_subscription => None,
+        Some(Start::Offset(start)) if start != offset => Some((route, offset, start.to_string())),
+        Some(Start::Earliest) => Some((route, offset, "earliest".into())),
+        Some(Start::Latest) => Some((route, offset, "latest".into())),
+        _ => None,
+    });
+    if let Some((route, offset, start)) = overridden.next() {
+        tracing::warn!(
+            "`@{start}` is ignored for {}{}: it applies only where the group has no commit, so reading starts at the \
+             commit, {offset}. To start elsewhere, reset the group's offsets or leave group.id out",
+            route.partition,
+            and_others(overridden.count())
+        );
     }
 }
 

@@ -31,7 +31,7 @@ use crate::client::{Contacts, Peer, View};
 use crate::config::Settings;
 use crate::error::Error;
 use crate::ids::{Address, BrokerId, NO_EPOCH, Position, TopicId};
-use crate::limits::{METADATA_INTERVAL, NAMED_PARTITIONS, REPORTED_FAILURES};
+use crate::limits::{METADATA_INTERVAL, NAMED_PARTITIONS, NEWER_EPOCH_WAIT, REPORTED_FAILURES};
 use crate::metrics::status::Counters;
 use crate::partition::{OwnershipId, Partition, Start, Waiting};
 use crate::wire::{Api, Code, Remedy, refusal, remedy};
@@ -294,6 +294,14 @@ impl Router {
                 route.last_leader = Some(leader);
             }
         }
+        // A commit can be newer than this process's metadata. The leader named there may be deposed, and its answers
+        // would make a good offset look out of range.
+        if (0..home.cursor.position.epoch).contains(&known.epoch) {
+            let since = *home.ahead_since.get_or_insert(now);
+            if now < since + NEWER_EPOCH_WAIT {
+                return Err(Waiting::Leader);
+            }
+        }
         let need = home.need(known.epoch, self.settings.run.until_end, self.settings.fetch.read_committed);
         // A follower that cannot be used sends the cursor back to the leader, but not in a tight loop.
         let is_unfit =
@@ -340,6 +348,14 @@ impl Router {
         home.cursor.topic_id = *topic_id;
         let lent = CursorPlace::Lent { broker, since: now, from: home.cursor.position.offset, recalled: false };
         if let CursorPlace::Home(Home { mut cursor, owes_jump, .. }) = self.replace(ownership, lent) {
+            let Cursor { partition, position, .. } = &cursor;
+            tracing::debug!(
+                topic = partition.topic(),
+                partition = partition.index(),
+                offset = position.offset,
+                broker = broker.0,
+                "fetching"
+            );
             if owes_jump {
                 self.dispatches.push(Dispatch::Marker(cursor.partition.clone(), cursor.stamp(), Ok(cursor.position)));
             }

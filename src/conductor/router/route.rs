@@ -46,6 +46,8 @@ pub(super) struct Home {
     /// The lookup in flight. An answer to any other is stale.
     pub ticket: Option<u64>,
     pub not_before: Option<Instant>,
+    /// Since when the position's leader epoch has been newer than the metadata's.
+    pub ahead_since: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +83,7 @@ pub(super) enum Need {
 
 impl Home {
     pub(super) fn new(cursor: Cursor, step: StartStep, owes_jump: bool) -> Self {
-        Self { cursor, step, owes_jump, ticket: None, not_before: None }
+        Self { cursor, step, owes_jump, ticket: None, not_before: None, ahead_since: None }
     }
 
     /// `sought` says that the user named this start, which makes an offset past the end their mistake.
@@ -145,11 +147,23 @@ impl Home {
                 self.cursor.position = found;
                 self.step = StartStep::Ready;
             }
-            StartStep::Floor { sought } => self.step = StartStep::Ceiling { sought, floor: found.offset },
+            StartStep::Floor { sought } => match self.fresh_stop_offset() {
+                Some(end) if self.cursor.position.offset <= end => {
+                    return self.check_bounds(found.offset, end, sought, reset);
+                }
+                _ => self.step = StartStep::Ceiling { sought, floor: found.offset },
+            },
             StartStep::Ceiling { sought, floor } => return self.check_bounds(floor, found.offset, sought, reset),
             StartStep::Commit | StartStep::Ready => {}
         }
         Ok(None)
+    }
+
+    /// At the start of an ownership the stop offset has just been looked up, which saves asking for the end again.
+    fn fresh_stop_offset(&self) -> Option<i64> {
+        let shared = self.cursor.partition.shared();
+        let is_start = self.owes_jump && shared.worker.start.get().is_none();
+        shared.conductor.stop_offset.get().filter(|_| is_start)
     }
 
     fn check_bounds(

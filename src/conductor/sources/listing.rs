@@ -10,6 +10,8 @@ use crate::config::{PartitionSpec, Source, Subscription};
 use crate::error::{Error, ErrorKind};
 use crate::ids::{TopicName, TopicPartition};
 use crate::limits::{DELETED_GRACE, MISSING_GRACE};
+use crate::metrics::Problem;
+use crate::metrics::status::ProblemKind;
 use crate::partition::Start;
 
 /// Partitions, each with the start to use if it has no commit.
@@ -26,6 +28,8 @@ pub(in crate::conductor) struct Listing {
     file_error: Option<Error>,
     /// The partitions that the last resolution selected.
     listed: BTreeSet<TopicPartition>,
+    /// The topics of those partitions.
+    listed_topics: BTreeSet<TopicName>,
     /// One error for each thing that is named and does not exist.
     absent: Vec<Error>,
     absent_since: Option<Instant>,
@@ -74,7 +78,7 @@ impl Listing {
     }
 
     /// A file that cannot be used changes nothing.
-    pub(in crate::conductor) fn handle_file(&mut self, specs: Result<Vec<PartitionSpec>, Error>) {
+    pub(super) fn handle_file(&mut self, specs: Result<Vec<PartitionSpec>, Error>) {
         self.file_error = specs.as_ref().err().cloned();
         self.candidate = specs.ok();
     }
@@ -85,6 +89,10 @@ impl Listing {
 
     pub(super) fn topics(&self) -> impl Iterator<Item = &TopicName> {
         self.specs.iter().chain(&self.candidate).flatten().map(|spec| &spec.topic)
+    }
+
+    pub(super) fn listed_topics(&self) -> impl Iterator<Item = &TopicName> {
+        self.listed_topics.iter()
     }
 
     /// Returns `None` unless the metadata or the file has changed.
@@ -105,6 +113,7 @@ impl Listing {
         self.absent_since = if self.absent.is_empty() { None } else { self.absent_since.or(Some(now)) };
 
         let removed = self.listed.extract_if(.., |name| !selection.contains_key(name)).collect();
+        self.listed_topics = selection.keys().map(|name| name.topic.clone()).collect();
         selection.retain(|name, _| !self.listed.contains(name));
         self.listed.extend(selection.keys().cloned());
         Ok(Some(Changes { added: selection, removed }))
@@ -128,15 +137,18 @@ impl Listing {
         self.absent.first().filter(|_| has_lasted)
     }
 
-    pub(in crate::conductor) fn problems(&self) -> Vec<String> {
-        let mut problems: Vec<_> = self.absent.iter().map(Error::to_string).collect();
+    pub(super) fn problems(&self) -> Vec<Problem> {
+        let mut problems: Vec<_> =
+            self.absent.iter().map(|error| Problem::new(ProblemKind::MissingTopic, error)).collect();
         if let Some(error) = &self.file_error {
-            problems.push(format!("run.partitions.file is ignored for now: {error}"));
+            problems
+                .push(Problem::new(ProblemKind::Source, format!("run.partitions.file is ignored for now: {error}")));
         }
         if self.matches_nothing
             && let Some(Subscription { pattern: Some(pattern), .. }) = &self.subscription
         {
-            problems.push(format!("no topic matches run.pattern {:?}", pattern.text));
+            let text = format!("no topic matches run.pattern {:?}", pattern.text);
+            problems.push(Problem::new(ProblemKind::MissingTopic, text));
         }
         problems
     }

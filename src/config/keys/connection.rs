@@ -10,6 +10,7 @@ use crate::config::key::keys;
 use crate::config::kinds::{INT32, Millis, Name, Or, Parsed, Size};
 use crate::config::reader::Reader;
 use crate::ids::Address;
+use crate::limits::METADATA_INTERVAL;
 
 keys! {
     CONNECTION_KEYS = "Connections";
@@ -30,7 +31,9 @@ keys! {
     RECONNECT_BACKOFF_MAX: Millis = "reconnect.backoff.max.ms", Millis(1), Is("1000"), Value,
         "Where that doubling ends.";
     METADATA_MAX_AGE: Millis = "metadata.max.age.ms" | "topic.metadata.refresh.interval.ms", Millis(1),
-        Is("300000"), Value, "The longest that new topics and partitions go unnoticed.";
+        Is("300000"), Value,
+        "The longest that new topics and partitions go unnoticed. Unless it is set, the topics being read are also \
+         checked for new partitions every 5 s.";
     RECEIVE_BUFFER: Or<Size> = "receive.buffer.bytes" | "socket.receive.buffer.bytes",
         Or(&["-1", "0"], Size(1, INT32 as u64)), Is("-1"), Value,
         "A socket's receive buffer. A fixed size turns the kernel's tuning off.";
@@ -48,6 +51,8 @@ pub(crate) struct NetSettings {
     pub retry_backoff: Backoff,
     pub reconnect_backoff: Backoff,
     pub metadata_max_age: Duration,
+    /// How often the metadata of the topics in use is refreshed.
+    pub metadata_interval: Duration,
     /// `None` leaves the size to the kernel.
     pub receive_buffer: Option<usize>,
     pub send_buffer: Option<usize>,
@@ -56,6 +61,7 @@ pub(crate) struct NetSettings {
 }
 
 pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) -> NetSettings {
+    let metadata_max_age = reader.value(METADATA_MAX_AGE);
     NetSettings {
         bootstrap: bootstrap(reader),
         client_id: reader.value(CLIENT_ID),
@@ -63,7 +69,8 @@ pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) ->
         setup_timeout: reader.value(SETUP_TIMEOUT),
         retry_backoff: backoff::read(reader, RETRY_BACKOFF, RETRY_BACKOFF_MAX),
         reconnect_backoff: backoff::read(reader, RECONNECT_BACKOFF, RECONNECT_BACKOFF_MAX),
-        metadata_max_age: reader.value(METADATA_MAX_AGE),
+        metadata_max_age,
+        metadata_interval: if reader.is_set(METADATA_MAX_AGE) { metadata_max_age } else { METADATA_INTERVAL },
         receive_buffer: reader.value(RECEIVE_BUFFER),
         send_buffer: reader.value(SEND_BUFFER),
         auto_create_topics: reader.value(AUTO_CREATE),

@@ -34,6 +34,8 @@ keys! {
         "A partition waits while it has this many open `Ack`s.";
     MAX_POLL_INTERVAL: Millis = "max.poll.interval.ms", Millis(1), Is("300000"), Value,
         "A callback, or a gap between polls, longer than this stops the runtime.";
+    STALL: Millis = "run.stall.ms", Millis(1), Is("30000"), Value,
+        "An open `Ack`, a retry, a callback or a wait for records that lasts this long is listed as a problem.";
 }
 
 keys! {
@@ -67,6 +69,7 @@ pub(crate) struct RunSettings {
     pub memory: usize,
     pub flush: Duration,
     pub drain: Duration,
+    pub stall: Duration,
     pub deferred_max: usize,
     pub retry_max: u32,
     /// `run.retry.backoff.ms` and `run.retry.backoff.max.ms`
@@ -103,6 +106,7 @@ pub(super) fn read(reader: &mut Reader<'_>, has_group: bool) -> RunSettings {
         memory: reader.value(MEMORY),
         flush: reader.value(FLUSH),
         drain: reader.value(DRAIN),
+        stall: reader.value(STALL),
         deferred_max: reader.value(DEFERRED_MAX) as usize,
         retry_max: reader.value(RETRY_MAX),
         retry_backoff: backoff::read(reader, HANDLER_BACKOFF, HANDLER_BACKOFF_MAX),

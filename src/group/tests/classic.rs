@@ -178,6 +178,20 @@ fn a_thawed_member_has_no_identity_to_commit_with_and_joins_anew() {
 }
 
 #[test]
+fn only_a_sync_revives_a_lapsed_lease_because_a_loading_coordinator_accepts_any_heartbeat() {
+    for (answer, events) in [(Code::REBALANCE_IN_PROGRESS, ""), (Code::NONE, "Assign t-0 t-1")] {
+        let mut rig = follower(STICKY, &[]);
+        rig.pass(9000);
+        assert_eq!(rig.events(), "Lose");
+        rig.heartbeat(Code::NONE);
+        assert_eq!((rig.events().as_str(), rig.member.lease(), rig.generation()), ("", None, None));
+        assert_eq!(rig.sync().generation_id, 1);
+        rig.synced(answer, assignment("t", &[0, 1]));
+        assert_eq!(rig.events(), events);
+    }
+}
+
+#[test]
 fn losing_cancels_a_revocation() {
     let mut rig = follower("range", &[]);
     rig.heartbeat(Code::REBALANCE_IN_PROGRESS);

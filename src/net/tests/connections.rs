@@ -91,6 +91,32 @@ fn an_api_that_the_broker_lacks_is_fatal_and_named() {
 }
 
 #[test]
+fn a_reply_that_keeps_arriving_outlasts_the_request_timeout() {
+    let (permit, permits) = crossbeam_channel::unbounded();
+    let address = broker(move |peer, asked| {
+        for byte in asked.frame(&kafka::MetadataResponse::default()) {
+            let Ok(()) = permits.recv() else { return };
+            peer.write_all(&[byte]).unwrap();
+        }
+    });
+    let mut harness = Harness::connect(Security::default(), &address);
+    harness.ask(Duration::ZERO);
+    for _ in 0..5 {
+        harness.now += PATIENCE * 3 / 4;
+        permit.send(()).unwrap();
+        harness.read_raw(1).unwrap();
+    }
+    assert_eq!(harness.connection.deadline(), Some(harness.now + PATIENCE));
+}
+
+#[test]
+#[cfg(unix)]
+fn running_out_of_descriptors_is_blamed_on_this_process() {
+    let text = Cause::from(std::io::Error::from_raw_os_error(24)).to_string();
+    assert!(text.contains("this process") && text.contains("ulimit -n"), "{text}");
+}
+
+#[test]
 fn a_half_sent_reply_times_out_after_the_request_timeout_and_the_parked_time() {
     let address = broker(|peer, asked| {
         peer.write_all(&asked.frame(&kafka::MetadataResponse::default())[..9]).unwrap();

@@ -34,6 +34,7 @@ fn settings(security: Security) -> NetSettings {
         retry_backoff: backoff,
         reconnect_backoff: backoff,
         metadata_max_age: PATIENCE,
+        metadata_interval: PATIENCE,
         receive_buffer: None,
         send_buffer: None,
         auto_create_topics: false,

@@ -118,10 +118,10 @@ impl Queue {
     /// Makes the record at the position wait until `time`, and tells the status why.
     pub(super) fn await_retry(&mut self, time: Instant, error: String, now: Instant) {
         self.attempts.set_retry_time(Some(time));
-        let (Some(position), Some(retry)) = (self.position(), self.attempts.retry) else { return };
+        let (Some(position), Some(_)) = (self.position(), self.attempts.retry) else { return };
         let mut retrying = lock(&self.partition.shared().worker.retrying);
         let since = retrying.as_ref().map_or(now, |earlier| earlier.since);
-        *retrying = Some(Retrying { offset: position.offset, since, attempts: retry.failures, error });
+        *retrying = Some(Retrying { offset: position.offset, since, error });
     }
 
     pub(super) fn end_retry(&mut self) {

@@ -15,6 +15,7 @@ mod skip;
 mod spy;
 mod streams;
 mod stuck;
+mod trouble;
 mod types;
 
 use std::fmt::Debug;
