@@ -33,6 +33,7 @@
 //! | Process records on pinned workers | [`Handler`] and [`Runtime::run`] |
 //! | Finish records later, on other threads | [`Context::defer`] |
 //! | Read on your own threads or executor | [`Runtime::streams`] |
+//! | Write records | [`Producer`] |
 //! | Stop, watch, or choose partitions at run time | [`Handle`] |
 //!
 //! # Features
@@ -92,6 +93,7 @@ pub use error::{BoxError, Error, ErrorKind};
 pub use metrics::status;
 pub use metrics::status::Status;
 pub use partition::{Partition, Revoke, Start};
+pub use produce::{Delivery, Message, Producer};
 pub use record::{Headers, OwnedRecord, Record};
 pub use runtime::{Handle, Runtime, Worker};
 pub use worker::{Context, Event, Failure, Handler, Span, Stream, handler_fn};

@@ -237,16 +237,19 @@ pub(crate) const FILE_INTERVAL: Duration = Duration::from_millis(250);
 
 // Producer
 
-/// What a producer holds before `send` waits. As in Java; enough to keep a batch in flight on a hundred partitions.
-pub(crate) const PRODUCER_QUEUE_BYTES: usize = 32 * MIB;
+/// What a batch, or a message that waits for metadata, counts against `buffer.memory` beyond its records.
+pub(crate) const BATCH_OVERHEAD_BYTES: usize = 384;
+
+/// The most connections that a producer opens to one broker. A default broker takes 100 KiB a round trip on each.
+pub(crate) const PRODUCE_CONNECTIONS: u8 = 8;
 
 /// The largest record to write. A broker hangs up, without saying why, on a request of more than 100 MiB.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 96 * MIB;
 
-/// The batches in one Produce request, unless the first is larger. Keeps one request from running into its timeout.
-pub(crate) const PRODUCE_REQUEST_BYTES: usize = 8 * MIB;
+/// A Produce request takes no further batch once it holds this much, which leaves the rest to other connections.
+pub(crate) const PRODUCE_REQUEST_BYTES: usize = 512 * KIB;
 
-/// A record is retried for this many request timeouts: by default two minutes, as in Java.
+/// A dead letter is retried for this many request timeouts: by default two minutes, as in Java.
 pub(crate) const DELIVERY_TIMEOUTS: u32 = 4;
 
 /// How long a topic may be unknown before writes to it fail. A new one reaches every broker well within this.

@@ -45,3 +45,6 @@ struct Streams;
 
 #[doc = include_str!("../docs/how-to/test-a-handler.md")]
 struct TestAHandler;
+
+#[doc = include_str!("../docs/how-to/produce.md")]
+struct Produce;

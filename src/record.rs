@@ -104,6 +104,12 @@ impl fmt::Debug for Record<'_> {
 #[derive(Clone)]
 pub struct Headers<'a>(&'a [u8]);
 
+impl<'a> Headers<'a> {
+    pub(crate) fn of(fields: &Fields<'a>) -> Self {
+        Self(fields.headers)
+    }
+}
+
 impl<'a> Iterator for Headers<'a> {
     type Item = (&'a [u8], Option<&'a [u8]>);
 

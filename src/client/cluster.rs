@@ -39,7 +39,7 @@ impl ClusterCache {
     pub(crate) fn address(&self, peer: Peer) -> Option<&Address> {
         match peer {
             Peer::Seed(index) => self.contacts.seed(index),
-            Peer::Broker(id) => self.view().brokers.get(&id).map(|broker| &broker.address),
+            Peer::Broker(id) | Peer::Extra(id, _) => self.view().brokers.get(&id).map(|broker| &broker.address),
             Peer::Offsets | Peer::Membership => self.coordinator.as_ref()?.found(peer).map(|(_, address)| address),
         }
     }
@@ -47,7 +47,7 @@ impl ClusterCache {
     pub(crate) fn broker_id(&self, peer: Peer) -> Option<BrokerId> {
         match peer {
             Peer::Seed(_) => None,
-            Peer::Broker(id) => Some(id),
+            Peer::Broker(id) | Peer::Extra(id, _) => Some(id),
             Peer::Offsets | Peer::Membership => self.coordinator.as_ref()?.found(peer).map(|(id, _)| *id),
         }
     }

@@ -14,6 +14,8 @@ pub(crate) enum Peer {
     /// An entry of `bootstrap.servers`.
     Seed(usize),
     Broker(BrokerId),
+    /// One of a producer's further connections to a broker, numbered from 1.
+    Extra(BrokerId, u8),
     /// The coordinator, for commits and their lookup.
     Offsets,
     /// The coordinator again, because it may hold a join for minutes.
@@ -105,7 +107,8 @@ impl Contacts {
     /// A search starts with one peer, and adds another for each failure and for each `SECOND_OPINION` that it lasts.
     pub(super) fn candidates(&mut self, view: &View, is_overdue: bool, now: Instant) -> Vec<Peer> {
         self.search = is_overdue.then(|| self.search.unwrap_or(BrokerSearch { since: now, failures: 0 }));
-        self.down.retain(|peer, _| !matches!(peer, Peer::Broker(id) if !view.brokers.contains_key(id)));
+        self.down
+            .retain(|peer, _| !matches!(peer, Peer::Broker(id) | Peer::Extra(id, _) if !view.brokers.contains_key(id)));
         let brokers = view.brokers.keys().map(|id| Peer::Broker(*id));
         let mut candidates: Vec<_> = brokers.filter(|peer| !self.is_up(*peer)).collect();
         let first = self.offset.wrapping_add(view.revision as usize) % candidates.len().max(1);

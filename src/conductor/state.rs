@@ -455,7 +455,7 @@ impl Caller for Conductor {
 
     fn poll_request(&mut self, peer: Peer, versions: &Versions, now: Instant) -> Option<Request> {
         match peer {
-            Peer::Seed(_) => self.cluster.poll_request(peer, now),
+            Peer::Seed(_) | Peer::Extra(..) => self.cluster.poll_request(peer, now),
             Peer::Broker(broker) => {
                 let request = self.router.poll_request(peer);
                 // A survey goes before metadata, or one that is late would be held up by the refreshes that it causes.

@@ -1,11 +1,10 @@
 //! The producer's thread. It gives the outbox its sockets and its clock.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::queue::QueuedMessage;
 use super::stopped;
 use crate::client::Dispatcher;
 use crate::error::Error;
@@ -20,27 +19,26 @@ impl ProducerThread {
     pub(super) fn run(mut self) {
         let error = self.serve().err().unwrap_or_else(stopped);
         self.outbox.abandon(&error, Instant::now());
-        self.inbox.settle(self.outbox.take_settled(), None);
+        self.outbox.settle();
     }
 
     fn serve(&mut self) -> Result<(), Error> {
-        let mut arrived = Vec::new();
         loop {
-            let urgency = self.inbox.take(&mut arrived);
+            self.dispatcher.receive(&mut self.outbox, Instant::now());
+            // Callers that wait for memory go on while this thread compresses the next batches.
+            self.outbox.settle();
             let now = Instant::now();
-            let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64);
-            for (mut message, done) in arrived.drain(..) {
-                message.timestamp.get_or_insert(clock);
-                self.outbox.push(QueuedMessage { message, done, since: now });
-            }
-            self.dispatcher.receive(&mut self.outbox, now);
-            self.outbox.step(urgency.hurry, now);
+            self.outbox.step(now);
             let connections_due = self.dispatcher.transmit(&mut self.outbox, now);
-            self.inbox.settle(self.outbox.take_settled(), self.outbox.trouble());
-            if urgency.close_by.is_some_and(|time| self.outbox.is_empty() || now >= time) {
+            self.outbox.settle();
+
+            let inbox = self.inbox.lock();
+            let close_by = inbox.close_by();
+            if close_by.is_some_and(|time| inbox.is_empty() || now >= time) {
                 return Ok(());
             }
-            let deadlines = [connections_due, self.outbox.deadline(now), urgency.close_by];
+            drop(inbox);
+            let deadlines = [connections_due, self.outbox.deadline(now), close_by];
             self.dispatcher.wait(deadlines.into_iter().flatten().min(), now)?;
         }
     }

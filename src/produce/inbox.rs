@@ -1,187 +1,241 @@
-//! What callers and the producer's thread share: new messages, the count of bytes held, and the request to stop.
+//! What callers and the producer's thread share: the topics' buffers, the memory in use, flushes and the close.
 
-use std::mem;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use mio::Waker;
 
-use super::queue::Settled;
-use super::{Done, Full, Message, stopped};
+use super::buffer::TopicBuffer;
+use super::delivery::{Claim, Delivery, Outcome, advance};
+use super::message::{Message, cannot_write};
+use super::stopped;
+use crate::channel::{Pending, Promise, Started};
+use crate::config::{ProducerSettings, topic_name};
 use crate::error::{Error, ErrorKind};
-use crate::limits::PRODUCER_QUEUE_BYTES;
+use crate::ids::TopicName;
+use crate::sync::lock;
 
 pub(super) struct Inbox {
+    settings: ProducerSettings,
     waker: Arc<Waker>,
     state: Mutex<InboxState>,
-    /// Signalled when messages settle and when the thread ends.
+    /// This is signalled when memory is given back, and when the thread ends.
     progress: Condvar,
 }
 
 #[derive(Default)]
-struct InboxState {
-    arrived: Vec<(Message, Option<Done>)>,
-    /// The size of every message that has not settled.
+pub(super) struct InboxState {
+    pub topics: BTreeMap<TopicName, TopicBuffer>,
+    /// What every message without an outcome counts against `buffer.memory`.
     bytes: usize,
-    flushers: usize,
-    /// The first failure that no callback was told of.
-    unreported: Option<Error>,
-    /// Why messages are being held up, if they are.
-    trouble: Option<Error>,
+    /// The number of callers that wait for memory.
+    blocked: usize,
+    /// The flushes that have yet to complete, oldest first.
+    flushes: VecDeque<(FlushPeriod, Promise)>,
+    /// The messages sent since the last flush.
+    current: FlushPeriod,
+    /// The number of the flush that will end the current period.
+    next_flush: u64,
+    /// The thread has been woken, and has yet to look.
+    is_woken: bool,
     close_by: Option<Instant>,
-    ended: bool,
+    has_ended: bool,
 }
 
-/// What callers want of the thread, apart from their messages.
-pub(super) struct Urgency {
-    /// Someone waits, so nothing lingers.
-    pub hurry: bool,
-    pub close_by: Option<Instant>,
+/// The messages between two flushes.
+#[derive(Default)]
+struct FlushPeriod {
+    unsettled: u64,
+    first_failure: Option<Error>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum WhenFull {
+    Wait,
+    Refuse,
 }
 
 impl InboxState {
-    /// A message larger than the whole queue gets in when that is empty.
-    fn has_space(&self, message: &Message) -> bool {
-        self.ended || self.bytes == 0 || self.bytes + charge(message) <= PRODUCER_QUEUE_BYTES
+    /// Whether a caller is waiting, so that no batch should linger.
+    pub(super) fn is_urgent(&self) -> bool {
+        self.blocked > 0 || !self.flushes.is_empty() || self.close_by.is_some()
     }
-}
 
-fn charge(message: &Message) -> usize {
-    message.size() + size_of::<super::queue::QueuedMessage>()
+    pub(super) fn is_empty(&self) -> bool {
+        self.bytes == 0
+    }
+
+    pub(super) fn close_by(&self) -> Option<Instant> {
+        self.close_by
+    }
+
+    fn period(&mut self, flush: u64) -> &mut FlushPeriod {
+        match (self.next_flush - flush) as usize {
+            0 => &mut self.current,
+            age => {
+                let index = self.flushes.len() - age;
+                &mut self.flushes[index].0
+            }
+        }
+    }
+
+    fn take_complete_flushes(&mut self) -> Vec<(FlushPeriod, Promise)> {
+        let count = self.flushes.iter().take_while(|(period, _)| period.unsettled == 0).count();
+        self.flushes.drain(..count).collect()
+    }
 }
 
 impl Inbox {
-    pub(super) fn new(waker: Arc<Waker>) -> Self {
-        Self { waker, state: Mutex::default(), progress: Condvar::new() }
+    pub(super) fn new(settings: ProducerSettings, waker: Arc<Waker>) -> Self {
+        Self { settings, waker, state: Mutex::default(), progress: Condvar::new() }
     }
 
-    pub(super) fn push(&self, message: Message, done: Option<Done>) -> Result<(), Error> {
-        let mut state = self.lock();
-        if !state.has_space(&message) {
-            // Every message held has a deadline, so this wait has one.
-            state = self.hurry_until(state, Duration::MAX, |state| state.has_space(&message));
+    /// Returns `None` if the buffer is full and the caller does not wait.
+    pub(super) fn send(&self, message: &Message<'_>, when_full: WhenFull) -> Result<Option<Delivery>, Error> {
+        let size = message.size();
+        message.check(size)?;
+        let now_ms = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64);
+        let timestamp_ms = message.timestamp_ms.unwrap_or_else(now_ms);
+        // A message larger than the whole buffer gets in when that is empty.
+        let is_full =
+            |state: &InboxState| !state.has_ended && state.bytes > 0 && state.bytes + size > self.settings.memory;
+
+        let mut guard = lock(&self.state);
+        if is_full(&guard) {
+            if when_full == WhenFull::Refuse {
+                return Ok(None);
+            }
+            guard.blocked += 1;
+            self.wake(&mut guard);
+            // Every buffered message has a deadline, so this wait has one.
+            guard = self.progress.wait_while(guard, |state| is_full(state)).unwrap_or_else(PoisonError::into_inner);
+            guard.blocked -= 1;
         }
-        let unreported = state.unreported.take();
-        self.admit(state, message, done);
-        unreported.map_or(Ok(()), Err)
+        let state = &mut *guard;
+        if state.has_ended {
+            return Err(stopped());
+        }
+        let topic = match state.topics.get_mut(message.topic) {
+            Some(topic) => topic,
+            None => {
+                let illegal = |why| cannot_write(message.topic, Error::new(ErrorKind::Usage, why));
+                let name = topic_name(message.topic).map_err(illegal)?;
+                state.topics.entry(name.clone()).or_insert(TopicBuffer::new(name, self.settings))
+            }
+        };
+        let appended = topic.append(message, size, timestamp_ms, state.next_flush);
+        state.bytes += appended.bytes;
+        state.current.unsettled += 1;
+        if appended.is_news {
+            self.wake(state);
+        }
+        Ok(Some(appended.delivery))
     }
 
-    pub(super) fn try_push(&self, message: Message, done: Option<Done>) -> Result<(), Full> {
-        let state = self.lock();
-        if !state.has_space(&message) {
-            return Err(Full);
+    pub(super) fn flush(&self) -> Pending {
+        let started = Started::default();
+        started.set();
+        let (promise, pending) = Pending::new(&started);
+        let mut state = lock(&self.state);
+        if state.has_ended {
+            promise.settle(Err(stopped()));
+            return pending;
         }
-        self.admit(state, message, done);
-        Ok(())
-    }
-
-    pub(super) fn flush(&self, timeout: Duration) -> Result<(), Error> {
-        let mut state = self.hurry_until(self.lock(), timeout, |state| state.bytes == 0 || state.ended);
-        match state.unreported.take() {
-            Some(error) => Err(error),
-            None if state.bytes == 0 => Ok(()),
-            None if state.ended => Err(stopped()),
-            None => Err(overdue(timeout, state.trouble.as_ref())),
+        let period = std::mem::take(&mut state.current);
+        state.flushes.push_back((period, promise));
+        state.next_flush += 1;
+        let complete = state.take_complete_flushes();
+        if !state.flushes.is_empty() {
+            self.wake(&mut state);
         }
+        drop(state);
+        finish_flushes(complete);
+        pending
     }
 
     /// Returns once the thread has ended, or soon after it should have.
     pub(super) fn close(&self, within: Duration) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         state.close_by = Some(Instant::now() + within);
-        drop(self.hurry_until(state, within * 2, |state| state.ended));
+        self.wake(&mut state);
+        drop(self.progress.wait_timeout_while(state, within * 2, |state| !state.has_ended));
     }
 
-    /// Swaps the new messages into `arrived`, which is empty.
-    pub(super) fn take(&self, arrived: &mut Vec<(Message, Option<Done>)>) -> Urgency {
-        let mut state = self.lock();
-        mem::swap(&mut state.arrived, arrived);
-        Urgency { hurry: state.flushers > 0, close_by: state.close_by }
+    /// The producer's thread calls this once a round. Any later news wakes it again.
+    pub(super) fn look(&self) -> MutexGuard<'_, InboxState> {
+        let mut state = lock(&self.state);
+        state.is_woken = false;
+        state
     }
 
-    /// Runs the callbacks, and only then frees their space, so that a flush returns after them.
-    pub(super) fn settle(&self, settled: Settled, trouble: Option<&Error>) {
+    pub(super) fn lock(&self) -> MutexGuard<'_, InboxState> {
+        lock(&self.state)
+    }
+
+    /// Reports the outcomes, and only then gives the memory back, so that a flush completes after its deliveries.
+    pub(super) fn settle(&self, settled: Vec<(Claim, Outcome)>) {
+        if settled.is_empty() {
+            return;
+        }
+        let mut reported = Vec::new();
         let mut bytes = 0;
-        let mut unreported = None;
-        for (pending, result) in settled {
-            bytes += charge(&pending.message);
-            match pending.done {
-                Some(done) => done(result),
-                None => unreported = unreported.or(result.err()),
+        for (claim, outcome) in settled {
+            bytes += claim.bytes;
+            let mut position = 0;
+            for mut receipt in claim.receipts {
+                let count = receipt.count();
+                receipt.settle(&advance(&outcome, position));
+                reported.push((receipt.flush, count, outcome.as_ref().err().cloned()));
+                position += count;
             }
         }
-        let mut state = self.lock();
-        state.bytes -= bytes;
-        state.unreported = state.unreported.take().or(unreported);
-        state.trouble = trouble.cloned();
-        drop(state);
-        if bytes > 0 {
-            self.progress.notify_all();
+        let failures = reported.iter().filter_map(|(_, count, error)| Some((*count, error.as_ref()?)));
+        if let Some((_, error)) = failures.clone().next() {
+            let count: u32 = failures.map(|(count, _)| count).sum();
+            tracing::warn!(count, "records were not written: {error}");
         }
+
+        let mut state = lock(&self.state);
+        state.bytes -= bytes;
+        for (flush, count, error) in reported {
+            let period = state.period(flush);
+            period.unsettled -= u64::from(count);
+            period.first_failure = period.first_failure.take().or(error);
+        }
+        let complete = state.take_complete_flushes();
+        drop(state);
+        self.progress.notify_all();
+        finish_flushes(complete);
     }
 
-    /// The thread is gone: nothing more will be written.
+    /// The thread has gone. Dropping what is left fails it.
     pub(super) fn end(&self) {
-        let mut state = self.lock();
-        state.ended = true;
-        let arrived = mem::take(&mut state.arrived);
+        let mut state = lock(&self.state);
+        state.has_ended = true;
+        let topics = std::mem::take(&mut state.topics);
+        let flushes = std::mem::take(&mut state.flushes);
         drop(state);
-        for done in arrived.into_iter().filter_map(|(_, done)| done) {
-            done(Err(stopped()));
+        drop(topics);
+        for (_, promise) in flushes {
+            promise.settle(Err(stopped()));
         }
         self.progress.notify_all();
     }
 
-    fn admit(&self, mut state: MutexGuard<'_, InboxState>, message: Message, done: Option<Done>) {
-        if state.ended {
-            match done {
-                Some(done) => {
-                    drop(state);
-                    done(Err(stopped()));
-                }
-                None => state.unreported = Some(stopped()),
-            }
+    fn wake(&self, state: &mut InboxState) {
+        if state.is_woken {
             return;
         }
-        state.bytes += charge(&message);
-        state.arrived.push((message, done));
-        let first = state.arrived.len() == 1;
-        drop(state);
-        if first {
-            self.wake();
-        }
-    }
-
-    fn hurry_until<'a>(
-        &self,
-        mut state: MutexGuard<'a, InboxState>,
-        timeout: Duration,
-        ready: impl Fn(&InboxState) -> bool,
-    ) -> MutexGuard<'a, InboxState> {
-        state.flushers += 1;
-        self.wake();
-        let waited = self.progress.wait_timeout_while(state, timeout, |state| !ready(state));
-        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        state.flushers -= 1;
-        state
-    }
-
-    fn wake(&self) {
+        state.is_woken = true;
         if let Err(error) = self.waker.wake() {
             tracing::warn!(%error, "cannot wake the producer");
         }
     }
-
-    fn lock(&self) -> MutexGuard<'_, InboxState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
-/// Takes its kind from whatever was in the way.
-pub(super) fn overdue(waited: Duration, trouble: Option<&Error>) -> Error {
-    let message = format!("no broker confirmed the write within {waited:?}");
-    match trouble {
-        Some(trouble) => Error::new(trouble.kind(), message).caused_by(trouble.clone()),
-        None => Error::new(ErrorKind::Unreachable, message),
+fn finish_flushes(complete: Vec<(FlushPeriod, Promise)>) {
+    for (period, promise) in complete {
+        promise.settle(period.first_failure.map_or(Ok(()), Err));
     }
 }

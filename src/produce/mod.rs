@@ -1,113 +1,118 @@
-//! A small producer for one topic: the demo's and the benchmark's records, and dead letters.
+//! Writes records: for programs, for dead letters, and for the demo and the benchmark.
 //!
-//! It is idempotent and waits for all in-sync replicas. A partition has one batch in flight, so retries neither repeat
-//! nor reorder records. It opens no connection before its first message.
+//! | File | Owns | Thread |
+//! | --- | --- | --- |
+//! | `buffer` | The batches that are still filling, and the choice of partition | Callers', under the inbox's lock |
+//! | `inbox` | That lock, the memory limit, flushes and the close | Any |
+//! | `writer` | One partition's sealed batches, sequence numbers and retries | The producer's |
+//! | `outbox` | Metadata, the producer id, and what goes to which broker | The producer's |
+//! | `driver` | The sockets and the clock | The producer's |
+//!
+//! The producer is idempotent and waits for all in-sync replicas. A partition has one batch in flight, so retries
+//! neither repeat nor reorder records. Different partitions of one broker go over several connections at once.
 
+mod buffer;
+mod delivery;
 mod driver;
 mod inbox;
+mod message;
 mod outbox;
 mod partitioner;
-mod queue;
 #[cfg(all(test, feature = "testing"))]
 mod tests;
+mod writer;
 
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
+use std::{fmt, thread};
 
+pub use self::delivery::Delivery;
+use self::driver::ProducerThread;
+use self::inbox::{Inbox, WhenFull};
+pub use self::message::Message;
+use self::outbox::Outbox;
+use crate::channel::Pending;
 use crate::client::{Dispatcher, Sockets};
-use crate::config::NetSettings;
+use crate::config::{Config, NetSettings, ProducerSettings};
 use crate::error::{Error, ErrorKind};
-use crate::ids::TopicName;
-use crate::limits::{KIB, PRODUCER_CLOSE_TIME};
+use crate::limits::PRODUCER_CLOSE_TIME;
 use crate::net::Connector;
-use crate::wire::Codec;
-use driver::ProducerThread;
-use inbox::Inbox;
-use outbox::Outbox;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Options {
-    pub codec: Codec,
-    /// How long a batch that is not full waits for more.
-    pub linger: Duration,
-    /// The size of a full batch, before compression. A larger message goes alone.
-    pub batch_bytes: usize,
-}
+/// Writes records to any topic of one cluster. It needs no [`Runtime`](crate::Runtime).
+///
+/// Each record is stored once, on all in-sync replicas, and a partition's records are stored in the order of the calls
+/// to [`send`](Self::send). Clones share one buffer and one thread.
+///
+/// ```no_run
+/// use pinlane::{Config, Message, Producer};
+///
+/// let producer = Producer::new(Config::new().set("bootstrap.servers", "localhost:9092"))?;
+/// let delivery = producer.send(Message::to("orders").key(b"customer-7").value(b"paid"))?;
+/// let (partition, offset) = delivery.wait()?;
+/// println!("stored in partition {partition} at offset {offset}");
+/// # Ok::<(), pinlane::Error>(())
+/// ```
+///
+/// Call [`flush`](Self::flush) before you drop the last clone. The drop waits two seconds for what is still buffered,
+/// and then fails it.
+#[derive(Clone)]
+pub struct Producer(Arc<CloseOnDrop>);
 
-impl Default for Options {
-    fn default() -> Self {
-        Self { codec: Codec::None, linger: Duration::from_millis(5), batch_bytes: 256 * KIB }
-    }
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Message {
-    /// `None` places it by its key, as Java does, or without a key wherever a batch is filling.
-    pub partition: Option<i32>,
-    pub key: Option<Vec<u8>>,
-    pub value: Option<Vec<u8>>,
-    pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    /// Milliseconds since the Unix epoch. `None` is the time of sending.
-    pub timestamp: Option<i64>,
-}
-
-impl Message {
-    /// About what it adds to a batch.
-    fn size(&self) -> usize {
-        let field = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
-        let headers: usize = self.headers.iter().map(|(name, value)| 2 + name.len() + field(value)).sum();
-        10 + field(&self.key) + field(&self.value) + headers
-    }
-}
-
-/// Told once whether a message was written. It runs on the producer's thread, so it must not block. After a timeout
-/// or a stop the message may have been written all the same.
-pub(crate) type Done = Box<dyn FnOnce(Result<(), Error>) + Send>;
-
-/// [`Producer::try_send`] found the queue full.
-pub(crate) struct Full;
-
-/// Every message succeeds or fails within five request timeouts. Dropping the producer gives what is queued
-/// [`PRODUCER_CLOSE_TIME`], and fails the rest.
-pub(crate) struct Producer(Arc<Inbox>);
+struct CloseOnDrop(Arc<Inbox>);
 
 impl Producer {
-    pub(crate) fn start(
-        connector: Connector,
-        settings: &NetSettings,
-        topic: impl Into<TopicName>,
-        options: Options,
-    ) -> Result<Self, Error> {
+    /// Checks the configuration and starts the producer's thread. It opens no connection before the first message.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Config`] lists every mistake in the configuration.
+    pub fn new(config: Config) -> Result<Self, Error> {
+        let settings = config.settings()?;
+        Self::start(Connector::new(&settings.net)?, &settings.net, settings.producer?)
+    }
+
+    pub(crate) fn start(connector: Connector, net: &NetSettings, settings: ProducerSettings) -> Result<Self, Error> {
         let failed = |error| Error::new(ErrorKind::Io, "cannot start the producer").caused_by(error);
         let sockets = Sockets::new(connector).map_err(failed)?;
-        let inbox = Arc::new(Inbox::new(Arc::clone(sockets.waker())));
+        let inbox = Arc::new(Inbox::new(settings, Arc::clone(sockets.waker())));
         let driver = ProducerThread {
-            dispatcher: Dispatcher::new(sockets, settings.reconnect_backoff),
+            dispatcher: Dispatcher::new(sockets, net.reconnect_backoff),
+            outbox: Outbox::new(Arc::clone(&inbox), settings, net, Instant::now()),
             inbox: Arc::clone(&inbox),
-            outbox: Outbox::new(topic.into(), options, settings, Instant::now()),
         };
         thread::Builder::new().name("pinlane-produce".into()).spawn(move || driver.run()).map_err(failed)?;
-        Ok(Self(inbox))
+        Ok(Self(Arc::new(CloseOnDrop(inbox))))
     }
 
-    /// Queues the message, waiting while the queue is full. An error is that of an earlier message without a `done`.
-    pub(crate) fn send(&self, message: Message, done: Option<Done>) -> Result<(), Error> {
-        self.0.push(message, done)
+    /// Copies the message into a batch. It blocks while `buffer.memory` is full.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Usage`] if the message could never be stored: its topic's name is not legal, its partition or
+    /// timestamp is negative, or it is larger than 96 MiB. What a broker refuses is reported by the [`Delivery`], and by
+    /// the next [`flush`](Self::flush).
+    pub fn send(&self, message: Message<'_>) -> Result<Delivery, Error> {
+        let delivery = self.0.0.send(&message, WhenFull::Wait)?;
+        Ok(delivery.expect("only a caller that does not wait finds the buffer full"))
     }
 
-    /// Queues the message unless that would mean waiting.
-    pub(crate) fn try_send(&self, message: Message, done: Option<Done>) -> Result<(), Full> {
-        self.0.try_push(message, done)
+    /// Like `send`, but returns `None` instead of waiting for the buffer.
+    pub(crate) fn try_send(&self, message: &Message<'_>) -> Result<Option<Delivery>, Error> {
+        self.0.0.send(message, WhenFull::Refuse)
     }
 
-    /// Waits until nothing is queued or in flight. It fails if time runs out, or if a message without a `done` failed.
-    pub(crate) fn flush(&self, timeout: Duration) -> Result<(), Error> {
-        self.0.flush(timeout)
+    /// Sends what is buffered without lingering, and completes when all that was sent before this call has an outcome.
+    /// It fails if any message sent since the last flush has failed.
+    pub fn flush(&self) -> Pending {
+        self.0.0.flush()
     }
 }
 
-impl Drop for Producer {
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").finish_non_exhaustive()
+    }
+}
+
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         self.0.close(PRODUCER_CLOSE_TIME);
     }

@@ -1,19 +1,19 @@
-//! The producer's state machine: it routes messages to partitions, says what to send to each broker, and acts on the
-//! responses. It has no socket, thread or clock.
+//! The producer's state machine: it says what to send to each broker, and acts on the responses. It has no socket,
+//! thread or clock.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::mem;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Options;
-use super::inbox::overdue;
-use super::partitioner::partition_of;
-use super::queue::{PartitionQueue, QueuedMessage, Settled};
-use crate::client::{Caller, Closure, ClusterCache, Peer, Request, Response, Wanted};
-use crate::config::{Backoff, NetSettings};
+use super::buffer::Backlogged;
+use super::delivery::{Claim, Outcome};
+use super::inbox::Inbox;
+use super::writer::{PartitionWriter, Refusal};
+use crate::client::{Caller, Closure, ClusterCache, Peer, Request, Response, View, Wanted};
+use crate::config::{Backoff, NetSettings, ProducerSettings};
 use crate::error::{Error, ErrorKind};
 use crate::ids::{BrokerId, TopicId, TopicName, TopicPartition};
-use crate::limits::{DELIVERY_TIMEOUTS, MAX_MESSAGE_BYTES, MIB, MISSING_TOPIC_TIME, PRODUCE_REQUEST_BYTES};
+use crate::limits::{MISSING_TOPIC_TIME, PRODUCE_CONNECTIONS, PRODUCE_REQUEST_BYTES};
 use crate::wire::{
     Api, Code, InitProducerIdRequest, InitProducerIdResponse, MetadataResponse, PartitionProduceData,
     PartitionProduceResponse, ProduceRequest, ProduceResponse, ProducerStamp, Remedy, TopicProduceData, Versions,
@@ -21,34 +21,33 @@ use crate::wire::{
 };
 
 pub(super) struct Outbox {
-    topic: TopicName,
-    options: Options,
+    inbox: Arc<Inbox>,
+    settings: ProducerSettings,
     request_timeout: Duration,
     backoff: Backoff,
     cluster: ClusterCache,
-
-    /// Messages that wait to learn how many partitions there are.
-    unrouted: VecDeque<QueuedMessage>,
-    queues: Vec<PartitionQueue>,
-    sticky: StickyPartition,
-    /// The partition that a request starts at, so that none starves when requests are full.
-    rotation: usize,
-    /// The partitions in the Produce that each broker has yet to answer.
-    in_flight: BTreeMap<Peer, Vec<i32>>,
-    /// A caller is waiting, so no batch lingers.
-    hurry: bool,
     producer_id: ProducerIdLookup,
-
+    /// A writer stays for good, because it holds the partition's sequence.
+    writers: BTreeMap<TopicPartition, PartitionWriter>,
+    /// The partitions that have a batch to send and none in flight, longest waiting first. `step` lists them.
+    ready: Vec<ReadyPartition>,
+    /// When the oldest message that waits for metadata was sent.
+    unrouted_since: Option<Instant>,
+    /// The partitions in the Produce that each connection has yet to answer.
+    in_flight: BTreeMap<Peer, Vec<TopicPartition>>,
     /// The latest thing that went wrong since the last write.
     trouble: Option<Error>,
-    settled: Settled,
+    settled: Vec<(Claim, Outcome)>,
 }
 
-/// Where messages without a key go, and how many bytes have gone there.
-#[derive(Clone, Copy)]
-struct StickyPartition {
-    index: usize,
-    bytes: usize,
+struct ReadyPartition {
+    partition: TopicPartition,
+    leader: Option<BrokerId>,
+    /// When its oldest record was sent.
+    since: Instant,
+    /// When its batch may go.
+    due: Instant,
+    has_full_batch: bool,
 }
 
 #[derive(Default)]
@@ -61,74 +60,53 @@ struct ProducerIdLookup {
 }
 
 impl Outbox {
-    pub(super) fn new(topic: TopicName, options: Options, settings: &NetSettings, now: Instant) -> Self {
-        let mut cluster = ClusterCache::new(settings, None, fastrand::u64(..), now);
-        cluster.metadata.want(Wanted::Named(vec![topic.clone()]), now);
+    pub(super) fn new(inbox: Arc<Inbox>, settings: ProducerSettings, net: &NetSettings, now: Instant) -> Self {
         Self {
-            topic,
-            options,
-            request_timeout: settings.request_timeout,
-            backoff: settings.retry_backoff,
-            cluster,
-            unrouted: VecDeque::new(),
-            queues: Vec::new(),
-            sticky: StickyPartition { index: usize::from(fastrand::u16(..)), bytes: 0 },
-            rotation: 0,
-            in_flight: BTreeMap::new(),
-            hurry: false,
+            inbox,
+            settings,
+            request_timeout: net.request_timeout,
+            backoff: net.retry_backoff,
+            cluster: ClusterCache::new(net, None, fastrand::u64(..), now),
             producer_id: ProducerIdLookup::default(),
+            writers: BTreeMap::new(),
+            ready: Vec::new(),
+            unrouted_since: None,
+            in_flight: BTreeMap::new(),
             trouble: None,
-            settled: Settled::new(),
+            settled: Vec::new(),
         }
     }
 
-    pub(super) fn push(&mut self, pending: QueuedMessage) {
-        let size = pending.message.size();
-        if size > MAX_MESSAGE_BYTES {
-            let why = format!("a record of {size} bytes is larger than the limit of {} MiB", MAX_MESSAGE_BYTES / MIB);
-            let error = self.about_topic(Error::new(ErrorKind::Usage, why));
-            self.settled.push((pending, Err(error)));
-        } else {
-            self.unrouted.push_back(pending);
+    /// Looks at what callers have sent, and fails what has waited for `delivery.timeout.ms`.
+    pub(super) fn step(&mut self, now: Instant) {
+        self.list_ready(now);
+        let timeout = self.settings.delivery_timeout;
+        if self.oldest().is_some_and(|since| now >= since + timeout) {
+            let why = format!("no broker confirmed the write within {timeout:?} (delivery.timeout.ms)");
+            let error = match &self.trouble {
+                Some(trouble) => Error::new(trouble.kind(), why).caused_by(trouble.clone()),
+                None => Error::new(ErrorKind::Unreachable, why),
+            };
+            self.fail_until(now - timeout, &error, |_| true, now);
         }
-    }
-
-    /// Routes what can be routed, and fails what has waited too long.
-    pub(super) fn step(&mut self, hurry: bool, now: Instant) {
-        self.hurry = hurry;
-        self.route();
-        if !self.unrouted.is_empty() || self.waiting_queues().any(|queue| queue.leader.is_none()) {
+        if self.unrouted_since.is_some() || self.ready.iter().any(|ready| ready.leader.is_none()) {
             self.cluster.metadata.hurry(now);
         }
-        let allowed = self.delivery_time();
-        if let Some(time) = now.checked_sub(allowed)
-            && self.oldest().is_some_and(|since| since <= time)
-        {
-            self.fail_until(time, &overdue(allowed, self.trouble.as_ref()));
-        }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.unrouted.is_empty() && self.queues.iter().all(PartitionQueue::is_empty)
-    }
-
-    pub(super) fn trouble(&self) -> Option<&Error> {
-        self.trouble.as_ref()
-    }
-
-    pub(super) fn take_settled(&mut self) -> Settled {
-        mem::take(&mut self.settled)
+    /// Reports the outcomes that have become known.
+    pub(super) fn settle(&mut self) {
+        self.inbox.settle(std::mem::take(&mut self.settled));
     }
 
     /// The next time after `now` at which there may be something new to do.
     pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
-        if self.is_empty() {
+        if self.is_idle() {
             return None;
         }
-        let batches = self.queues.iter().filter_map(|queue| queue.due(&self.options, self.hurry));
-        let requests = batches.chain(self.producer_id.retry_at).filter(|due| *due > now);
-        let expiry = self.oldest().map(|since| since + self.delivery_time());
-        requests.chain(self.cluster.deadline(now)).chain(expiry).min()
+        let requests = self.ready.iter().map(|ready| ready.due).chain(self.producer_id.retry_at);
+        let expiry = self.oldest().map(|since| since + self.settings.delivery_timeout);
+        requests.filter(|due| *due > now).chain(self.cluster.deadline(now)).chain(expiry).min()
     }
 
     /// Fails every message, including those that a broker has yet to confirm.
@@ -136,45 +114,136 @@ impl Outbox {
         while let Some(&peer) = self.in_flight.keys().next() {
             self.handle_produce(peer, &ProduceResponse::default(), now);
         }
-        self.fail_until(now, error);
+        self.fail_until(now, error, |_| true, now);
     }
 
-    fn waiting_queues(&self) -> impl Iterator<Item = &PartitionQueue> {
-        self.queues.iter().filter(|queue| !queue.is_empty())
+    fn is_idle(&self) -> bool {
+        self.ready.is_empty() && self.unrouted_since.is_none() && self.in_flight.is_empty()
+    }
+
+    fn oldest(&self) -> Option<Instant> {
+        self.ready.iter().map(|ready| ready.since).chain(self.unrouted_since).min()
+    }
+
+    fn list_ready(&mut self, now: Instant) {
+        let inbox = self.inbox.look();
+        let linger = if inbox.is_urgent() { Duration::ZERO } else { self.settings.linger };
+        let backlog: Vec<Backlogged> = inbox.topics.values().flat_map(|topic| topic.backlog()).collect();
+        let topics = inbox.topics.keys().cloned().collect();
+        self.unrouted_since = inbox.topics.values().filter_map(|topic| topic.unrouted_since()).min();
+        drop(inbox);
+        self.cluster.metadata.want(Wanted::Named(topics), now);
+
+        let view = self.cluster.view();
+        self.ready.clear();
+        for buffered in backlog {
+            let due = buffered.due(linger);
+            let Backlogged { partition, since, has_full_batch } = buffered;
+            let writer =
+                self.writers.entry(partition.clone()).or_insert_with(|| PartitionWriter::new(partition.clone()));
+            if writer.since().is_none() {
+                self.ready.push(ReadyPartition {
+                    leader: leader(view, &partition),
+                    partition,
+                    since,
+                    due,
+                    has_full_batch,
+                });
+            }
+        }
+        for (partition, writer) in self.writers.iter().filter(|(_, writer)| !writer.is_in_flight()) {
+            if let Some(since) = writer.since() {
+                let due = writer.retry_at().unwrap_or(since);
+                let leader = leader(view, partition);
+                self.ready.push(ReadyPartition {
+                    partition: partition.clone(),
+                    leader,
+                    since,
+                    due,
+                    has_full_batch: false,
+                });
+            }
+        }
+        self.ready.sort_by_key(|ready| ready.since);
+    }
+
+    /// Fails what was sent to the chosen topics by `time`, apart from the batches that a broker has now.
+    fn fail_until(&mut self, time: Instant, error: &Error, is_chosen: impl Fn(&TopicName) -> bool, now: Instant) {
+        let mut inbox = self.inbox.lock();
+        for (_, topic) in inbox.topics.iter_mut().filter(|(name, _)| is_chosen(name)) {
+            topic.fail_unrouted(time, error, &mut self.settled);
+        }
+        drop(inbox);
+        self.fail_partitions(time, error, |partition| is_chosen(&partition.topic), now);
+    }
+
+    fn fail_partitions(
+        &mut self,
+        time: Instant,
+        error: &Error,
+        is_chosen: impl Fn(&TopicPartition) -> bool,
+        now: Instant,
+    ) {
+        self.list_ready(now);
+        let mut inbox = self.inbox.lock();
+        for (partition, writer) in self.writers.iter_mut().filter(|(partition, _)| is_chosen(partition)) {
+            let error = error.clone().in_partition(partition);
+            writer.fail_until(time, &error, &mut self.settled);
+            if let Some(topic) = inbox.topics.get_mut(&partition.topic) {
+                topic.fail_batches(partition.index as usize, time, &error, &mut self.settled);
+            }
+        }
+        drop(inbox);
+        self.list_ready(now);
+    }
+
+    fn fail_all(&mut self, error: Error, now: Instant) {
+        self.fail_until(now, &error, |_| true, now);
+        self.trouble = Some(error);
     }
 
     fn handle_metadata(&mut self, peer: Peer, response: MetadataResponse, now: Instant) {
         if let Err(error) = self.cluster.metadata.handle_response(peer, response, now) {
             return self.fail_all(error, now);
         }
-        if let Some(error) = self.cluster.metadata.refusal(&self.topic) {
-            return self.fail_all(error.clone(), now);
-        }
+        let Some(as_of) = self.cluster.metadata.as_of() else { return };
         let view = self.cluster.view();
-        let count = view.partition_count(&self.topic).unwrap_or(0);
-        for index in self.queues.len()..count {
-            self.queues.push(PartitionQueue::new(TopicPartition { topic: self.topic.clone(), index: index as i32 }));
+        let mut unusable = Vec::new();
+        let mut inbox = self.inbox.lock();
+        for (name, topic) in &mut inbox.topics {
+            if let Some(error) = self.cluster.metadata.refusal(name) {
+                unusable.push((name.clone(), error.clone(), Some(now)));
+            } else if view.missing.contains(name) {
+                // A topic that was just created takes a moment to reach every broker.
+                let error = refusal(Api::Metadata, Code::UNKNOWN_TOPIC_OR_PARTITION);
+                unusable.push((name.clone(), error, now.checked_sub(MISSING_TOPIC_TIME)));
+            } else if let Some(known) = view.topics.get(name) {
+                let leaders: Vec<_> = known.partitions.iter().map(|partition| partition.leader.is_some()).collect();
+                if leaders.contains(&false) {
+                    self.trouble = Some(refusal(Api::Metadata, Code::LEADER_NOT_AVAILABLE));
+                }
+                topic.route(&leaders, as_of, &mut self.settled);
+            }
         }
-        for queue in &mut self.queues {
-            let leader = view.leadership(&queue.partition, TopicId::NONE).and_then(|leadership| leadership.leader);
-            queue.leader = leader.filter(|id| view.brokers.contains_key(id));
-        }
-        if view.missing.contains(&self.topic) {
-            // A topic that was just created takes a moment to reach every broker.
-            let error = refusal(Api::Metadata, Code::UNKNOWN_TOPIC_OR_PARTITION);
-            if let Some(time) = now.checked_sub(MISSING_TOPIC_TIME.min(self.request_timeout)) {
-                self.fail_until(time, &error);
+        drop(inbox);
+        for (name, error, sent_by) in unusable {
+            if let Some(time) = sent_by {
+                self.fail_until(time, &error, |topic| *topic == name, now);
             }
             self.trouble = Some(error);
-        } else if count == 0 || self.queues.iter().any(|queue| queue.leader.is_none()) {
-            self.trouble = Some(refusal(Api::Metadata, Code::LEADER_NOT_AVAILABLE));
+            // A mistyped name must not be asked about for ever.
+            let has_batches =
+                self.writers.iter().any(|(partition, it)| partition.topic == name && it.since().is_some());
+            self.inbox.lock().topics.retain(|other, topic| *other != name || has_batches || !topic.is_empty());
         }
     }
 
     fn needs_producer_id(&self, now: Instant) -> bool {
+        let lacks_id =
+            |ready: &ReadyPartition| self.writers[&ready.partition].next_stamp(self.producer_id.newest).is_none();
         self.producer_id.asked.is_none()
             && self.producer_id.retry_at.is_none_or(|time| time <= now)
-            && self.waiting_queues().any(|queue| self.stamp_for(queue).is_none())
+            && self.ready.iter().any(lacks_id)
     }
 
     fn handle_producer_id(&mut self, response: &InitProducerIdResponse, now: Instant) {
@@ -194,138 +263,85 @@ impl Outbox {
         }
     }
 
-    /// Takes the batches that are due for `broker`, which are then in flight.
-    fn poll_produce(&mut self, broker: BrokerId, now: Instant) -> Option<ProduceRequest> {
-        let mut partition_data = Vec::new();
-        let mut bytes = 0;
-        for index in (self.rotation..self.queues.len()).chain(0..self.rotation) {
-            let queue = &self.queues[index];
-            if queue.leader != Some(broker) || queue.due(&self.options, self.hurry).is_none_or(|due| now < due) {
-                continue;
-            }
-            self.queues[index].stamp = self.stamp_for(queue);
-            let space = if bytes == 0 { usize::MAX } else { PRODUCE_REQUEST_BYTES.saturating_sub(bytes) };
-            if let Some(records) = self.queues[index].send(&self.options, space) {
-                bytes += records.len();
-                partition_data.push(PartitionProduceData { index: index as i32, records });
-                if self.sticky.index % self.queues.len() == index {
-                    self.sticky = StickyPartition { index: index + 1, bytes: 0 };
-                }
-            } else if self.queues[index].stamp.is_some() {
-                self.rotation = index;
-                break;
-            }
-        }
-        if partition_data.is_empty() {
+    /// Takes the batches that are due for the peer's broker, which are then in flight. Once one is due, the others go
+    /// with it, since they would otherwise wait for its response.
+    fn poll_produce(&mut self, peer: Peer, now: Instant) -> Option<ProduceRequest> {
+        let broker = Some(self.cluster.broker_id(peer)?);
+        if !self.ready.iter().any(|ready| ready.leader == broker && ready.due <= now) {
             return None;
         }
-        self.in_flight.insert(Peer::Broker(broker), partition_data.iter().map(|partition| partition.index).collect());
+        let mut topics = BTreeMap::<TopicName, Vec<_>>::new();
+        let mut sent = Vec::new();
+        let mut bytes = 0;
+        self.ready.retain(|ReadyPartition { partition, leader, .. }| {
+            let Some(writer) = self.writers.get_mut(partition) else { return false };
+            if *leader != broker || bytes >= PRODUCE_REQUEST_BYTES || writer.retry_at().is_some_and(|time| now < time) {
+                return true;
+            }
+            let Some(stamp) = writer.next_stamp(self.producer_id.newest) else { return true };
+            if writer.since().is_none() {
+                let mut inbox = self.inbox.lock();
+                let batch =
+                    inbox.topics.get_mut(&partition.topic).and_then(|it| it.take_batch(partition.index as usize));
+                drop(inbox);
+                let Some(batch) = batch else { return false };
+                writer.seal(batch, stamp);
+            }
+            let Some(records) = writer.send(stamp) else { return false };
+            bytes += records.len();
+            topics
+                .entry(partition.topic.clone())
+                .or_default()
+                .push(PartitionProduceData { index: partition.index, records });
+            sent.push(partition.clone());
+            false
+        });
+        if sent.is_empty() {
+            return None;
+        }
+        self.in_flight.insert(peer, sent);
         let timeout_ms = self.request_timeout.as_millis().try_into().unwrap_or(i32::MAX);
-        let topic_data = vec![TopicProduceData { name: self.topic.clone(), partition_data }];
-        Some(ProduceRequest { timeout_ms, topic_data, ..ProduceRequest::default() })
+        let topic_data = topics.into_iter().map(|(name, partition_data)| TopicProduceData { name, partition_data });
+        Some(ProduceRequest { timeout_ms, topic_data: topic_data.collect(), ..ProduceRequest::default() })
     }
 
     /// A partition that the response leaves out is sent again, so a lost response is treated as an empty one.
     fn handle_produce(&mut self, peer: Peer, response: &ProduceResponse, now: Instant) {
-        let answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
-        let answers: rustc_hash::FxHashMap<_, _> = answers.map(|answer| (answer.index, answer)).collect();
-        for index in self.in_flight.remove(&peer).unwrap_or_default() {
-            let queue = &mut self.queues[index as usize];
-            queue.in_flight = false;
-            if let Some(answer) = answers.get(&index) {
+        let mut answers = BTreeMap::new();
+        for topic in &response.responses {
+            answers.extend(topic.partition_responses.iter().map(|answer| ((&*topic.name, answer.index), answer)));
+        }
+        for partition in self.in_flight.remove(&peer).unwrap_or_default() {
+            let Some(writer) = self.writers.get_mut(&partition) else { continue };
+            if let Some(answer) = answers.get(&(&*partition.topic, partition.index)) {
                 let code = answer.error_code;
                 if matches!(code, Code::NONE | Code::DUPLICATE_SEQUENCE_NUMBER) {
-                    queue.written(&mut self.settled);
+                    writer.handle_written(answer.base_offset, &mut self.settled);
                     self.trouble = None;
                     continue;
                 }
                 match remedy(Api::Produce, code) {
                     Remedy::Stop => {
-                        queue.refused(explain(answer), blames_a_record(code), &mut self.settled);
+                        writer.handle_refused(explain(answer), classify(code), &mut self.settled);
                         continue;
                     }
-                    Remedy::Fenced => queue.renounce(),
+                    Remedy::Fenced => writer.renounce_id(),
                     Remedy::Retry => {}
                     _ => self.cluster.metadata.hurry(now),
                 }
                 self.trouble = Some(explain(answer));
             }
-            queue.failures += 1;
-            queue.retry_at = Some(now + self.backoff.after(queue.failures));
+            writer.handle_retry(|failures| now + self.backoff.eager(failures));
         }
     }
 
-    fn fail_all(&mut self, error: Error, now: Instant) {
-        self.fail_until(now, &error);
-        self.trouble = Some(error);
-    }
-
-    /// Fails what arrived by `time`, unless a broker has it now.
-    fn fail_until(&mut self, time: Instant, error: &Error) {
-        for queue in &mut self.queues {
-            queue.fail_until(time, || error.clone(), &mut self.settled);
-        }
-        let error = self.about_topic(error.clone());
-        let count = self.unrouted.partition_point(|pending| pending.since <= time);
-        self.settled.extend(self.unrouted.drain(..count).map(|pending| (pending, Err(error.clone()))));
-    }
-
-    fn route(&mut self) {
-        let count = self.queues.len();
-        while count > 0
-            && let Some(pending) = self.unrouted.pop_front()
-        {
-            let index = match (pending.message.partition, &pending.message.key) {
-                (Some(index), _) => usize::try_from(index).unwrap_or(usize::MAX),
-                (None, Some(key)) => partition_of(key, count),
-                (None, None) => self.sticky_partition(pending.message.size()),
-            };
-            if let Some(queue) = self.queues.get_mut(index) {
-                queue.push(pending);
-            } else if self.cluster.metadata.as_of().is_some_and(|time| time >= pending.since) {
-                let partition =
-                    TopicPartition { topic: self.topic.clone(), index: pending.message.partition.unwrap_or(-1) };
-                let why = format!("there is no such partition; the topic has {count}");
-                self.settled.push((pending, Err(Error::new(ErrorKind::UnknownTopic, why).in_partition(&partition))));
-            } else {
-                // The topic may have grown since the metadata was asked for.
-                self.unrouted.push_front(pending);
-                return;
-            }
-        }
-    }
-
-    /// Fills one batch at a time, passing over partitions without a leader.
-    fn sticky_partition(&mut self, size: usize) -> usize {
-        if self.sticky.bytes >= self.options.batch_bytes {
-            self.sticky = StickyPartition { index: self.sticky.index + 1, bytes: 0 };
-        }
-        let count = self.queues.len();
-        let start = self.sticky.index;
-        let with_leader = (start..start + count).find(|index| self.queues[index % count].leader.is_some());
-        self.sticky.index = with_leader.unwrap_or(start) % count;
-        self.sticky.bytes += size;
-        self.sticky.index
-    }
-
-    fn stamp_for(&self, queue: &PartitionQueue) -> Option<ProducerStamp> {
-        queue.stamp.or(self.producer_id.newest.filter(|newest| Some(newest.id) != queue.spent_id))
-    }
-
-    fn oldest(&self) -> Option<Instant> {
-        self.queues
-            .iter()
-            .filter_map(PartitionQueue::waiting_since)
-            .chain(self.unrouted.front().map(|first| first.since))
-            .min()
-    }
-
-    fn delivery_time(&self) -> Duration {
-        self.request_timeout * DELIVERY_TIMEOUTS
-    }
-
-    fn about_topic(&self, error: Error) -> Error {
-        Error::new(error.kind(), format!("cannot write to {}", self.topic.escape_debug())).caused_by(error)
+    /// A broker serves one request at a time on each connection. So it gets another, up to the limit, while all that
+    /// it has are busy and a full batch waits.
+    fn connection_for(&self, ready: &ReadyPartition) -> Option<Peer> {
+        let broker = ready.leader?;
+        let extra = if ready.has_full_batch { 1..PRODUCE_CONNECTIONS } else { 0..0 };
+        let mut peers = [Peer::Broker(broker)].into_iter().chain(extra.map(|number| Peer::Extra(broker, number)));
+        peers.find(|peer| !self.in_flight.contains_key(peer))
     }
 }
 
@@ -336,16 +352,16 @@ impl Caller for Outbox {
     }
 
     fn peers_wanted(&mut self, now: Instant) -> Vec<Peer> {
-        if self.is_empty() {
+        if self.is_idle() {
             return Vec::new();
         }
         let mut peers = self.cluster.peers_wanted(self.needs_producer_id(now), now);
-        peers.extend(self.waiting_queues().filter_map(|queue| queue.leader).map(Peer::Broker));
+        peers.extend(self.ready.iter().filter_map(|ready| self.connection_for(ready)));
         peers
     }
 
     fn poll_request(&mut self, peer: Peer, _: &Versions, now: Instant) -> Option<Request> {
-        if self.is_empty() {
+        if self.is_idle() {
             return None;
         }
         if let Some(request) = self.cluster.poll_request(peer, now) {
@@ -355,7 +371,7 @@ impl Caller for Outbox {
             self.producer_id.asked = Some(peer);
             return Some(Request::InitProducerId(InitProducerIdRequest::default()));
         }
-        self.poll_produce(self.cluster.broker_id(peer)?, now).map(Request::Produce)
+        self.poll_produce(peer, now).map(Request::Produce)
     }
 
     fn handle_response(&mut self, peer: Peer, response: Response, now: Instant) {
@@ -375,24 +391,28 @@ impl Caller for Outbox {
         let Some(error) = closure.error() else { return };
         self.cluster.metadata.hurry(now);
         self.trouble = Some(error.clone());
-        match (closure, peer) {
-            (Closure::Fatal(_), Peer::Broker(broker)) => {
-                for queue in self.queues.iter_mut().filter(|queue| queue.leader == Some(broker)) {
-                    queue.fail_until(now, || error.clone(), &mut self.settled);
-                }
+        match (closure, self.cluster.broker_id(peer)) {
+            (Closure::Fatal(_), None) => self.fail_all(error.clone(), now),
+            (Closure::Fatal(_), broker) => {
+                let led = self.writers.keys().filter(|partition| leader(self.cluster.view(), partition) == broker);
+                let led: Vec<_> = led.cloned().collect();
+                self.fail_partitions(now, error, |partition| led.binary_search(partition).is_ok(), now);
             }
-            (Closure::Fatal(_), _) => self.fail_until(now, error),
             _ => {}
         }
     }
 }
 
-/// Whether the batch's other records might be taken without the one to blame.
-fn blames_a_record(code: Code) -> bool {
-    matches!(
-        code,
-        Code::MESSAGE_TOO_LARGE | Code::RECORD_LIST_TOO_LARGE | Code::INVALID_RECORD | Code::INVALID_TIMESTAMP
-    )
+fn leader(view: &View, partition: &TopicPartition) -> Option<BrokerId> {
+    view.leadership(partition, TopicId::NONE)?.leader.filter(|id| view.brokers.contains_key(id))
+}
+
+fn classify(code: Code) -> Refusal {
+    match code {
+        Code::MESSAGE_TOO_LARGE | Code::RECORD_LIST_TOO_LARGE => Refusal::OfSize,
+        Code::INVALID_RECORD | Code::INVALID_TIMESTAMP => Refusal::OfRecord,
+        _ => Refusal::OfBatch,
+    }
 }
 
 fn explain(answer: &PartitionProduceResponse) -> Error {

@@ -1,8 +1,15 @@
-//! Places a key where Kafka's Java producer places it.
+//! Places a key where Kafka's Java producer or librdkafka places it.
 
-/// `partitions` is not zero.
-pub(super) fn partition_of(key: &[u8], partitions: usize) -> usize {
-    (murmur2(key) & 0x7fff_ffff) as usize % partitions
+use crate::config::Partitioner;
+
+/// `partitions` is not zero. It returns `None` for a key that the partitioner takes for no key.
+pub(super) fn partition_of(partitioner: Partitioner, key: &[u8], partitions: usize) -> Option<usize> {
+    let hash = match partitioner {
+        Partitioner::Murmur2 => murmur2(key) & 0x7fff_ffff,
+        Partitioner::Crc32 if key.is_empty() => return None,
+        Partitioner::Crc32 => crc_fast::crc32_iso_hdlc(key),
+    };
+    Some(hash as usize % partitions)
 }
 
 /// MurmurHash2 with Kafka's seed.

@@ -1,13 +1,12 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 
 use super::*;
-use crate::config::Config;
-use crate::limits::{MAX_MESSAGE_BYTES, MIB, PRODUCER_QUEUE_BYTES};
+use crate::limits::{MAX_MESSAGE_BYTES, MIB};
 use crate::testing::{Api, Cluster, Fault};
 use crate::wire::{
-    BatchHeader, Code, Decompressor, FetchDecoder, FetchItem, FetchPartition, FetchRequest, FetchTopic, Walk,
+    BatchHeader, Code, Codec, Decompressor, FetchDecoder, FetchItem, FetchPartition, FetchRequest, FetchTopic, Walk,
     encode_request,
 };
 
@@ -19,33 +18,21 @@ fn cluster(brokers: usize, partitions: i32) -> Cluster {
     cluster
 }
 
-fn start(cluster: &Cluster, options: Options, request_timeout: Duration) -> Producer {
-    let config = Config::new().set("bootstrap.servers", cluster.bootstrap()).set("run.topics", "orders");
-    let mut settings = config.set("retry.backoff.ms", 5).settings().unwrap().net;
-    settings.request_timeout = request_timeout;
-    Producer::start(Connector::new(&settings).unwrap(), &settings, "orders", options).unwrap()
+fn start(cluster: &Cluster, keys: &[(&str, &str)]) -> Producer {
+    let config = Config::new().set("bootstrap.servers", cluster.bootstrap()).set("retry.backoff.ms", 5);
+    Producer::new(keys.iter().fold(config, |config, (key, value)| config.set(key, value))).unwrap()
 }
 
 fn producer(cluster: &Cluster) -> Producer {
-    start(cluster, Options { batch_bytes: 200, ..Options::default() }, PATIENCE)
+    start(cluster, &[("batch.size", "200")])
 }
 
-fn numbered(number: usize) -> Message {
-    Message { partition: Some(0), value: Some(number.to_string().into_bytes()), ..Message::default() }
+fn send_number(producer: &Producer, partition: i32, number: usize) -> Delivery {
+    producer.send(Message::to("orders").partition(partition).value(number.to_string().as_bytes())).unwrap()
 }
 
-fn send_numbers(producer: &Producer, numbers: std::ops::Range<usize>) {
-    numbers.for_each(|number| producer.send(numbered(number), None).unwrap());
-}
-
-fn watch(producer: &Producer, message: Message) -> Receiver<Result<(), Error>> {
-    let (tell, told) = mpsc::channel();
-    producer.send(message, Some(Box::new(move |result| drop(tell.send(result))))).unwrap();
-    told
-}
-
-fn failure(producer: &Producer, message: Message) -> Error {
-    watch(producer, message).recv_timeout(PATIENCE).unwrap().unwrap_err()
+fn send_numbers(producer: &Producer, numbers: std::ops::Range<usize>) -> Vec<Delivery> {
+    numbers.map(|number| send_number(producer, 0, number)).collect()
 }
 
 fn wait_for(condition: impl Fn() -> bool) {
@@ -101,16 +88,18 @@ fn numbers(cluster: &Cluster, partition: i32) -> Vec<usize> {
 
 #[test]
 fn every_field_reaches_the_log_in_every_codec() {
-    for codec in Codec::ALL {
+    for (codec, name) in Codec::ALL.into_iter().zip(["none", "gzip", "snappy", "lz4", "zstd"]) {
         let cluster = cluster(1, 1);
-        let producer = start(&cluster, Options { codec, ..Options::default() }, PATIENCE);
-        let headers = vec![(b"h".to_vec(), None)];
-        producer.send(Message { key: Some(vec![]), headers, timestamp: Some(7), ..Message::default() }, None).unwrap();
-        producer.flush(PATIENCE).unwrap();
+        let producer = start(&cluster, &[("compression.type", name)]);
+        // The first waits for metadata, and the second goes straight into a batch.
+        for _ in 0..2 {
+            let message = Message::to("orders").key(b"").nullable_header("h", None).timestamp_ms(7);
+            producer.send(message).unwrap().wait().unwrap();
+        }
         let found = read(&cluster, 0, |codec, record| {
             (codec, record.timestamp, record.key.map(<[u8]>::len), record.value.is_some(), record.headers.to_vec())
         });
-        assert_eq!(found, [(codec, 7, Some(0), false, vec![2, b'h', 1])]);
+        assert_eq!(found, vec![(codec, 7, Some(0), false, vec![2, b'h', 1]); 2]);
     }
 }
 
@@ -119,10 +108,11 @@ fn keys_choose_partitions_and_messages_without_one_spread() {
     let cluster = cluster(3, 4);
     let producer = producer(&cluster);
     for number in 0..400 {
-        let key = (number >= 390).then(|| b"abc".to_vec());
-        producer.send(Message { partition: None, key, ..numbered(number) }, None).unwrap();
+        let value = number.to_string();
+        let message = Message::to("orders").value(value.as_bytes());
+        producer.send(if number >= 390 { message.key(b"abc") } else { message }).unwrap();
     }
-    producer.flush(PATIENCE).unwrap();
+    producer.flush().wait().unwrap();
     let logs: Vec<_> = (0..4).map(|partition| numbers(&cluster, partition)).collect();
     assert!(logs[479470107 % 4].ends_with(&Vec::from_iter(390..400)));
     assert!(logs.iter().all(|log| log.is_sorted() && log.first() < Some(&390) && !log.is_empty()), "{logs:?}");
@@ -140,7 +130,7 @@ fn retries_neither_repeat_nor_reorder() {
         let injected = cluster.inject(fault.times(2));
         send_numbers(&producer, sent..sent + 50);
         sent += 50;
-        producer.flush(PATIENCE).unwrap();
+        producer.flush().wait().unwrap();
         assert_eq!(injected.hits(), 2);
     }
     assert_eq!(numbers(&cluster, 0), Vec::from_iter(0..sent));
@@ -152,66 +142,56 @@ fn writing_follows_the_leader_through_moves_and_a_stopped_broker() {
     let producer = producer(&cluster);
     let first = cluster.leader("orders", 0).unwrap();
     send_numbers(&producer, 0..100);
-    producer.flush(PATIENCE).unwrap();
+    producer.flush().wait().unwrap();
 
     let held = cluster.inject(Fault::hold(Api::Produce).times(1));
     send_numbers(&producer, 100..200);
     wait_for(|| held.hits() == 1);
     cluster.stop_broker(first);
-    producer.flush(PATIENCE).unwrap();
+    producer.flush().wait().unwrap();
 
     cluster.start_broker(first);
     cluster.move_leader("orders", 0, first);
     send_numbers(&producer, 200..300);
-    producer.flush(PATIENCE).unwrap();
+    producer.flush().wait().unwrap();
     assert_eq!(numbers(&cluster, 0), Vec::from_iter(0..300));
 }
 
 #[test]
 fn a_record_after_one_of_unknown_fate_is_not_taken_for_its_repeat() {
     let cluster = cluster(1, 1);
-    let producer = start(&cluster, Options::default(), Duration::from_millis(500));
+    let producer = start(&cluster, &[("delivery.timeout.ms", "2000")]);
     let cut = cluster.inject(Fault::cut(Api::Produce));
-    assert_eq!(failure(&producer, numbered(0)).kind(), ErrorKind::Unreachable);
+    assert_eq!(send_number(&producer, 0, 0).wait().unwrap_err().kind(), ErrorKind::Unreachable);
     cut.lift();
-    watch(&producer, numbered(1)).recv_timeout(PATIENCE).unwrap().unwrap();
+    assert_eq!(send_number(&producer, 0, 1).wait().unwrap(), (0, 1));
     assert_eq!(numbers(&cluster, 0), [0, 1]);
 }
 
 #[test]
 fn a_refused_batch_is_split_so_that_only_a_lone_record_fails() {
     let cluster = cluster(1, 1);
-    let producer = start(&cluster, Options { linger: PATIENCE, ..Options::default() }, PATIENCE);
+    let producer = start(&cluster, &[("linger.ms", "60000")]);
+    send_number(&producer, 0, 9);
+    producer.flush().wait().unwrap();
     // Four records, then two, then one.
     cluster.inject(Fault::error(Api::Produce, Code::MESSAGE_TOO_LARGE.0).times(3));
-    let first = watch(&producer, numbered(0));
-    send_numbers(&producer, 1..4);
-    producer.flush(PATIENCE).unwrap();
-    let error = first.try_recv().unwrap().unwrap_err().to_string();
+    let deliveries = send_numbers(&producer, 0..4);
+    let error = producer.flush().wait().unwrap_err().to_string();
     assert!(error.contains("orders-0") && error.contains("max.message.bytes"), "{error}");
-    assert_eq!(numbers(&cluster, 0), [1, 2, 3]);
+    let places: Vec<_> = deliveries.into_iter().map(|delivery| delivery.wait().ok()).collect();
+    assert_eq!(places, [None, Some((0, 1)), Some((0, 2)), Some((0, 3))]);
+    assert_eq!(numbers(&cluster, 0), [9, 1, 2, 3]);
 }
 
 #[test]
-fn a_missing_acl_fails_the_callback_and_names_the_grant() {
+fn a_missing_acl_fails_the_delivery_and_names_the_grant() {
     for (api, code) in [(Api::Metadata, 29), (Api::InitProducerId, 31), (Api::Produce, 29)] {
         let cluster = cluster(1, 1);
         cluster.inject(Fault::error(api, code));
-        let error = failure(&producer(&cluster), numbered(0));
+        let error = send_number(&producer(&cluster), 0, 0).wait().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Security);
         assert!(error.to_string().contains("orders") && error.to_string().contains("Write"), "{error}");
-    }
-}
-
-#[test]
-fn a_missing_topic_fails_the_callback_or_else_the_flush() {
-    let cluster = Cluster::start(1).unwrap();
-    let producer = start(&cluster, Options::default(), Duration::from_secs(1));
-    let told = watch(&producer, numbered(0));
-    producer.send(numbered(1), None).unwrap();
-    for error in [producer.flush(PATIENCE).unwrap_err(), told.try_recv().unwrap().unwrap_err()] {
-        assert_eq!(error.kind(), ErrorKind::UnknownTopic);
-        assert!(error.to_string().contains("orders"), "{error}");
     }
 }
 
@@ -219,30 +199,64 @@ fn a_missing_topic_fails_the_callback_or_else_the_flush() {
 fn a_partition_is_refused_until_it_is_added() {
     let cluster = cluster(1, 1);
     let producer = producer(&cluster);
-    let message = || Message { partition: Some(1), ..numbered(5) };
-    assert_eq!(failure(&producer, message()).partition(), Some(("orders", 1)));
+    assert_eq!(send_number(&producer, 1, 5).wait().unwrap_err().partition(), Some(("orders", 1)));
     cluster.add_partitions("orders", 2);
-    watch(&producer, message()).recv_timeout(PATIENCE).unwrap().unwrap();
-    assert_eq!(numbers(&cluster, 1), [5]);
+    assert_eq!(send_number(&producer, 1, 5).wait().unwrap(), (1, 0));
 }
 
 #[test]
-fn a_record_past_the_limit_fails_without_being_sent() {
+fn a_message_that_no_broker_would_store_is_refused_at_once() {
     let cluster = cluster(1, 1);
-    let error = failure(&producer(&cluster), Message { value: Some(vec![0; MAX_MESSAGE_BYTES]), ..numbered(0) });
-    assert!(error.to_string().contains("limit of 96 MiB"), "{error}");
-    assert_eq!(cluster.requests(Api::Produce), 0);
+    let producer = producer(&cluster);
+    let huge = vec![0; MAX_MESSAGE_BYTES];
+    let to_orders = || Message::to("orders");
+    let messages =
+        [to_orders().value(&huge), to_orders().partition(-1), to_orders().timestamp_ms(-1), Message::to("a b")];
+    for (message, words) in messages.into_iter().zip(["limit of 96 MiB", "numbered from 0", "negative", "a b"]) {
+        let error = producer.send(message).unwrap_err();
+        assert!(error.kind() == ErrorKind::Usage && error.to_string().contains(words), "{error}");
+    }
+    assert_eq!(cluster.requests(Api::ApiVersions), 0);
 }
 
 #[test]
-fn a_full_queue_hands_the_message_back_and_a_drop_fails_what_is_left() {
+fn a_flush_waits_for_earlier_messages_only() {
+    let cluster = cluster(2, 2);
+    let producer = producer(&cluster);
+    let [first, second] = [1, 2].map(|broker| cluster.inject(Fault::hold(Api::Produce).on(broker)));
+    send_number(&producer, 0, 0);
+    let flushed = producer.flush();
+    let later = send_number(&producer, 1, 0);
+    wait_for(|| first.hits() == 1 && second.hits() == 1);
+    assert!(format!("{flushed:?}").contains("complete: false"));
+    first.lift();
+    flushed.wait().unwrap();
+    second.lift();
+    later.wait().unwrap();
+}
+
+#[test]
+fn a_busy_connection_does_not_hold_up_another_partitions_full_batches() {
+    let cluster = cluster(1, 2);
+    let producer = producer(&cluster);
+    let held = cluster.inject(Fault::hold(Api::Produce).times(1));
+    send_number(&producer, 0, 0);
+    wait_for(|| held.hits() == 1);
+    let deliveries: Vec<_> = (0..100).map(|number| send_number(&producer, 1, number)).collect();
+    assert!(deliveries.into_iter().map(|it| it.wait().unwrap()).eq((0..100).map(|offset| (1, offset))));
+    assert_eq!(cluster.end_offsets("orders")[1], 100);
+    held.lift();
+}
+
+#[test]
+fn a_full_buffer_takes_no_more_and_a_drop_fails_what_is_left() {
     let cluster = cluster(1, 1);
     cluster.inject(Fault::hold(Api::Produce));
-    let producer = producer(&cluster);
-    let large = || Message { value: Some(vec![0; MIB / 2]), ..numbered(0) };
-    let told: Vec<_> = (1..PRODUCER_QUEUE_BYTES / (MIB / 2)).map(|_| watch(&producer, large())).collect();
-    assert!(matches!(producer.try_send(large(), None), Err(Full)), "the queue has no bound");
-    assert_eq!(producer.flush(Duration::ZERO).unwrap_err().kind(), ErrorKind::Unreachable);
+    let producer = start(&cluster, &[("buffer.memory", "4MiB")]);
+    let value = vec![0; MIB / 2];
+    let deliveries: Vec<_> =
+        std::iter::from_fn(|| producer.try_send(&Message::to("orders").value(&value)).unwrap()).take(9).collect();
+    assert_eq!(deliveries.len(), 7);
     drop(producer);
-    assert!(told.iter().all(|told| told.recv_timeout(PATIENCE).unwrap().unwrap_err().kind() == ErrorKind::Stopped));
+    assert!(deliveries.into_iter().all(|delivery| delivery.wait().unwrap_err().kind() == ErrorKind::Stopped));
 }

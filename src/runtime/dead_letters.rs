@@ -2,24 +2,32 @@
 
 use std::sync::Arc;
 
-use crate::config::Settings;
+use crate::config::{ProducerSettings, Settings};
 use crate::error::{Error, ErrorKind, with_causes};
-use crate::limits::DEAD_LETTER_ERROR_BYTES;
+use crate::limits::{DEAD_LETTER_ERROR_BYTES, DELIVERY_TIMEOUTS};
 use crate::net::Connector;
-use crate::produce::{Done, Message, Options, Producer};
+use crate::produce::{Message, Producer};
 use crate::record::Record;
 use crate::worker::DeadLetterWriter;
 
 pub(super) fn start(settings: &Settings, connector: &Connector) -> Result<Option<DeadLetterWriter>, Error> {
     let Some(topic) = settings.run.dead_letter_topic.clone() else { return Ok(None) };
-    let producer = Producer::start(connector.clone(), &settings.net, topic, Options::default())?;
+    // The producer's keys are left out on purpose: a file shared with another client must not put dead letters at risk.
+    let delivery_timeout = settings.net.request_timeout * DELIVERY_TIMEOUTS;
+    let own_settings = ProducerSettings { delivery_timeout, ..ProducerSettings::default() };
+    let producer = Producer::start(connector.clone(), &settings.net, own_settings)?;
     Ok(Some(Arc::new(move |record, cause, on_stored| {
         let error = with_causes(&**cause);
-        let message = letter(record, &error);
+        let origin = origin_headers(record, &error);
+        // The timestamp is that of the failure, so that the topic's retention counts from then.
+        let mut letter = Message::copy(&topic, &record).without_timestamp();
+        for (name, value) in &origin {
+            letter = letter.nullable_header(name, value.as_deref().map(str::as_bytes));
+        }
         let partition = record.partition().name().clone();
         let offset = record.offset();
-        let done: Done = Box::new(move |outcome| match outcome {
-            Ok(()) => {
+        let report = move |outcome: Result<(i32, i64), Error>| match outcome {
+            Ok(_) => {
                 tracing::warn!("{partition} at offset {offset}: sent to the dead-letter topic: {error}");
                 on_stored(Ok(()));
             }
@@ -28,25 +36,23 @@ pub(super) fn start(settings: &Settings, connector: &Connector) -> Result<Option
                 let error = Error::new(ErrorKind::Handler, why).caused_by(refusal);
                 on_stored(Err(error.in_partition(&partition).at_offset(offset)));
             }
-        });
-        producer.try_send(message, Some(done)).is_ok()
+        };
+        match producer.try_send(&letter) {
+            Ok(Some(delivery)) => delivery.then(report),
+            Ok(None) => return false,
+            Err(refusal) => report(Err(refusal)),
+        }
+        true
     })))
 }
 
-/// The record unchanged, with its origin and its error after its own headers. The timestamp is that of the failure,
-/// so that the topic's retention counts from then.
-fn letter(record: Record<'_>, error: &str) -> Message {
-    let error = error[..error.floor_char_boundary(DEAD_LETTER_ERROR_BYTES)].to_owned();
-    let origin = [
+/// These follow the record's own headers.
+fn origin_headers(record: Record<'_>, error: &str) -> [(&'static str, Option<String>); 5] {
+    [
         ("pinlane.topic", Some(record.partition().topic().to_owned())),
         ("pinlane.partition", Some(record.partition().index().to_string())),
         ("pinlane.offset", Some(record.offset().to_string())),
         ("pinlane.timestamp", record.timestamp_ms().map(|time| time.to_string())),
-        ("pinlane.error", Some(error)),
-    ];
-    let own = record.headers().map(|(name, value)| (name.to_vec(), value.map(<[u8]>::to_vec)));
-    let added = origin.into_iter().map(|(name, value)| (name.into(), value.map(String::into_bytes)));
-    let key = record.key().map(<[u8]>::to_vec);
-    let value = record.value().map(<[u8]>::to_vec);
-    Message { key, value, headers: own.chain(added).collect(), ..Message::default() }
+        ("pinlane.error", Some(error[..error.floor_char_boundary(DEAD_LETTER_ERROR_BYTES)].to_owned())),
+    ]
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::arrivals::Stamp;
 use super::{Trial, TrialPlan};
+use crate::config::ProducerSettings;
 use crate::limits::TRIAL_PATIENCE;
 use crate::net::Connector;
-use crate::produce::{Message, Options, Producer};
-use crate::{Config, Error};
+use crate::wire::Codec;
+use crate::{Config, Error, Message, Producer};
 
 pub(super) struct Load<'a> {
     producer: Producer,
@@ -20,13 +21,17 @@ impl<'a> Load<'a> {
     /// Writes an empty record to each partition, so that connecting is not measured and a refusal comes early.
     pub(super) fn connect(config: &Config, plan: &'a TrialPlan, partitions: usize) -> Result<Self, Error> {
         let net = config.settings()?.net;
-        let options = Options { linger: Duration::ZERO, ..Options::default() };
-        let producer = Producer::start(Connector::new(&net)?, &net, plan.topic.as_str(), options)?;
+        let settings = ProducerSettings {
+            codec: Codec::None,
+            linger: Duration::ZERO,
+            delivery_timeout: TRIAL_PATIENCE,
+            ..ProducerSettings::default()
+        };
+        let producer = Producer::start(Connector::new(&net)?, &net, settings)?;
         for partition in (0..).take(partitions) {
-            producer
-                .send(Message { partition: Some(partition), value: Some(Vec::new()), ..Message::default() }, None)?;
+            producer.send(Message::to(&plan.topic).partition(partition).value(&[]))?;
         }
-        producer.flush(TRIAL_PATIENCE)?;
+        producer.flush().wait()?;
         Ok(Self { producer, plan, partitions })
     }
 
@@ -34,6 +39,7 @@ impl<'a> Load<'a> {
     pub(super) fn send(&self, trial: &Trial) -> Result<Vec<u64>, Error> {
         let TrialPlan { rate, duration, value_bytes, .. } = *self.plan;
         let first = trial.began.elapsed();
+        let mut value = vec![b'.'; value_bytes];
         let mut sent = vec![0; self.partitions];
         for (index, partition) in (0..rate * duration.as_secs()).zip((0..self.partitions).cycle()) {
             let planned = first + Duration::from_secs(index) / rate as u32;
@@ -42,13 +48,11 @@ impl<'a> Load<'a> {
                 break;
             }
             thread::sleep(planned.saturating_sub(now));
-            let mut value = vec![b'.'; value_bytes];
             Stamp { trial: trial.id, number: sent[partition], planned: planned.as_nanos() as u64 }.write(&mut value);
-            let message = Message { partition: Some(partition as i32), value: Some(value), ..Message::default() };
-            self.producer.send(message, None)?;
+            self.producer.send(Message::to(&self.plan.topic).partition(partition as i32).value(&value))?;
             sent[partition] += 1;
         }
-        self.producer.flush(TRIAL_PATIENCE)?;
+        self.producer.flush().wait()?;
         Ok(sent)
     }
 }

@@ -9,6 +9,7 @@ mod fetch;
 mod group;
 mod partitions;
 mod process;
+mod produce;
 mod run;
 mod security;
 mod skip;
@@ -21,6 +22,7 @@ pub(crate) use self::fetch::FetchSettings;
 pub(crate) use self::group::{Assignor, GroupProtocol, GroupSettings};
 pub(crate) use self::partitions::{PartitionSpec, read_partitions_file};
 pub(crate) use self::process::{LogFormat, LogSettings};
+pub(crate) use self::produce::{Partitioner, ProducerSettings};
 pub(crate) use self::run::{Pin, RunSettings};
 pub(crate) use self::security::*;
 pub(crate) use self::skip::SkipList;
@@ -30,6 +32,7 @@ pub(crate) use self::source::{Reset, Source, Subscription};
 pub(crate) use self::topics::topic_name;
 use super::key::Section;
 use super::reader::Reader;
+use crate::error::Error;
 use crate::ids::Address;
 
 /// The sections, in the manual's order.
@@ -40,6 +43,7 @@ pub(super) const SECTIONS: &[Section] = &[
     group::GROUP_KEYS,
     connection::CONNECTION_KEYS,
     fetch::FETCH_KEYS,
+    produce::PRODUCER_KEYS,
     security::PROTOCOL_KEYS,
     security::TLS_KEYS,
     security::SASL_KEYS,
@@ -52,6 +56,8 @@ pub(crate) struct Settings {
     pub fetch: FetchSettings,
     pub group: GroupSettings,
     pub run: RunSettings,
+    /// A mistake in these keys matters only to a `Producer`.
+    pub producer: Result<ProducerSettings, Error>,
     pub admin_listen: Option<Address>,
     pub log: LogSettings,
     /// Settings that were accepted but do nothing. The runtime logs each once.
@@ -65,8 +71,9 @@ impl Settings {
         let fetch = fetch::read(reader);
         let run = run::read(reader, reader.is_set(group::GROUP_ID));
         let group = group::read(reader, &run);
+        let producer = produce::read(reader);
         let admin_listen = reader.value(process::ADMIN_LISTEN);
         let log = process::read_log(reader);
-        Self { net, fetch, group, run, admin_listen, log, notes: Vec::new() }
+        Self { net, fetch, group, run, producer, admin_listen, log, notes: Vec::new() }
     }
 }

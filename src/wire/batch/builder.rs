@@ -22,7 +22,7 @@ impl ProducerStamp {
     pub(crate) const NONE: Self = Self { id: -1, epoch: -1, sequence: -1 };
 
     /// Writes the stamp into a finished batch, and renews its checksum.
-    fn apply(self, batch: &mut [u8]) {
+    pub(crate) fn apply(self, batch: &mut [u8]) {
         set(batch, at::PRODUCER_ID, self.id.to_be_bytes());
         set(batch, at::PRODUCER_EPOCH, self.epoch.to_be_bytes());
         set(batch, at::BASE_SEQUENCE, self.sequence.to_be_bytes());

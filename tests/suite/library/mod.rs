@@ -9,6 +9,7 @@ mod flush;
 mod ownership;
 #[cfg(target_os = "linux")]
 mod pinning;
+mod producing;
 mod released;
 mod seek;
 mod skip;
