@@ -147,9 +147,6 @@ pub(crate) const READ_TURN_BYTES: usize = MIB;
 /// Holds a reply's framing, or all of a small reply, in one read. Larger parts go straight to their blocks.
 pub(crate) const STAGING_BYTES: usize = 4 * KIB;
 
-/// How long a count of lanes that a broker has lowered is respected before more are tried.
-pub(crate) const LANE_LIMIT_MEMORY: Duration = Duration::from_secs(60);
-
 /// How long a fetcher with no partitions keeps its connections, in case a leader comes back.
 pub(crate) const FETCHER_LINGER: Duration = Duration::from_secs(5);
 

@@ -138,7 +138,7 @@ impl Conductor {
                 self.is_view_new = true;
             }
             ToConductor::Unreachable(broker, error) => self.reporter.handle_unreachable(broker, error, now),
-            ToConductor::Listed(specs) => self.sources.handle_file(specs),
+            ToConductor::Listed(specs) => self.sources.listing.handle_file(specs),
             ToConductor::Failed(error) => self.fail(error, now),
         }
     }

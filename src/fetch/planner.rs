@@ -304,6 +304,7 @@ impl Planner {
         let state = self.addressee(key, lane)?;
         if !part.code.is_error() && part.preferred_replica.is_none() {
             state.set_end(if is_committed_only { part.last_stable_offset } else { part.high_watermark });
+            state.cursor.partition.shared().cursor.high_watermark.set(part.high_watermark);
         }
         Some(key)
     }

@@ -6,6 +6,7 @@ mod gauges;
 mod problem;
 pub mod status;
 
+pub(crate) use bottleneck::Bottleneck;
 pub(crate) use cell::StatusCell;
 pub(crate) use gauges::{BrokerGauges, Timing, WorkerGauges};
 pub(crate) use problem::Problem;

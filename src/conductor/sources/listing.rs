@@ -78,7 +78,7 @@ impl Listing {
     }
 
     /// A file that cannot be used changes nothing.
-    pub(super) fn handle_file(&mut self, specs: Result<Vec<PartitionSpec>, Error>) {
+    pub(in crate::conductor) fn handle_file(&mut self, specs: Result<Vec<PartitionSpec>, Error>) {
         self.file_error = specs.as_ref().err().cloned();
         self.candidate = specs.ok();
     }

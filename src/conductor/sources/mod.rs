@@ -13,8 +13,7 @@ use super::Wiring;
 use super::assignments::Assignments;
 use crate::channel::Promise;
 use crate::client::{Metadata, Wanted};
-use crate::config::{PartitionSpec, Settings, Source};
-use crate::error::{Error, ErrorKind};
+use crate::config::{Settings, Source};
 use crate::ids::TopicName;
 use crate::limits::MISSING_GRACE;
 use crate::metrics::Problem;
@@ -46,15 +45,6 @@ impl Sources {
         }
     }
 
-    /// Takes what `run.partitions.file` now says.
-    pub(super) fn handle_file(&mut self, specs: Result<Vec<PartitionSpec>, Error>) {
-        let checked = specs.and_then(|specs| {
-            specs.iter().try_for_each(|spec| self.check_not_dead_letters(&spec.topic, ErrorKind::Config))?;
-            Ok(specs)
-        });
-        self.listing.handle_file(checked);
-    }
-
     /// Takes a call to `Handle::assign`, or to `Handle::unassign` if `from` is `None`.
     pub(super) fn handle_call(
         &mut self,
@@ -65,9 +55,6 @@ impl Sources {
         now: Instant,
     ) {
         if from.is_some() {
-            if let Err(error) = self.check_not_dead_letters(&topic, ErrorKind::Usage) {
-                return promise.settle(Err(error));
-            }
             self.awaits_assign = false;
         }
         self.calls.push(Call { topic, indexes, from, promise, since: now });
@@ -126,14 +113,5 @@ impl Sources {
 
     fn dead_letter_topic(&self) -> Option<&TopicName> {
         self.dead_letter_topic.as_ref()
-    }
-
-    fn check_not_dead_letters(&self, topic: &TopicName, kind: ErrorKind) -> Result<(), Error> {
-        if self.dead_letter_topic() == Some(topic) {
-            let why =
-                format!("topic {topic:?} is run.dead.letter.topic, so a record that fails in it would never leave");
-            return Err(Error::new(kind, why));
-        }
-        Ok(())
     }
 }

@@ -47,7 +47,9 @@ fn no_spelling_has_two_meanings() {
     let mut seen = HashSet::new();
     for name in TABLE.spellings() {
         assert!(seen.insert(name), "{name} is listed twice");
-        assert_eq!(ignored::reason(name), None, "{name}");
+        // A producer's keys come before the wildcards that cover the rest of their families.
+        let has_family = ["compression.type", "compression.codec", "queue.buffering.max.ms"].contains(&name);
+        assert_eq!(ignored::reason(name).is_some(), has_family, "{name}");
     }
 }
 
@@ -56,8 +58,10 @@ fn every_key_is_read_so_that_a_bad_value_for_it_is_reported() {
     for key in TABLE.keys() {
         let token = key.name.contains("oauthbearer");
         let mechanism = if token { "sasl.mechanism=OAUTHBEARER" } else { "sasl.mechanism=PLAIN" };
+        let of_producer =
+            config(&[]).set(key.name, "${env:PINLANE_NEVER_SET}").settings().ok().and_then(|it| it.producer.err());
         let config = config(&["security.protocol=SASL_SSL", mechanism]).set(key.name, "${env:PINLANE_NEVER_SET}");
-        let message = super::refusal(&config);
+        let message = of_producer.map_or_else(|| super::refusal(&config), |error| error.to_string());
         assert!(message.contains(&format!("{}: the environment variable", key.name)), "{message}");
     }
 }

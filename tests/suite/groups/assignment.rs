@@ -59,7 +59,8 @@ fn a_pattern_takes_in_a_topic_that_is_created_later(group: &Group) {
     let [early, late, unmatched] = [".a", ".b", ".a.old"].map(|ending| format!("{stem}{ending}"));
     group.kafka.create_topic(&early, 2);
     group.kafka.create_topic(&unmatched, 1);
-    let mut run = Run::start(group.member().set("run.pattern", format!(r"{stem}\.\w")), &Ledger::new());
+    let config = group.member().set("run.pattern", format!(r"{stem}\.\w")).set("metadata.max.age.ms", 500);
+    let mut run = Run::start(config, &Ledger::new());
     await_assignments(&[&run], &[2]);
     group.kafka.create_topic(&late, 3);
     group.kafka.fill(&late, 10);

@@ -9,7 +9,7 @@ use pinlane::{Ack, Context, ErrorKind, Failure, Handler, Partition, Record, Runt
 
 use crate::support::batch::Batch;
 use crate::support::ledger::Ledger;
-use crate::support::run::{Run, config, owning, partition};
+use crate::support::run::{Run, config, owning};
 use crate::support::shared::{exclusive, shared};
 use crate::support::{Brokers, binary, unique, wait_until};
 
@@ -319,25 +319,6 @@ fn a_broker_that_sends_nothing_and_a_coordinator_that_stores_nothing_are_listed(
             status.problems().is_empty() && cluster.has_committed_all(&topic, &topic)
         });
     }
-}
-
-#[test]
-fn the_dead_letter_topic_cannot_become_a_source() {
-    let cluster = Cluster::start(1).unwrap();
-    let dead_letters = cluster.topic(1);
-    let base = || config(&cluster.bootstrap()).set("run.dead.letter.topic", &dead_letters);
-    let run = Run::start(base().set("run.partitions", "none"), &Ledger::new());
-    let error = run.handle.assign(&dead_letters, &[0], Start::Earliest).wait().unwrap_err();
-    assert!(error.to_string().contains("run.dead.letter.topic"), "{error}");
-
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("partitions");
-    std::fs::write(&file, format!("{dead_letters}\n")).unwrap();
-    let mut run = Run::start(base().set("run.partitions.file", file.display()), &Ledger::new());
-    run.wait_until("the file is refused", |status| {
-        problem(status, ProblemKind::Source).is_some_and(|text| text.contains("run.dead.letter.topic"))
-    });
-    assert!(partition(&run.status(), &dead_letters, 0).is_none());
 }
 
 #[test]
