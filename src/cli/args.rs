@@ -1,12 +1,12 @@
 //! The command line. Commands and flags may be added, and never changed.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
-use super::{bench, sandbox, top};
+use super::{bench, group, read, sandbox, top, topics};
 use crate::sink::SINK_KEYS;
 use crate::{Config, Error};
 
@@ -25,6 +25,12 @@ pub(super) struct Binary {
 pub(super) enum Command {
     #[command(flatten)]
     Consumer(ConsumerCommand),
+    /// Print a topic's records and end, without joining a group or committing
+    Read(read::ReadArgs),
+    /// List topics, or with -t their partitions, leaders and offsets
+    Topics(topics::TopicsArgs),
+    /// List groups, show one group's members, commits and lag, or reset its offsets
+    Group(group::GroupArgs),
     /// Watch a running consumer through its admin.listen address
     Top(top::TopArgs),
     /// Consume from three embedded brokers while their leaders move, and check every record
@@ -97,11 +103,12 @@ pub(super) struct Sources {
 
 impl ConfigArgs {
     pub(super) fn load(&self) -> Result<Config, Error> {
-        self.load_with_topics(&[])
+        self.load_with(None, &[])
     }
 
-    fn load_with_topics(&self, topics: &[String]) -> Result<Config, Error> {
-        let config = self.files.iter().try_fold(Config::extended(&SINK_KEYS), Config::load)?;
+    fn load_with(&self, first_file: Option<&Path>, topics: &[String]) -> Result<Config, Error> {
+        let mut files = first_file.into_iter().chain(self.files.iter().map(PathBuf::as_path));
+        let config = files.try_fold(Config::extended(&SINK_KEYS), Config::load)?;
         let mut config = config.with_variables(env::vars_os())?;
         if let Some(brokers) = &self.brokers {
             config = config.set("bootstrap.servers", brokers);
@@ -122,7 +129,12 @@ impl ConfigArgs {
 
 impl Sources {
     pub(super) fn load(&self) -> Result<Config, Error> {
-        self.config.load_with_topics(&self.topics)
+        self.load_after(None)
+    }
+
+    /// Reads one more file before the others.
+    pub(super) fn load_after(&self, first_file: Option<&Path>) -> Result<Config, Error> {
+        self.config.load_with(first_file, &self.topics)
     }
 }
 

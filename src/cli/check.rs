@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Instant;
 
 use super::{commits, review};
-use crate::config::{Config, PartitionSpec, Settings, Source, read_partitions_file};
+use crate::config::{Config, PartitionSpec, Settings, Source};
 use crate::error::{Error, ErrorKind};
 use crate::ids::{Address, BrokerId, TopicName};
 use crate::limits::CHECK_COORDINATOR_WAIT;
@@ -41,11 +41,7 @@ fn check(config: &Config, connect: bool, uses_sink: bool) -> Result<(), Error> {
         report.line(format_args!("note: {note}"))?;
     }
     let connector = Connector::new(&settings.net)?;
-    let partitions = match &settings.run.source {
-        Source::Subscription(_) => Vec::new(),
-        Source::Partitions(partitions) => partitions.clone(),
-        Source::File(path) => read_partitions_file(path)?,
-    };
+    let partitions = super::cluster::listed_partitions(&settings)?;
     report.line("")?;
     report.ok("settings", "valid")?;
     if let Some(outcome) = sink.as_ref().and_then(sink::check) {

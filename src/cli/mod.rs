@@ -3,17 +3,22 @@
 mod args;
 mod bench;
 mod check;
+mod cluster;
 mod commits;
 mod demo;
 mod exit;
+mod group;
 mod logs;
+mod place;
 mod progress;
+mod read;
 mod review;
 mod run;
 mod sandbox;
 mod signals;
 mod text;
 mod top;
+mod topics;
 mod trial;
 
 use std::process::ExitCode;
@@ -55,6 +60,9 @@ pub fn binary_main() -> ExitCode {
     exit::report(match Binary::parse().command {
         Command::Consumer(ConsumerCommand::Run(sources)) => run::with_sink(&sources),
         Command::Consumer(ConsumerCommand::Check(options)) => check::run(&options, true),
+        Command::Read(options) => read::run(&options),
+        Command::Topics(options) => topics::run(&options),
+        Command::Group(options) => group::run(&options),
         Command::Top(options) => top::run(&options),
         Command::Demo => demo::run(),
         Command::Sandbox(options) => sandbox::run(&options),

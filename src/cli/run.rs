@@ -9,25 +9,33 @@ use super::exit::{Exit, Outcome};
 use super::progress::ProgressDisplay;
 use super::{logs, review, signals};
 use crate::config::Settings;
-use crate::sink::{self, RunTerms, Sink, SinkSettings};
+use crate::sink::{self, Formats, RunTerms, Sink, SinkSettings};
 use crate::{ErrorKind, Failure, Handler, Runtime, Worker, admin};
+
+/// A runtime that has not started, and the settings that it was built from.
+struct Prepared {
+    runtime: Runtime,
+    settings: Settings,
+    sink: SinkSettings,
+    formats: Formats,
+}
 
 pub(super) fn with_handler<H: Handler>(
     sources: &Sources,
     make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
 ) -> Outcome {
-    let (runtime, settings, _) = prepare(sources, false)?;
+    let Prepared { runtime, settings, .. } = prepare(sources, false)?;
     let _progress = surround(&runtime, &settings, true)?;
     Ok(runtime.run(make)?)
 }
 
 pub(super) fn with_sink(sources: &Sources) -> Outcome {
-    let (runtime, settings, sink_settings) = prepare(sources, true)?;
+    let Prepared { runtime, settings, sink: sink_settings, formats } = prepare(sources, true)?;
     logs::capture_panics();
     signals::prepare_for_sinks()?;
     let handles_failures = settings.run.retry_max > 0 || settings.run.dead_letter_topic.is_some();
     let terms = RunTerms { handles_failures, drain: settings.run.drain };
-    let sink = Arc::new(Sink::open(&sink_settings, &terms).map_err(|error| Exit::Failed(error.to_string()))?);
+    let sink = Arc::new(Sink::open(&sink_settings, formats, &terms).map_err(|error| Exit::Failed(error.to_string()))?);
     // Records on the terminal would tear the bar apart.
     let allows_bar = !(matches!(sink_settings, SinkSettings::Stdout(_)) && io::stdout().is_terminal());
     let _progress = surround(&runtime, &settings, allows_bar)?;
@@ -41,7 +49,7 @@ pub(super) fn with_sink(sources: &Sources) -> Outcome {
     }
 }
 
-fn prepare(sources: &Sources, uses_sink: bool) -> Outcome<(Runtime, Settings, SinkSettings)> {
+fn prepare(sources: &Sources, uses_sink: bool) -> Outcome<Prepared> {
     let config = sources.load()?;
     let settings = config.settings()?;
     let sink = config.read(SinkSettings::read)?;
@@ -59,7 +67,8 @@ fn prepare(sources: &Sources, uses_sink: bool) -> Outcome<(Runtime, Settings, Si
     if let Err(placeholders) = config.check_placeholders() {
         tracing::warn!("{placeholders}");
     }
-    Ok((Runtime::new(config)?, settings, sink))
+    let formats = config.read(Formats::read)?;
+    Ok(Prepared { runtime: Runtime::new(config)?, settings, sink, formats })
 }
 
 /// Sets up signals, the probes and, where it applies, the progress bar.

@@ -14,6 +14,19 @@ pub(super) fn print(text: impl AsRef<[u8]>) -> Outcome {
     }
 }
 
+/// Prints each line with its control characters blanked, because names come from the cluster.
+pub(super) fn print_lines(lines: Vec<String>) -> Outcome {
+    print(lines.iter().map(|line| line.replace(char::is_control, " ") + "\n").collect::<String>())
+}
+
+pub(super) fn print_json_lines(rows: &[impl serde::Serialize]) -> Outcome {
+    print(
+        rows.iter()
+            .map(|row| serde_json::to_string(row).expect("a row has only text as keys") + "\n")
+            .collect::<String>(),
+    )
+}
+
 /// Lines of aligned columns, the heading first. A title that starts with `<` puts its column on the left.
 pub(super) fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
     let mut rows: Vec<_> = rows.into_iter().collect();

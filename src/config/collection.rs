@@ -104,6 +104,11 @@ impl Config {
         self
     }
 
+    /// Says whether the key was given, even with a value that is empty or cannot be expanded.
+    pub(crate) fn is_mentioned(&self, key: &str) -> bool {
+        self.entries.contains_key(self.own_name(key))
+    }
+
     /// Adds the settings among these environment variables, in which `PINLANE_GROUP_ID` sets `group.id`.
     pub(crate) fn with_variables(mut self, all: impl Iterator<Item = (OsString, OsString)>) -> Result<Self, Error> {
         // They are sorted, so that the same one wins each time where two spell one key.

@@ -8,7 +8,7 @@ use super::reader::Reader;
 pub(super) const APP_PREFIX: &str = "app.";
 
 /// Keys under these prefixes belong to the sinks. A program without them accepts such keys and does not read them.
-const SINK_PREFIXES: &[&str] = &["sink."];
+const SINK_PREFIXES: &[&str] = &["sink.", "format."];
 
 /// Keys that are declared outside this module, as those of the sinks are.
 pub(crate) struct Extension {

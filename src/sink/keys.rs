@@ -2,13 +2,17 @@
 
 use super::exec::keys::{self as exec, ExecSettings};
 use super::file::keys::{self as file, FileSettings};
+use super::format::keys::{self as format, Formats};
 use super::stdout::keys::{self as stdout, SinkFormat};
 use crate::config::declare::{AnyKey, Extension, OneOf, Reader, Section, keys};
 
 /// Every key of every sink, for `Config::extended`.
 pub(crate) const SINK_KEYS: Extension = Extension {
-    sections: &[KEYS, stdout::KEYS, file::KEYS, exec::KEYS],
-    check: |reader| drop(SinkSettings::read(reader)),
+    sections: &[KEYS, format::KEYS, stdout::KEYS, file::KEYS, exec::KEYS],
+    check: |reader| {
+        SinkSettings::read(reader);
+        Formats::read(reader);
+    },
 };
 
 keys! {

@@ -21,3 +21,10 @@ pub(super) const EXEC_WORK_AHEAD: Duration = Duration::from_secs(1);
 
 /// The most that the sink's buffer, the pipe and a child's own buffer hold together.
 pub(super) const EXEC_PIPELINE_BYTES: usize = 4 * SINK_BUFFER_BYTES;
+
+/// How much of the records since the last flush a worker keeps under `sink.answers=flush`, before it flushes early.
+pub(super) const EXEC_KEPT_BYTES: usize = 2048 * KIB;
+pub(super) const EXEC_KEPT_RECORDS: usize = 8192;
+
+/// The longest answer under that setting: 1 KiB for each of those records.
+pub(super) const EXEC_REJECTIONS_BYTES: usize = EXEC_KEPT_RECORDS * KIB;

@@ -8,8 +8,9 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 
 use super::escape::push_escaped;
+use super::format::keys::{FieldFormat, Formats};
 use super::limits::{PIECE_BYTES, SINK_BUFFER_BYTES};
-use crate::{BoxError, Partition, Record};
+use crate::{BoxError, Failure, Partition, Record};
 
 /// Writes the buffer out and empties it. It is called in the middle of a line.
 pub(crate) type Spill<'a> = &'a mut dyn FnMut(&mut Vec<u8>) -> Result<(), BoxError>;
@@ -17,6 +18,7 @@ pub(crate) type Spill<'a> = &'a mut dyn FnMut(&mut Vec<u8>) -> Result<(), BoxErr
 /// One worker's encoder.
 #[derive(Default)]
 pub(crate) struct LineEncoder {
+    formats: Formats,
     /// The partition of the last record.
     partition: Option<Partition>,
     /// What `push_place` gives for that partition.
@@ -24,6 +26,15 @@ pub(crate) struct LineEncoder {
 }
 
 impl LineEncoder {
+    pub(super) fn new(formats: Formats) -> Self {
+        Self { formats, ..Self::default() }
+    }
+
+    /// Rejects a record that does not fit the formats. Only one that has passed may be pushed.
+    pub(super) fn check(&self, record: &Record<'_>) -> Result<(), Failure> {
+        self.formats.check(record)
+    }
+
     /// Appends the record's object and a newline.
     pub(crate) fn push_record(
         &mut self,
@@ -54,9 +65,9 @@ impl LineEncoder {
         out.extend_from_slice(b",\"timestamp\":");
         push_json(out, &record.timestamp_ms());
         out.extend_from_slice(b",\"key\":");
-        push_bytes(out, record.key(), spill)?;
+        push_field(out, record.key(), self.formats.key, spill)?;
         out.extend_from_slice(b",\"value\":");
-        push_bytes(out, record.value(), spill)?;
+        push_field(out, record.value(), self.formats.value, spill)?;
         out.extend_from_slice(b",\"headers\":[");
         for (index, (name, value)) in record.headers().enumerate() {
             out.extend_from_slice(if index == 0 { b"[" } else { b",[" });
@@ -90,20 +101,35 @@ pub(super) fn push_raw(out: &mut Vec<u8>, bytes: &[u8], spill: Spill<'_>) -> Res
 }
 
 fn push_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>, spill: Spill<'_>) -> Result<(), BoxError> {
-    match bytes {
-        None => out.extend_from_slice(b"null"),
-        Some(text) if text.is_ascii() || str::from_utf8(text).is_ok() => {
-            out.push(b'"');
-            push_in_pieces(out, text, push_escaped, spill)?;
-            out.push(b'"');
-        }
-        Some(bytes) => {
-            out.extend_from_slice(b"{\"base64\":\"");
-            push_in_pieces(out, bytes, push_base64, spill)?;
-            out.extend_from_slice(b"\"}");
-        }
+    push_field(out, bytes, FieldFormat::Auto, spill)
+}
+
+fn push_field(out: &mut Vec<u8>, bytes: Option<&[u8]>, format: FieldFormat, spill: Spill<'_>) -> Result<(), BoxError> {
+    let Some(bytes) = bytes else {
+        out.extend_from_slice(b"null");
+        return Ok(());
+    };
+    let is_text = match format {
+        FieldFormat::Json => return push_in_pieces(out, bytes, push_on_one_line, spill),
+        FieldFormat::Auto => bytes.is_ascii() || str::from_utf8(bytes).is_ok(),
+        FieldFormat::Text => true,
+        FieldFormat::Base64 => false,
+    };
+    if is_text {
+        out.push(b'"');
+        push_in_pieces(out, bytes, push_escaped, spill)?;
+        out.push(b'"');
+    } else {
+        out.extend_from_slice(b"{\"base64\":\"");
+        push_in_pieces(out, bytes, push_base64, spill)?;
+        out.extend_from_slice(b"\"}");
     }
     Ok(())
+}
+
+/// Valid JSON has line breaks only between its tokens, where a space means the same. Numbers keep every digit.
+fn push_on_one_line(out: &mut Vec<u8>, json: &[u8]) {
+    out.extend(json.iter().map(|&byte| if byte == b'\n' || byte == b'\r' { b' ' } else { byte }));
 }
 
 fn push_base64(out: &mut Vec<u8>, bytes: &[u8]) {

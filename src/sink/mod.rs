@@ -4,6 +4,7 @@ mod escape;
 pub(crate) mod exec;
 mod fault;
 mod file;
+mod format;
 mod keys;
 mod limits;
 pub(crate) mod line;
@@ -17,6 +18,7 @@ use std::time::Duration;
 pub(crate) use self::exec::kill_children;
 use self::exec::{ExecProgram, ExecSink};
 use self::file::{FileSink, SinkDirectory};
+pub(crate) use self::format::keys::Formats;
 pub(crate) use self::keys::{SINK_KEYS, SinkSettings};
 use self::stdout::StdoutSink;
 pub(crate) use self::stdout::keys::SinkFormat;
@@ -32,7 +34,10 @@ pub(crate) struct RunTerms {
 }
 
 /// What the workers' handlers share.
-pub(crate) struct Sink(SharedState);
+pub(crate) struct Sink {
+    shared: SharedState,
+    formats: Formats,
+}
 
 enum SharedState {
     Stdout(SinkFormat),
@@ -51,8 +56,8 @@ pub(crate) fn check(settings: &SinkSettings) -> Option<Result<String, String>> {
 }
 
 impl Sink {
-    pub(crate) fn open(settings: &SinkSettings, run: &RunTerms) -> Result<Self, BoxError> {
-        Ok(Self(match settings.clone() {
+    pub(crate) fn open(settings: &SinkSettings, formats: Formats, run: &RunTerms) -> Result<Self, BoxError> {
+        let shared = match settings.clone() {
             SinkSettings::Stdout(format) => SharedState::Stdout(format),
             SinkSettings::Discard => SharedState::Discard,
             SinkSettings::File(file) => SharedState::File(Arc::new(SinkDirectory::lock(&file.path, file.roll_bytes)?)),
@@ -62,15 +67,17 @@ impl Sink {
                     command: exec.command,
                     timeout: exec.timeout,
                     work_ahead,
-                    answers_records: run.handles_failures,
+                    answers_records: run.handles_failures && !exec.rejects_in_flush,
+                    rejects_in_flush: exec.rejects_in_flush,
                 })
             }
-        }))
+        };
+        Ok(Self { shared, formats })
     }
 
     /// The error that ended a run, in the words of someone who has set up a sink and written no handler.
     pub(crate) fn explain(&self, error: &Error) -> String {
-        match (&self.0, error.kind(), error.partition(), error.source()) {
+        match (&self.shared, error.kind(), error.partition(), error.source()) {
             (_, ErrorKind::Handler, None, Some(cause)) => format!("the sink failed: {cause}"),
             (SharedState::File(root), ErrorKind::Offset, Some((topic, index)), _) => match root.directory(topic, index)
             {
@@ -85,11 +92,11 @@ impl Sink {
     }
 
     pub(crate) fn handler(&self, worker: &Worker) -> Result<Box<dyn Handler>, Failure> {
-        Ok(match &self.0 {
-            SharedState::Stdout(format) => Box::new(StdoutSink::new(*format)),
+        Ok(match &self.shared {
+            SharedState::Stdout(format) => Box::new(StdoutSink::new(*format, self.formats)),
             SharedState::Discard => Box::new(handler_fn(|_| Ok(()))),
-            SharedState::File(root) => Box::new(FileSink::new(Arc::clone(root))),
-            SharedState::Exec(program) => Box::new(ExecSink::start(program, worker)?),
+            SharedState::File(root) => Box::new(FileSink::new(Arc::clone(root), self.formats)),
+            SharedState::Exec(program) => Box::new(ExecSink::start(program, self.formats, worker)?),
         })
     }
 }

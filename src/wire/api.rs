@@ -53,12 +53,15 @@ apis! {
     Heartbeat = 12, 3..=4, flexible from 4;
     LeaveGroup = 13, 3..=5, flexible from 4;
     SyncGroup = 14, 3..=5, flexible from 4;
+    DescribeGroups = 15, 3..=5, flexible from 5;
+    ListGroups = 16, 2..=4, flexible from 3;
     SaslHandshake = 17, 1..=1, flexible from 2;
     ApiVersions = 18, 0..=3, flexible from 3;
     InitProducerId = 22, 1..=5, flexible from 2;
     OffsetForLeaderEpoch = 23, 3..=4, flexible from 4;
     SaslAuthenticate = 36, 0..=2, flexible from 2;
     ConsumerGroupHeartbeat = 68, 0..=1, flexible from 0;
+    ConsumerGroupDescribe = 69, 0..=0, flexible from 0;
 }
 
 impl fmt::Display for Api {

@@ -1,5 +1,7 @@
 //! The binary as a user runs it: its command line, exit codes, signals, logs and small commands.
 
+mod commands;
+
 use std::fs;
 use std::net::TcpListener;
 use std::process::Command;

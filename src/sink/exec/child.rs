@@ -14,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use crate::sink::limits::{EXEC_ANSWER_BYTES, EXEC_EXIT_WAIT};
+use crate::sink::limits::EXEC_EXIT_WAIT;
 
 /// How often a waiting worker looks whether its child is still reading.
 const PROGRESS_CHECK: Duration = Duration::from_millis(100);
@@ -58,8 +58,8 @@ enum ChildProblem {
     Unasked(String),
     #[error("printed {0:?} where {{\"id\":{1}}} was due. Its standard output is for answers only")]
     WrongAnswer(String, u64),
-    #[error("printed a line longer than {EXEC_ANSWER_BYTES} bytes")]
-    TooLong,
+    #[error("printed a line longer than {0} bytes")]
+    TooLong(usize),
 }
 
 pub(super) struct ChildProcess {
@@ -135,17 +135,19 @@ impl ChildProcess {
         Ok(())
     }
 
-    pub(super) fn read_line(&mut self, call: &'static str) -> Result<Vec<u8>, ChildError> {
+    pub(super) fn read_line(&mut self, call: &'static str, max_bytes: usize) -> Result<Vec<u8>, ChildError> {
         let asked = Instant::now();
         // A child that needed long for its last records may have been given twice as many this time.
         let timeout = self.timeout + 2 * self.last_answer_time.min(self.timeout);
+        let mut searched = 0;
         loop {
-            if let Some(end) = self.printed.iter().take(EXEC_ANSWER_BYTES).position(|&byte| byte == b'\n') {
+            if let Some(end) = (searched..self.printed.len().min(max_bytes)).find(|&at| self.printed[at] == b'\n') {
                 self.last_answer_time = asked.elapsed();
                 return Ok(self.printed.drain(..=end).collect());
             }
-            if self.printed.len() >= EXEC_ANSWER_BYTES {
-                return Err(self.error(ChildProblem::TooLong));
+            searched = self.printed.len();
+            if searched >= max_bytes {
+                return Err(self.error(ChildProblem::TooLong(max_bytes)));
             }
             let is_alive = self.wait(timeout, false)?;
             if !is_alive {

@@ -4,13 +4,16 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::config::declare::{Millis, Parsed, Reader, Value, keys};
+use crate::config::declare::{Millis, OneOf, Parsed, Reader, Value, keys};
 
 keys! {
     KEYS = "The `exec` sink";
     COMMAND: Parsed<Vec<String>> = "sink.command", Parsed("a list of arguments", command), Unset, Written,
         "The program and its arguments. Required. No shell reads them.";
     TIMEOUT: Millis = "sink.timeout.ms", Millis(1), Is("30000"), Value, "How long the child has to answer.";
+    ANSWERS: OneOf<bool> = "sink.answers", OneOf(&[(&["auto"], false), (&["flush"], true)]), Is("auto"), Value,
+        "`auto` has the child answer each record if retries or dead letters are on. With `flush` it answers only \
+         flushes, and [lists the records that it rejects](sinks.md#rejecting-records-in-a-flush) there.";
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -18,6 +21,8 @@ pub(crate) struct ExecSettings {
     /// The program comes first, and then its arguments. The list is never empty.
     pub command: Vec<String>,
     pub timeout: Duration,
+    /// `sink.answers=flush`
+    pub rejects_in_flush: bool,
 }
 
 /// Leaves out the arguments, which may hold a token.
@@ -28,7 +33,11 @@ impl fmt::Debug for ExecSettings {
 }
 
 pub(crate) fn read(reader: &mut Reader<'_>) -> ExecSettings {
-    ExecSettings { command: reader.optional(COMMAND).unwrap_or_default(), timeout: reader.value(TIMEOUT) }
+    ExecSettings {
+        command: reader.optional(COMMAND).unwrap_or_default(),
+        timeout: reader.value(TIMEOUT),
+        rejects_in_flush: reader.value(ANSWERS),
+    }
 }
 
 /// Parses the command. No message quotes an argument, which may be a token.

@@ -3,6 +3,7 @@
 pub(super) mod check;
 mod child;
 pub(super) mod keys;
+mod unflushed;
 mod window;
 
 use std::time::{Duration, Instant};
@@ -11,10 +12,12 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::child::kill_children;
 use self::child::{ChildError, ChildProcess};
+use self::unflushed::{RejectedRecord, UnflushedRecords};
 use self::window::FlushWindow;
 use super::fault::Fault;
+use super::format::keys::Formats;
 use super::line::{self, LineEncoder};
-use crate::sink::limits::SINK_BUFFER_BYTES;
+use crate::sink::limits::{EXEC_ANSWER_BYTES, EXEC_REJECTIONS_BYTES, SINK_BUFFER_BYTES};
 use crate::{BoxError, Context, Failure, Handler, Partition, Record, Revoke, Worker};
 
 #[derive(Clone)]
@@ -26,6 +29,8 @@ pub(super) struct ExecProgram {
     pub work_ahead: Duration,
     /// Retries and dead letters need to know which record failed, so with either each record is answered.
     pub answers_records: bool,
+    /// The child names failed records in its answer to a flush instead.
+    pub rejects_in_flush: bool,
 }
 
 #[derive(Serialize)]
@@ -55,6 +60,9 @@ fn names(partitions: &[Partition]) -> Vec<PartitionName<'_>> {
 pub(crate) struct ExecAnswer {
     pub id: u64,
     pub error: Option<String>,
+    /// `false` beside an error says that the record can never succeed.
+    retry: Option<bool>,
+    rejected: Option<Vec<RejectedRecord>>,
 }
 
 impl ExecAnswer {
@@ -70,21 +78,24 @@ pub(super) struct ExecSink {
     encoder: LineEncoder,
     lines: Vec<u8>,
     window: FlushWindow,
+    /// It is `None` unless the child may reject records in a flush.
+    unflushed: Option<UnflushedRecords>,
     last_id: u64,
     fault: Fault,
 }
 
 impl ExecSink {
-    pub(super) fn start(program: &ExecProgram, worker: &Worker) -> Result<Self, Failure> {
+    pub(super) fn start(program: &ExecProgram, formats: Formats, worker: &Worker) -> Result<Self, Failure> {
         let environment = [("PINLANE_WORKER", worker.index()), ("PINLANE_WORKERS", worker.count())];
         let child = ChildProcess::spawn(&program.command, environment, program.timeout)?;
         let answers_records = program.answers_records;
         Ok(Self {
             child,
             answers_records,
-            encoder: LineEncoder::default(),
+            encoder: LineEncoder::new(formats),
             lines: Vec::new(),
             window: FlushWindow::new(program.work_ahead),
+            unflushed: program.rejects_in_flush.then(UnflushedRecords::default),
             last_id: 0,
             fault: Fault::default(),
         })
@@ -110,19 +121,24 @@ impl ExecSink {
         Ok(())
     }
 
-    /// Returns the child's error, if it refused the record.
-    fn pass_on(&mut self, record: &Record<'_>, cx: &mut Context<'_>) -> Result<Option<String>, BoxError> {
+    /// Returns the failure, if the child refused the record.
+    fn pass_on(&mut self, record: &Record<'_>, cx: &mut Context<'_>) -> Result<Option<Failure>, BoxError> {
         if self.answers_records {
             self.push_record(record, cx.attempt())?;
             self.send()?;
-            return Ok(self.read_answer("record")?);
+            let answer = self.read_answer("record")?;
+            let failure = if answer.retry == Some(false) { Failure::reject } else { Failure::from };
+            return Ok(answer.error.map(|message| failure(printable(&message))));
         }
         self.window.add_record(Instant::now);
         self.push_record(record, cx.attempt())?;
         if self.lines.len() >= SINK_BUFFER_BYTES {
             self.send()?;
         }
-        if self.window.is_flush_due() {
+        if let Some(unflushed) = &mut self.unflushed {
+            unflushed.push(record);
+        }
+        if self.window.is_flush_due() || self.unflushed.as_ref().is_some_and(UnflushedRecords::is_full) {
             cx.flush_soon();
         }
         Ok(None)
@@ -132,12 +148,16 @@ impl ExecSink {
         send(&mut self.child, &mut self.window, &mut self.lines)
     }
 
-    /// Waits for the answer to the last call. Returns the child's error, if it gave one.
-    fn read_answer(&mut self, call: &'static str) -> Result<Option<String>, ChildError> {
-        let line = self.child.read_line(call)?;
+    /// Waits for the answer to the last call.
+    fn read_answer(&mut self, call: &'static str) -> Result<ExecAnswer, BoxError> {
+        let max_bytes = if self.unflushed.is_some() { EXEC_REJECTIONS_BYTES } else { EXEC_ANSWER_BYTES };
+        let line = self.child.read_line(call, max_bytes)?;
         match ExecAnswer::parse(&line) {
-            Some(answer) if answer.id == self.last_id => Ok(answer.error),
-            _ => Err(self.child.wrong_answer(&line, self.last_id)),
+            Some(answer) if answer.rejected.is_some() && self.unflushed.is_none() => {
+                Err("sink.command answered with `rejected`, which needs sink.answers=flush".into())
+            }
+            Some(answer) if answer.id == self.last_id => Ok(answer),
+            _ => Err(self.child.wrong_answer(&line, self.last_id).into()),
         }
     }
 }
@@ -147,26 +167,32 @@ impl Handler for ExecSink {
         if self.fault.is_held() {
             return Ok(());
         }
+        self.encoder.check(&record)?;
         let refusal = self.pass_on(&record, cx);
         match refusal {
             Ok(None) => {}
-            Ok(Some(message)) => return Err(printable(&message).into()),
+            Ok(Some(failure)) => return Err(failure),
             Err(error) => self.fault.hold(error, cx),
         }
         Ok(())
     }
 
-    fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
+    fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
         self.fault.raise()?;
         self.last_id += 1;
         self.push_call(&ExecCall::Flush { id: self.last_id });
         self.send()?;
         let asked = Instant::now();
-        let error = self.read_answer("flush")?;
-        if let Some(message) = error {
+        let answer = self.read_answer("flush")?;
+        if let Some(message) = answer.error {
             return Err(format!("sink.command answered a flush with an error: {}", printable(&message)).into());
         }
         self.window.handle_answer(asked, Instant::now());
+        if let Some(unflushed) = &mut self.unflushed {
+            for (record, error) in unflushed.take(answer.rejected.unwrap_or_default())? {
+                cx.defer().reject(record, printable(&error));
+            }
+        }
         Ok(())
     }
 

@@ -17,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 use self::partition::PartitionFiles;
 use super::fault::Fault;
+use super::format::keys::Formats;
 use super::line::LineEncoder;
 use crate::sink::limits::SINK_BUFFER_BYTES;
 use crate::{BoxError, Context, Failure, Handler, Partition, Record, Revoke, Start};
@@ -91,12 +92,12 @@ pub(super) struct FileSink {
 }
 
 impl FileSink {
-    pub(super) fn new(root: Arc<SinkDirectory>) -> Self {
+    pub(super) fn new(root: Arc<SinkDirectory>, formats: Formats) -> Self {
         Self {
             root,
             partitions: FxHashMap::default(),
             current: None,
-            encoder: LineEncoder::default(),
+            encoder: LineEncoder::new(formats),
             lines: Vec::new(),
             fault: Fault::default(),
         }
@@ -141,6 +142,7 @@ impl Handler for FileSink {
         if self.fault.is_held() {
             return Ok(());
         }
+        self.encoder.check(&record)?;
         if let Err(error) = self.append(&record) {
             self.fault.hold(error, cx);
         }

@@ -8,6 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use self::keys::SinkFormat;
 use super::fault::Fault;
+use super::format::keys::Formats;
 use super::limits::SINK_BUFFER_BYTES;
 use super::line::{self, LineEncoder};
 use super::stream;
@@ -41,9 +42,9 @@ pub(super) struct StdoutSink {
 }
 
 impl StdoutSink {
-    pub(super) fn new(format: SinkFormat) -> Self {
+    pub(super) fn new(format: SinkFormat, formats: Formats) -> Self {
         let lines = Vec::with_capacity(2 * SINK_BUFFER_BYTES);
-        Self { format, encoder: LineEncoder::default(), lines, fault: Fault::default() }
+        Self { format, encoder: LineEncoder::new(formats), lines, fault: Fault::default() }
     }
 
     fn append(&mut self, record: &Record<'_>) -> Result<(), BoxError> {
@@ -73,6 +74,9 @@ impl Handler for StdoutSink {
     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
         if self.fault.is_held() {
             return Ok(());
+        }
+        if self.format == SinkFormat::Json {
+            self.encoder.check(&record)?;
         }
         if let Err(error) = self.append(&record) {
             self.fault.hold(error, cx);

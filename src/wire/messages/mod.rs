@@ -4,6 +4,7 @@
 
 mod connection;
 mod consumer_protocol;
+mod describe;
 mod group;
 mod log;
 mod metadata;
@@ -12,6 +13,7 @@ mod produce;
 
 pub(crate) use connection::*;
 pub(crate) use consumer_protocol::*;
+pub(crate) use describe::*;
 pub(crate) use group::*;
 pub(crate) use log::*;
 pub(crate) use metadata::*;

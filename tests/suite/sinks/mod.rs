@@ -2,6 +2,8 @@
 
 mod exec;
 mod file;
+mod formats;
 mod large;
+mod rejections;
 mod slow_child;
 mod stdout;
