@@ -21,9 +21,9 @@ pub(crate) trait Network {
     /// Advances the connection's setup and writes, and enforces its timeouts.
     fn drive(&mut self, connection: &mut Self::Connection, now: Instant) -> Result<(), NetError>;
 
-    /// How many more connections may be opened that nothing depends on.
-    fn spare_connections() -> usize {
-        usize::MAX
+    /// How many more connections may be opened that nothing depends on. It is negative if some should be closed.
+    fn spare_connections() -> isize {
+        isize::MAX
     }
 }
 
@@ -43,7 +43,7 @@ pub(crate) trait Transport {
 
 /// The file descriptors that optional connections always leave free: enough for probes, sinks and a few more brokers.
 #[cfg(unix)]
-const SPARE_DESCRIPTORS: usize = 32;
+const SPARE_DESCRIPTORS: isize = 32;
 
 /// The token of the waker. Those of connections count up from it.
 const WAKER: Token = Token(0);
@@ -95,15 +95,15 @@ impl Network for Sockets {
 
     /// A quarter of the process's file descriptors, and at least `SPARE_DESCRIPTORS`, are left for what is needed.
     #[cfg(unix)]
-    fn spare_connections() -> usize {
-        let Ok((limit, _)) = rlimit::Resource::NOFILE.get() else { return usize::MAX };
-        let limit = usize::try_from(limit).unwrap_or(usize::MAX);
+    fn spare_connections() -> isize {
+        let Ok((limit, _)) = rlimit::Resource::NOFILE.get() else { return isize::MAX };
+        let limit = isize::try_from(limit).unwrap_or(isize::MAX);
         let in_use = match std::fs::read_dir("/dev/fd") {
-            Ok(descriptors) => descriptors.count(),
+            Ok(descriptors) => descriptors.count() as isize,
             Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
             Err(_) => limit,
         };
-        limit.saturating_sub(in_use).saturating_sub(SPARE_DESCRIPTORS.max(limit / 4))
+        limit - in_use - SPARE_DESCRIPTORS.max(limit / 4)
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::batches::LogShape;
 use super::sizes::Sizes;
-use super::state::{FetchState, Listing};
+use super::state::{FetchState, PlanList};
 use super::steady::Steady;
 use super::table::{FetchKey, FetchTable, LaneId};
 use crate::limits::{KIB, TRICKLE_BYTES, WINDOW_PATIENCE};
@@ -83,7 +83,7 @@ impl Backlog {
         if !state.wants_fetch(sizes) {
             return !state.stripes.is_empty();
         }
-        state.listing = Listing::Behind;
+        state.listing = PlanList::Behind;
         state.show(Some(self.reason.get()));
         if state.was_crowded_out() {
             self.behind.push_front(key);
@@ -94,8 +94,9 @@ impl Backlog {
     }
 
     pub(super) fn hold(&mut self, key: FetchKey, state: &mut FetchState) {
-        state.listing = Listing::Held;
-        state.show(Some(Waiting::Backpressure));
+        state.listing = PlanList::Held;
+        let awaits_own_fetch = state.queued() == 0 && !state.stripes.is_empty();
+        state.show(Some(if awaits_own_fetch { Waiting::Network } else { Waiting::Backpressure }));
         self.holds_backlog |= state.unfetched() > 0;
         self.held.push(key);
     }
@@ -122,7 +123,7 @@ impl Backlog {
         self.held.retain(|&key| {
             let Some(state) = table.get_mut(key) else { return false };
             if state.has_credit(&budget, sizes) {
-                state.listing = Listing::Unlisted;
+                state.listing = PlanList::Unlisted;
                 released.push(key);
                 return false;
             }
@@ -173,9 +174,9 @@ impl Backlog {
             return None;
         }
         let mut outcome = self.start(0, table, picking, false);
-        if outcome.is_err_and(|refusal| refusal == Refusal::Window) {
+        if outcome.is_err() {
             let since = *self.refused_since.get_or_insert(picking.now);
-            // A slow worker's window is nearly always full, which must not keep out a partition that has nothing.
+            // A slow worker is nearly always full, which must not keep out a partition that has nothing.
             if picking.now >= since + WINDOW_PATIENCE
                 && let Some(place) = self.first_starved(table, picking.sizes)
             {
@@ -199,7 +200,7 @@ impl Backlog {
         while let Some(&key) = self.behind.front() {
             match table.get_mut(key) {
                 Some(state) if !state.wants_fetch(sizes) => {
-                    state.listing = Listing::Unlisted;
+                    state.listing = PlanList::Unlisted;
                     unlisted.push(key);
                 }
                 Some(state) if !state.has_credit(&self.budget, sizes) => self.hold(key, state),
@@ -212,11 +213,11 @@ impl Backlog {
     }
 
     fn first_starved(&self, table: &FetchTable, sizes: &Sizes) -> Option<usize> {
-        let is_starved = |state: &FetchState| {
+        let has_nothing_coming = |state: &FetchState| {
             let has_nothing = state.queued() == 0 && state.stripes.is_empty();
             has_nothing && state.wants_fetch(sizes) && state.has_credit(&self.budget, sizes)
         };
-        self.behind.iter().position(|key| table.get(*key).is_some_and(is_starved))
+        self.behind.iter().position(|key| table.get(*key).is_some_and(has_nothing_coming))
     }
 
     /// Reserves room for the partition at `place` in the queue, and makes its next range a stripe.
@@ -225,26 +226,36 @@ impl Backlog {
         place: usize,
         table: &mut FetchTable,
         picking: Picking<'_>,
-        ignores_window: bool,
+        is_starved: bool,
     ) -> Result<Pick, Refusal> {
         let Picking { lane, sizes, typical, .. } = picking;
         let key = self.behind[place];
         let state = table.get_mut(key).expect("the caller has just looked at this partition");
         let shape = state.shape.or(typical);
         let most = state.request_bytes(&self.budget, sizes, typical);
-        let expected = shape.map_or(most, |shape| shape.bytes_in(state.unfetched()).saturating_add(KIB).min(most));
+        let whole_backlog = shape.map_or(usize::MAX, |shape| shape.bytes_in(state.unfetched()).saturating_add(KIB));
+        let expected = whole_backlog.min(most);
         // The backlog may have grown since its end was last seen. Only a roomy budget can take that unreserved.
         let max_bytes = if self.budget.is_roomy() { most } else { (2 * expected).min(most) };
-        let reserved = if self.budget.is_roomy() { expected } else { max_bytes }.max(state.need);
+        let reserved = if self.budget.is_roomy() { expected } else { max_bytes };
+        // The first partition in a Fetch gets a whole batch, however little it asks for.
+        let reserved =
+            reserved.max(state.need).max(state.shape.map_or(0, |shape| shape.batch_bytes()).min(whole_backlog));
 
         let is_ahead = !state.stripes.is_empty();
         let is_trickle = reserved <= TRICKLE_BYTES && state.queued() == 0;
-        let purpose = if is_ahead { Purpose::Stripe } else { Purpose::Backlog };
+        let purpose = if is_ahead {
+            Purpose::Stripe
+        } else if is_starved && reserved > sizes.part_limit {
+            Purpose::LargeBatch
+        } else {
+            Purpose::Backlog
+        };
         let arrival = if sizes.allow_stripes { Arrival::Distant } else { Arrival::Imminent };
         let own = self.reservations.outstanding();
         let has_window = |budget: &BudgetSnapshot| {
             let coming = if arrival == Arrival::Imminent { budget.imminent.max(own) } else { 0 };
-            ignores_window || is_trickle || budget.runnable + coming < sizes.window
+            is_starved || is_trickle || budget.runnable + coming < sizes.window
         };
         let Some(reservation) = self.reservations.reserve(reserved, purpose, arrival, has_window) else {
             let budget = self.reservations.budget();
@@ -254,7 +265,7 @@ impl Backlog {
         let fetch_offset = state.stripes.frontier(state.position());
         let offsets = shape.map_or(1, |shape| shape.offsets_in(max_bytes));
         state.stripes.start(lane, fetch_offset..fetch_offset.saturating_add(offsets), reservation);
-        state.listing = Listing::Unlisted;
+        state.listing = PlanList::Unlisted;
         state.show(Some(self.reason.get()).filter(|reason| *reason == Waiting::Network));
         self.left_more = state.unfetched() > 0;
         self.behind.remove(place);

@@ -114,7 +114,10 @@ impl LogShape {
     pub(super) fn round_to_batches(&self, bytes: usize) -> usize {
         match bytes / self.batch_bytes() {
             Self::MANY_BATCHES.. => bytes,
-            count => count.max(1) * self.batch_bytes() + self.batch_bytes() / 8,
+            count => {
+                let whole = count.max(1) * self.batch_bytes();
+                whole + (self.batch_bytes() / 8).min(whole / Self::MANY_BATCHES)
+            }
         }
     }
 

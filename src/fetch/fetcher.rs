@@ -39,7 +39,7 @@ pub(crate) enum Next {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Lifecycle {
+enum FetcherLifecycle {
     Serving,
     /// The fetcher ends once all that it has fetched is on the rings.
     Retiring,
@@ -49,7 +49,7 @@ enum Lifecycle {
 pub(crate) struct Fetcher {
     broker: BrokerId,
     wiring: FetcherWiring,
-    lifecycle: Lifecycle,
+    lifecycle: FetcherLifecycle,
     planner: Planner,
     lanes: Lanes,
     /// What each worker could take at the last step.
@@ -62,7 +62,7 @@ impl Fetcher {
         let pools = wiring.rings.iter().map(|ring| Arc::clone(&ring.pool));
         Self {
             broker,
-            lifecycle: Lifecycle::Serving,
+            lifecycle: FetcherLifecycle::Serving,
             planner: Planner::new(wiring.settings.fetch.clone(), pools, now),
             lanes: Lanes::new(address, wiring.settings.net.reconnect_backoff),
             budgets: Vec::new(),
@@ -82,7 +82,7 @@ impl Fetcher {
         if was_notified {
             self.handle_commands(connections, now);
         }
-        if self.lifecycle == Lifecycle::Halted {
+        if self.lifecycle == FetcherLifecycle::Halted {
             return Ok(Next::Exit);
         }
         self.handle_events(connections, now)?;
@@ -95,7 +95,7 @@ impl Fetcher {
         self.watch_budgets();
 
         let has_overflow = self.budgets.iter().any(|budget| budget.ring_is_full);
-        if self.lifecycle == Lifecycle::Retiring && !has_overflow {
+        if self.lifecycle == FetcherLifecycle::Retiring && !has_overflow {
             return Ok(Next::Exit);
         }
         Ok(Next::Wait(self.deadline(now)))
@@ -112,16 +112,16 @@ impl Fetcher {
                 }
                 ToFetcher::MakeRoom => {
                     if self.lanes.open() > 1 {
-                        self.lanes.make_room(1, connections, &mut self.planner, now);
+                        self.lanes.close_spare_lanes(1, connections, &mut self.planner, now);
                     }
                 }
                 ToFetcher::Retire => {
                     // The conductor sends its recalls to this broker's next fetcher, so no cursor may stay here.
                     self.return_cursors(Return::Surrendered);
-                    self.lifecycle = Lifecycle::Retiring;
+                    self.lifecycle = FetcherLifecycle::Retiring;
                 }
                 ToFetcher::Halt => {
-                    self.lifecycle = Lifecycle::Halted;
+                    self.lifecycle = FetcherLifecycle::Halted;
                     return;
                 }
             }

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::limits::{CEILING_TIME, DIAL_FACTOR, LANE_LINGER, REFUSALS_AT_LIMIT};
+use super::limits::{CEILING_TIME, DESCRIPTOR_CHECK, DIAL_FACTOR, LANE_LINGER, REFUSALS_AT_LIMIT};
 use super::planner::Planner;
 use super::reply::ReplyReader;
 use super::request::LanePlan;
@@ -65,6 +65,7 @@ pub(super) struct Lanes {
     ceiling_time: Duration,
     /// Since when there have been more lanes than are wanted.
     surplus_since: Option<Instant>,
+    descriptors_counted: Option<Instant>,
     /// The log has said that descriptors are short.
     has_warned: bool,
 }
@@ -82,6 +83,7 @@ impl Lanes {
             ceiling: None,
             ceiling_time: CEILING_TIME.start,
             surplus_since: None,
+            descriptors_counted: None,
             has_warned: false,
         }
     }
@@ -103,7 +105,7 @@ impl Lanes {
         planner.lanes_wanted().min(self.ceiling.map_or(usize::MAX, |ceiling| ceiling.lanes))
     }
 
-    /// How many lanes are missing and may be dialled together. A few go at once for each that is open, so that a long
+    /// How many lanes are missing and may be dialled together. Several go at once for each that is open, so that a long
     /// link fills in few round trips. After a failure they go singly, to find a broker's limit without overrunning it.
     fn dials_due(&self, planner: &Planner) -> usize {
         let open = self.open();
@@ -116,6 +118,7 @@ impl Lanes {
     pub(super) fn adjust(&mut self, connections: &mut Connections<impl Network>, planner: &mut Planner, now: Instant) {
         self.ceiling.take_if(|ceiling| ceiling.until <= now);
         self.next_dial.take_if(|time| *time <= now);
+        self.give_back_descriptors(connections, planner, now);
         if self.next_dial.is_none() {
             self.dial(self.dials_due(planner), connections, now);
         }
@@ -134,12 +137,29 @@ impl Lanes {
         }
     }
 
+    /// Closes lanes if other brokers, or the program itself, have come to need their descriptors.
+    fn give_back_descriptors<N: Network>(
+        &mut self,
+        connections: &mut Connections<N>,
+        planner: &mut Planner,
+        now: Instant,
+    ) {
+        if self.all.len() < 2 || self.descriptors_counted.is_some_and(|time| now < time + DESCRIPTOR_CHECK) {
+            return;
+        }
+        self.descriptors_counted = Some(now);
+        // Each fetcher closes only a part of the shortfall, and a shortfall of a few is left alone.
+        let excess = usize::try_from(-N::spare_connections() / 4).unwrap_or(0);
+        self.close_beyond(self.all.len().saturating_sub(excess).max(1), connections, planner, now);
+    }
+
     fn dial<N: Network>(&mut self, due: usize, connections: &mut Connections<N>, now: Instant) {
         if due == 0 {
             return;
         }
         // Only the first lane is needed. Other fetchers may be dialling too, so this takes a part of what is spare.
-        let count = if self.all.is_empty() { 1 } else { due.min(N::spare_connections().div_ceil(4)) };
+        let allowed = || usize::try_from(N::spare_connections()).unwrap_or(0).div_ceil(4);
+        let count = if self.all.is_empty() { 1 } else { due.min(allowed()) };
         if count == 0 {
             self.ceiling = Some(Ceiling { lanes: self.all.len(), until: now + CEILING_TIME.start });
             if !self.has_warned {
@@ -218,14 +238,14 @@ impl Lanes {
         }
         let is_first_time = self.ceiling_time == CEILING_TIME.start;
         // The limit counts every connection from this host, so some are left to the conductor and to others.
-        self.make_room(SPARE_LANES, connections, planner, now);
+        self.close_spare_lanes(SPARE_LANES, connections, planner, now);
         if is_first_time {
             tracing::info!("{} refused another connection; going on with {} lanes", self.address, self.all.len());
         }
     }
 
     /// Closes up to `count` open lanes, but not the last, and keeps the number down for a while.
-    pub(super) fn make_room(
+    pub(super) fn close_spare_lanes(
         &mut self,
         count: usize,
         connections: &mut Connections<impl Network>,

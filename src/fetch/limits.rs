@@ -23,7 +23,20 @@ pub(super) const UNSERVED_PATIENCE: Duration = Duration::from_secs(3);
 /// How long a new reason for waiting must prevail before the status shows it.
 pub(super) const STEADY_TIME: Duration = Duration::from_millis(100);
 
+/// A partition that has waited is rationed until it has got through its credit once for each wait, up to this many.
+pub(super) const MOST_WAITS_REMEMBERED: u64 = 16;
+
 // Lanes and the link
+
+/// What an offset is taken to weigh before any reply has come.
+pub(super) const SMALL_RECORD_BYTES: usize = 64;
+
+/// A backlog on a long link starts with a lane for each such part of the round trip. That is enough for about 250 MB/s
+/// from a broker's default buffer, and spares some twenty round trips of doubling.
+pub(super) const ROUND_TRIP_PER_LANE: Duration = Duration::from_micros(625);
+
+/// A lane that brings less than this in a round trip is held back by bandwidth, since TCP starts with more.
+pub(super) const CRAWL_BYTES: usize = 8 * KIB;
 
 /// From this round trip on, more lanes are tried. Below it, two carry over 300 MB/s from a broker's default buffer.
 pub(super) const DISTANT_ROUND_TRIP: Duration = Duration::from_millis(1);
@@ -54,7 +67,7 @@ pub(super) const DEPTH_REVIEW: Duration = Duration::from_secs(3);
 pub(super) const LANE_LINGER: Duration = Duration::from_secs(1);
 
 /// How many lanes may be dialled at once for each that is open.
-pub(super) const DIAL_FACTOR: usize = 3;
+pub(super) const DIAL_FACTOR: usize = 10;
 
 /// How many refused dials in a row show that a broker limits its connections.
 pub(super) const REFUSALS_AT_LIMIT: u32 = 3;
@@ -65,3 +78,5 @@ pub(super) const CEILING_TIME: Range<Duration> = Duration::from_secs(4)..Duratio
 /// On a slow link, replies are sized to take about this long, so that records keep coming.
 pub(super) const REPLY_TIME: Duration = Duration::from_secs(1);
 pub(super) const LEAST_REPLY_BYTES: usize = 4 * KIB;
+/// How often a fetcher that has optional lanes counts the process's file descriptors.
+pub(super) const DESCRIPTOR_CHECK: Duration = Duration::from_secs(2);

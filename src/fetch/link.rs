@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use super::limits::{DISTANT_ROUND_TRIP, LEAST_REPLY_BYTES, REPLY_TIME};
+use super::limits::{CRAWL_BYTES, DISTANT_ROUND_TRIP, LEAST_REPLY_BYTES, REPLY_TIME, ROUND_TRIP_PER_LANE};
 
 #[derive(Debug, Default)]
 pub(super) struct LinkEstimate {
     /// The least time from a request to the first byte of its reply.
     round_trip: Option<Duration>,
     reply_limit: Option<usize>,
+    /// The latest reply of any size came so slowly that more lanes are unlikely to help.
+    is_crawling: bool,
 }
 
 impl LinkEstimate {
@@ -25,6 +27,12 @@ impl LinkEstimate {
         self.reply_limit
     }
 
+    /// How many lanes a backlog on this link is likely to need.
+    pub(super) fn likely_depth(&self) -> usize {
+        let round_trip = self.round_trip.filter(|_| !self.is_crawling).unwrap_or_default();
+        round_trip.div_duration_f64(ROUND_TRIP_PER_LANE) as usize
+    }
+
     /// An exchange with the broker took `time`, so a round trip takes no longer.
     pub(super) fn handle_exchange(&mut self, time: Duration) {
         self.round_trip = Some(self.round_trip.map_or(time, |least| least.min(time)));
@@ -32,6 +40,9 @@ impl LinkEstimate {
 
     /// A reply of `bytes` took `time` from its first byte to its last.
     pub(super) fn handle_transfer(&mut self, bytes: usize, time: Duration) {
+        if let Some(round_trip) = self.round_trip.filter(|_| bytes >= 2 * CRAWL_BYTES) {
+            self.is_crawling = time > round_trip.mul_f64(bytes as f64 / CRAWL_BYTES as f64);
+        }
         if time > 2 * REPLY_TIME {
             let in_good_time = bytes as f64 * REPLY_TIME.div_duration_f64(time);
             self.reply_limit = Some((in_good_time as usize).max(LEAST_REPLY_BYTES));

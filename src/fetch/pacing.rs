@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::depth::{Depth, Load};
+use super::depth::{Demand, Depth};
 use super::lanes::Lanes;
 use super::limits::{DEPTH_REVIEW, IMMINENT_TIME};
 use super::link::LinkEstimate;
@@ -65,7 +65,10 @@ impl Pacing {
         self.paused_until.take_if(|until| *until <= now);
         let is_distant = self.link.is_distant();
         match self.link.round_trip().filter(|_| is_distant) {
-            Some(round_trip) => self.depth.advance(round_trip, || planner.useful_depth(), now),
+            Some(round_trip) => {
+                self.depth.guess(self.link.likely_depth(), || planner.useful_depth(), now);
+                self.depth.advance(round_trip, || planner.useful_depth(), now);
+            }
             None => self.depth = Depth::new(now),
         }
         LinkTraits { is_distant, depth: self.depth.get(), reply_limit: self.link.reply_limit() }
@@ -73,7 +76,7 @@ impl Pacing {
 
     /// Notes how things stand once all Fetches have been sent.
     pub(super) fn observe(&mut self, planner: &Planner, lanes: &Lanes, now: Instant) {
-        self.depth.set_load(Load {
+        self.depth.set_demand(Demand {
             wants_more: planner.wants_more_lanes() && !self.is_paused(),
             fetches_in_flight: planner.catch_up_fetches(),
             is_dialling: lanes.is_dialling(),

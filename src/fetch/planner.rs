@@ -14,7 +14,7 @@
 //!
 //! These invariants hold between steps:
 //!
-//! - A partition is in one list at most, which its [`Listing`] names. One that is in none has a stripe in flight or a
+//! - A partition is in one list at most, which its [`PlanList`] names. One that is in none has a stripe in flight or a
 //!   hole to fill, and the end of that Fetch lists it again.
 //! - A polled partition has no stripes. One that is behind or held may have some, on a long link.
 //! - Every catch-up Fetch has reserved memory in the worker's pool. Long polls reserve nothing.
@@ -26,11 +26,11 @@ use std::time::{Duration, Instant};
 
 use super::backlog::{Backlog, Pick, Picking};
 use super::batches::LogShape;
-use super::limits::LONGEST_CATCH_UP_WAIT;
+use super::limits::{LONGEST_CATCH_UP_WAIT, SMALL_RECORD_BYTES};
 use super::polls::{Filling, PollRole, PollSet, Polls};
 use super::request::{self, LanePlan};
 use super::sizes::{LinkTraits, Sizes};
-use super::state::{FetchState, Listing};
+use super::state::{FetchState, PlanList};
 use super::table::{FetchKey, FetchTable, LaneId};
 use crate::channel::Cursor;
 use crate::config::FetchSettings;
@@ -111,7 +111,7 @@ impl Planner {
 
     /// Puts the partition into the list where it belongs, if it is in none.
     fn list(&mut self, key: FetchKey) {
-        let Some(state) = self.table.get_mut(key).filter(|state| state.listing == Listing::Unlisted) else { return };
+        let Some(state) = self.table.get_mut(key).filter(|state| state.listing == PlanList::Unlisted) else { return };
         let is_behind = self.backlogs[state.worker()].list(key, state, &self.sizes);
         if !is_behind {
             state.mark_caught_up();
@@ -164,7 +164,8 @@ impl Planner {
     pub(super) fn useful_depth(&self) -> usize {
         let bytes = |state: &FetchState| {
             let shape = state.shape.or(self.typical);
-            shape.map_or(0, |shape| shape.bytes_in(state.unfetched()))
+            let offsets = state.unfetched();
+            shape.map_or((offsets as usize).saturating_mul(SMALL_RECORD_BYTES), |shape| shape.bytes_in(offsets))
         };
         let backlog = self.table.states().map(bytes).fold(0, usize::saturating_add);
         (self.catch_up_fetches + backlog.div_ceil(self.sizes.reply.div_ceil(4).max(1))).min(self.settings.lanes)
@@ -249,7 +250,7 @@ impl Planner {
         let mut backlogs = self.backlogs.iter_mut();
         lane.picks.extend(backlogs.find_map(|backlog| backlog.pick_hole(&mut self.table, picking, &mut self.unlisted)));
 
-        let is_deep_enough = self.link.depth.is_some_and(|depth| self.catch_up_fetches >= depth);
+        let is_deep_enough = self.link.depth.is_some_and(|depth| self.catch_up_fetches - self.slow_fetches >= depth);
         if lane.picks.is_empty() && !is_deep_enough {
             let mut total = 0;
             let mut misses = 0;
@@ -327,22 +328,27 @@ impl Planner {
         self.catch_up_fetches -= usize::from(lane.is_catching_up());
         self.slow_fetches -= usize::from(lane.is_slow());
         lane.handle_outcome(outcome);
-        let was_answered = matches!(outcome, FetchOutcome::Answered { was_throttled: false, .. });
         // This runs backwards, so that those who got nothing keep their order at the front of the queue.
         for (place, pick) in lane.picks.drain(..).enumerate().rev() {
-            self.end_stripe(pick, lane.id, was_answered.then_some(place == 0), now);
+            self.end_stripe(pick, lane.id, place == 0, outcome, now);
         }
         self.end_poll(&mut lane.polled, lane.id);
     }
 
-    /// `was_first` is `None` if the broker gave no ordinary answer.
-    fn end_stripe(&mut self, pick: Pick, lane: LaneId, was_first: Option<bool>, now: Instant) {
+    fn end_stripe(&mut self, pick: Pick, lane: LaneId, was_first: bool, outcome: FetchOutcome, now: Instant) {
         let Some(state) = self.table.get_mut(pick.key) else { return };
         state.is_new = false;
         self.typical = state.shape.or(self.typical);
         let got_nothing = state.stripes.cancel(lane);
-        if let Some(was_first) = was_first.filter(|_| got_nothing && pick.fetch_offset < state.end) {
-            state.handle_empty_reply(was_first, self.settings.max_wait.max(LONGEST_CATCH_UP_WAIT), now);
+        if got_nothing && pick.fetch_offset < state.end {
+            let longest_wait = self.settings.max_wait.max(LONGEST_CATCH_UP_WAIT);
+            match outcome {
+                FetchOutcome::Answered { was_throttled: false, .. } => {
+                    state.handle_empty_reply(was_first, longest_wait, now)
+                }
+                FetchOutcome::Failed if was_first => state.handle_lost_turn(now),
+                FetchOutcome::Failed | FetchOutcome::Answered { .. } => {}
+            }
         }
         if state.stripes.first_hole(state.position()).is_some() {
             self.backlogs[state.worker()].note_hole(pick.key);
@@ -354,14 +360,14 @@ impl Planner {
     fn end_poll(&mut self, set: &mut PollSet, lane: LaneId) {
         let is_tailing = set.role == PollRole::Tailing;
         set.keys.retain(|&key| {
-            let Some(state) = self.table.get_mut(key).filter(|state| state.listing == Listing::Polled(lane)) else {
+            let Some(state) = self.table.get_mut(key).filter(|state| state.listing == PlanList::Polled(lane)) else {
                 return false;
             };
             state.is_new = false;
             let stays = is_tailing && state.position() >= state.end;
             if !stays {
                 self.typical = state.shape.or(self.typical);
-                state.listing = Listing::Unlisted;
+                state.listing = PlanList::Unlisted;
                 self.unlisted.push(key);
             }
             stays

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::backlog::Backlog;
 use super::sizes::Sizes;
-use super::state::{FetchState, Listing};
+use super::state::{FetchState, PlanList};
 use super::table::{FetchKey, FetchTable, LaneId};
 
 /// What a lane does for partitions that have caught up.
@@ -47,7 +47,7 @@ impl Polls {
     }
 
     pub(super) fn list(&mut self, key: FetchKey, state: &mut FetchState) {
-        state.listing = Listing::Unassigned;
+        state.listing = PlanList::Unassigned;
         self.unassigned.push_back(key);
     }
 
@@ -104,7 +104,7 @@ impl Filling<'_> {
         let backlog = &mut self.backlogs[state.worker()];
         let has_credit = state.has_credit(&backlog.budget, self.sizes);
         if has_credit {
-            state.listing = Listing::Polled(self.lane);
+            state.listing = PlanList::Polled(self.lane);
             state.show(None);
         } else {
             backlog.hold(key, state);

@@ -7,7 +7,7 @@ use super::batches::LogShape;
 use super::limits::LEAST_POLL_BYTES;
 use super::planner::FetchOutcome;
 use super::polls::{PollRole, PollSet};
-use super::session::{FetchEntry, Session};
+use super::session::{FetchEntry, FetchSession};
 use super::sizes::Sizes;
 use super::state::FetchState;
 use super::table::{FetchTable, LaneId};
@@ -24,7 +24,7 @@ pub(super) struct LanePlan {
     pub picks: Vec<Pick>,
     /// How long the broker may hold the request.
     pub wait: Duration,
-    session: Session,
+    session: FetchSession,
 }
 
 /// What the planner knows that a request depends on.
@@ -39,7 +39,13 @@ pub(super) struct Surroundings<'a> {
 
 impl LanePlan {
     pub(super) fn new(id: LaneId) -> Self {
-        Self { id, polled: PollSet::default(), picks: Vec::new(), wait: Duration::ZERO, session: Session::default() }
+        Self {
+            id,
+            polled: PollSet::default(),
+            picks: Vec::new(),
+            wait: Duration::ZERO,
+            session: FetchSession::default(),
+        }
     }
 
     pub(super) fn is_tailing(&self) -> bool {

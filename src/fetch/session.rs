@@ -18,7 +18,7 @@ const FULL_AND_OPEN: i32 = 0;
 const FULL_AND_CLOSE: i32 = -1;
 
 #[derive(Debug, Default)]
-pub(super) struct Session {
+pub(super) struct FetchSession {
     /// Zero while the broker holds no session for this lane.
     id: i32,
     /// The epoch of the next request.
@@ -27,7 +27,7 @@ pub(super) struct Session {
     known: FxHashMap<(TopicName, TopicId, i32), FetchPartition>,
 }
 
-impl Session {
+impl FetchSession {
     /// Fills in the request's session and partitions.
     pub(super) fn shape(&mut self, mut entries: Vec<FetchEntry>, request: &mut FetchRequest) {
         request.session_id = self.id;
@@ -77,7 +77,7 @@ impl Session {
 mod tests {
     use super::*;
 
-    fn request(session: &mut Session, partitions: impl IntoIterator<Item = (i32, i64)>) -> FetchRequest {
+    fn request(session: &mut FetchSession, partitions: impl IntoIterator<Item = (i32, i64)>) -> FetchRequest {
         let wanted = |(partition, fetch_offset)| FetchEntry {
             topic: "orders".into(),
             topic_id: TopicId([1; 16]),
@@ -92,8 +92,8 @@ mod tests {
         request.topics.iter().flat_map(|topic| &topic.partitions).map(|entry| entry.partition).collect()
     }
 
-    fn open() -> Session {
-        let mut session = Session::default();
+    fn open() -> FetchSession {
+        let mut session = FetchSession::default();
         let first = request(&mut session, (0..100).map(|index| (index, 0)));
         assert_eq!((first.session_id, first.session_epoch, listed(&first).len()), (0, 0, 100));
         session.handle_reply(7, 100);

@@ -51,8 +51,8 @@ impl Sizes {
         // Far away, a lane's rate does not grow with its replies, and smaller ones spread a backlog over more lanes.
         let mut reply = if link.is_distant { part_limit } else { largest_reply };
         if let Some(depth) = link.depth {
-            let room = budget.broker_cap() * workers.min(partitions);
-            reply = (room / depth).clamp(part_limit.div_ceil(4), part_limit);
+            let reservable = budget.broker_cap() * workers.min(partitions);
+            reply = (reservable / depth).clamp(part_limit.div_ceil(4), part_limit);
         }
         let reply = reply.min(link.reply_limit.unwrap_or(usize::MAX));
         let part = part_limit.min(reply);

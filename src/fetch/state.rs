@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::batches::{Fetched, LogShape, bytes_before};
-use super::limits::{EMPTY_WAIT_FACTOR, FIRST_FETCH_BYTES, UNSERVED_PATIENCE};
+use super::limits::{EMPTY_WAIT_FACTOR, FIRST_FETCH_BYTES, MOST_WAITS_REMEMBERED, UNSERVED_PATIENCE};
 use super::sizes::Sizes;
 use super::stripes::Stripes;
 use super::table::LaneId;
@@ -15,7 +15,7 @@ use crate::partition::Waiting;
 
 /// Which of the planner's lists has the partition. It is in one at most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Listing {
+pub(super) enum PlanList {
     Unassigned,
     /// This lane tails or short-polls it.
     Polled(LaneId),
@@ -29,7 +29,7 @@ pub(super) enum Listing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Pace {
     Unknown,
-    /// It has had to wait for Acks, a retry or a resume, and has not got through a chunk without that since.
+    /// It has had to wait for Acks, a retry or a resume, and has not got far without that since.
     Halting,
     Flowing,
 }
@@ -47,7 +47,7 @@ struct Misses {
 
 pub(super) struct FetchState {
     pub cursor: Cursor,
-    pub listing: Listing,
+    pub listing: PlanList,
     pub stripes: Stripes,
     /// The end of what the broker would serve, as far as it is known.
     pub end: i64,
@@ -72,7 +72,7 @@ impl FetchState {
         let end = shared.cursor.end.get().max(shared.conductor.stop_offset.get()).unwrap_or(-1);
         Self {
             cursor,
-            listing: Listing::Unlisted,
+            listing: PlanList::Unlisted,
             stripes: Stripes::default(),
             end,
             is_new: true,
@@ -116,9 +116,12 @@ impl FetchState {
         self.unfetched() > 0 && (self.stripes.is_empty() || may_stripe)
     }
 
-    fn pace(&self) -> Pace {
+    fn pace(&self, sizes: &Sizes) -> Pace {
         let waits = self.cursor.partition.shared().worker.waits.load(Relaxed);
-        if waits == self.waits && self.pushed_since_wait > self.queued() {
+        // The more often it has waited, the more it must get through first. So a prefetch that it loses at its next
+        // wait is small beside what it has delivered.
+        let proof = waits.min(MOST_WAITS_REMEMBERED) as usize * sizes.credit;
+        if waits == self.waits && self.pushed_since_wait > self.queued() + proof {
             Pace::Flowing
         } else if waits > 0 {
             Pace::Halting
@@ -128,8 +131,8 @@ impl FetchState {
     }
 
     /// Whether it gets only a little at a time, so that it can keep all of that while it waits.
-    fn is_rationed(&self, budget: &BudgetSnapshot) -> bool {
-        match self.pace() {
+    fn is_rationed(&self, budget: &BudgetSnapshot, sizes: &Sizes) -> bool {
+        match self.pace(sizes) {
             Pace::Halting => true,
             Pace::Unknown => budget.is_crowded(),
             Pace::Flowing => false,
@@ -138,9 +141,11 @@ impl FetchState {
 
     /// Whether the partition itself may have more fetched for it.
     pub(super) fn has_credit(&self, budget: &BudgetSnapshot, sizes: &Sizes) -> bool {
-        let has_space = if self.is_rationed(budget) {
+        let has_space = if self.is_rationed(budget, sizes) {
             let is_full = budget.stalled > BudgetSnapshot::stall_limit(budget.budget);
-            let would_overfill = is_full && self.pace() == Pace::Halting && self.unfetched() > 0;
+            // There is always memory for a ration. A batch that is larger has to wait its turn.
+            let exceeds_ration = self.shape.is_some_and(|shape| shape.batch_bytes() > sizes.ration);
+            let would_overfill = is_full && exceeds_ration && self.pace(sizes) == Pace::Halting && self.unfetched() > 0;
             self.queued() < sizes.ration && self.stripes.is_empty() && !would_overfill
         } else {
             self.queued() < sizes.credit
@@ -154,7 +159,7 @@ impl FetchState {
 
     /// The most to ask for in one Fetch. `typical` stands in for a shape that has not been measured.
     pub(super) fn request_bytes(&self, budget: &BudgetSnapshot, sizes: &Sizes, typical: Option<LogShape>) -> usize {
-        let mut bytes = if self.is_rationed(budget) {
+        let mut bytes = if self.is_rationed(budget, sizes) {
             sizes.ration
         } else if self.stripes.are_worthwhile(0) {
             sizes.part
@@ -170,7 +175,7 @@ impl FetchState {
 
     /// The offset at which `lane` asked for the partition, unless that lane's reply no longer counts for it.
     pub(super) fn fetch_offset(&self, lane: LaneId) -> Option<i64> {
-        if self.listing == Listing::Polled(lane) { Some(self.position()) } else { self.stripes.fetch_offset(lane) }
+        if self.listing == PlanList::Polled(lane) { Some(self.position()) } else { self.stripes.fetch_offset(lane) }
     }
 
     pub(super) fn set_end(&mut self, end: i64) {
@@ -206,7 +211,7 @@ impl FetchState {
         }
         self.need = 0;
         self.misses = Misses::default();
-        if self.listing == Listing::Polled(lane) {
+        if self.listing == PlanList::Polled(lane) {
             return self.push(fetched, ring);
         }
         self.stripes.arrive(lane, fetched);
@@ -271,8 +276,13 @@ impl FetchState {
         if !was_first {
             return;
         }
-        self.misses.as_first = self.misses.as_first.saturating_add(1);
         self.catch_up_wait = (self.catch_up_wait * EMPTY_WAIT_FACTOR).min(longest_wait);
+        self.handle_lost_turn(now);
+    }
+
+    /// A catch-up Fetch that had the partition in first place has come back empty, or has failed.
+    pub(super) fn handle_lost_turn(&mut self, now: Instant) {
+        self.misses.as_first = self.misses.as_first.saturating_add(1);
         let since = *self.misses.since.get_or_insert(now);
         // Time alone proves nothing, because the partition may have waited for its worker in between.
         self.misses.is_reported = self.misses.as_first > 2 && now >= since + UNSERVED_PATIENCE;

@@ -5,7 +5,7 @@
 //! | 2/8 | Partitions that are stuck, before they must give up what was fetched for them |
 //! | 4/8 | Stripes ahead of a partition's position |
 //! | 5/8 | A backlog at a partition's position, so that one always fits beside stuck partitions |
-//! | 7/8 | Holes between stripes, and long polls, which reserve nothing |
+//! | 7/8 | Holes between stripes, large batches that have waited, and long polls, which reserve nothing |
 //! | 8/8 | The replies to those long polls |
 
 /// What one worker can take, as a fetcher saw it a moment ago.
@@ -20,6 +20,7 @@ pub(crate) struct BudgetSnapshot {
     pub stalled: usize,
     /// The reserved bytes, of all fetchers, that are expected at any moment.
     pub imminent: usize,
+    /// A block beyond the budget is held, or a Fetch for one is in flight.
     pub has_oversized: bool,
     /// How many fetchers send to this worker.
     pub senders: usize,
@@ -34,6 +35,8 @@ pub(crate) enum Purpose {
     Stripe,
     Backlog,
     Hole,
+    /// A batch that is larger than a request, and has waited because smaller ones keep taking the room.
+    LargeBatch,
 }
 
 impl BudgetSnapshot {
@@ -70,13 +73,15 @@ impl BudgetSnapshot {
         let eighths = match purpose {
             Purpose::Stripe => 4,
             Purpose::Backlog => 5,
-            Purpose::Hole => 7,
+            Purpose::Hole | Purpose::LargeBatch => 7,
         };
         self.used + bytes <= self.budget / 8 * eighths
     }
 
     /// Whether a batch that is too large to wait for room may be fetched beyond the budget now.
     pub(crate) fn may_exceed(&self, bytes: usize, purpose: Purpose) -> bool {
-        purpose == Purpose::Backlog && Self::is_oversized(bytes, self.budget) && !self.has_oversized
+        matches!(purpose, Purpose::Backlog | Purpose::LargeBatch)
+            && Self::is_oversized(bytes, self.budget)
+            && !self.has_oversized
     }
 }

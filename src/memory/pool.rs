@@ -32,6 +32,8 @@ struct PoolState {
     reserved: usize,
     /// The bytes of those Fetches that are expected at any moment.
     imminent: usize,
+    /// One of those Fetches is for a block beyond the budget.
+    awaits_oversized: bool,
     /// The size of the one block allowed beyond the budget, or zero.
     oversized: usize,
     /// The part of `queued` that belongs to partitions which are not being delivered.
@@ -109,7 +111,8 @@ impl BufferPool {
         self.snapshot_of(&lock(&self.state))
     }
 
-    /// Holds free as many bytes as `grant` returns, if it returns any number.
+    /// Holds free as many bytes as `grant` returns, if it returns any number. Zero claims the one block that may
+    /// go beyond the budget.
     pub(super) fn reserve(
         &self,
         imminent: usize,
@@ -119,7 +122,12 @@ impl BufferPool {
         let bytes = grant(&self.snapshot_of(&state))?;
         state.reserved += bytes;
         state.imminent += imminent;
+        state.awaits_oversized |= bytes == 0;
         Some(bytes)
+    }
+
+    pub(super) fn release_oversized(&self) {
+        self.change(|state| state.awaits_oversized = false);
     }
 
     pub(super) fn release(&self, reserved: usize, imminent: usize) {
@@ -136,7 +144,7 @@ impl BufferPool {
             stalled: state.stalled,
             imminent: state.imminent,
             runnable: self.queued.load(Relaxed).saturating_sub(state.stalled),
-            has_oversized: state.oversized > 0,
+            has_oversized: state.oversized > 0 || state.awaits_oversized,
             senders: self.senders.load(Relaxed),
             ring_is_full: false,
             changes: state.changes,

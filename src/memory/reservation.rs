@@ -21,6 +21,7 @@ pub(crate) struct Reservation {
     unallocated: usize,
     /// What it adds to [`BudgetSnapshot::imminent`].
     imminent: usize,
+    is_beyond_budget: bool,
 }
 
 /// When reserved bytes are expected.
@@ -67,7 +68,14 @@ impl Reservations {
         })?;
         self.outstanding.fetch_add(bytes, Relaxed);
         let outstanding = Arc::clone(&self.outstanding);
-        Some(Reservation { pool: Arc::clone(&self.pool), outstanding, bytes, unallocated, imminent })
+        Some(Reservation {
+            pool: Arc::clone(&self.pool),
+            outstanding,
+            bytes,
+            unallocated,
+            imminent,
+            is_beyond_budget: unallocated == 0,
+        })
     }
 }
 
@@ -76,7 +84,7 @@ impl Reservation {
         self.bytes
     }
 
-    /// Turns the room into a block. One that is larger than the reservation may not fit.
+    /// Turns the reservation into a block. One that is larger than the reservation may not fit.
     pub(crate) fn allocate(&mut self, len: usize) -> Option<Block> {
         let reserved = std::mem::take(&mut self.unallocated);
         self.pool.allocate_reserved(len, reserved)
@@ -95,6 +103,9 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         self.outstanding.fetch_sub(self.bytes, Relaxed);
         self.pool.release(self.unallocated, self.imminent);
+        if self.is_beyond_budget {
+            self.pool.release_oversized();
+        }
     }
 }
 
@@ -114,8 +125,18 @@ mod tests {
         let mut granted: Vec<_> = fetchers.iter().filter_map(|fetcher| reserve(fetcher, 128 * KIB)).collect();
         assert_eq!(granted.len(), 5);
         let _polled: Vec<_> = std::iter::from_fn(|| pool.allocate(16 * KIB)).collect();
-        let blocks: Vec<_> = granted.iter_mut().filter_map(|room| room.allocate(100 * KIB)).collect();
+        let blocks: Vec<_> = granted.iter_mut().filter_map(|granted| granted.allocate(100 * KIB)).collect();
         assert_eq!(blocks.len(), 5);
+    }
+
+    #[test]
+    fn only_one_fetcher_at_a_time_asks_for_a_batch_beyond_the_budget() {
+        let pool = BufferPool::new(MIB, Arc::default());
+        let [first, second] = [(); 2].map(|()| Reservations::new(Arc::clone(&pool)));
+        let granted = reserve(&first, 5 * MIB);
+        assert!(granted.is_some() && reserve(&second, 5 * MIB).is_none());
+        drop(granted);
+        assert!(reserve(&second, 5 * MIB).is_some());
     }
 
     #[test]

@@ -26,6 +26,9 @@ pub(super) struct Stall {
     is_waiting: bool,
     /// When it first waited after its last delivery, and how many records it had delivered by then.
     since: Option<(Instant, u64)>,
+    /// When it first waited after it last finished a chunk.
+    holding_since: Option<Instant>,
+    last_held: usize,
     evictions: u32,
 }
 
@@ -75,6 +78,13 @@ impl Stalls {
 
         // A wait for a retry or for `Ack`s is usually short, so the partition is fetched up to its ration during it.
         let may_fetch = !stall.is_evicted && matches!(waiting, None | Some(Waiting::Retry | Waiting::Acks));
+        if queue.prefetch.bytes() < stall.last_held {
+            stall.holding_since = None;
+        }
+        stall.last_held = queue.prefetch.bytes();
+        if is_held_by_handler && stall.last_held > 0 {
+            stall.holding_since.get_or_insert(now);
+        }
         let held = if waiting.is_some() { queue.prefetch.bytes() } else { 0 };
         if shared.halted.load(Relaxed) == may_fetch || held != stall.bytes {
             shared.halted.store(!may_fetch, Relaxed);
@@ -99,6 +109,9 @@ impl Stalls {
         self.next_search = (self.bytes > self.limit()).then(|| now + STUCK_TIME.start / 2);
         let is_stuck = |queue: &&Queue| {
             let has_waited = queue.stall.since.is_some_and(|(since, _)| now >= since + queue.stall.patience());
+            // One that creeps through a chunk fetched before it was known to be slow gives that up, but only once.
+            let has_crept = queue.stall.holding_since.is_some_and(|since| now >= since + STUCK_TIME.end);
+            let has_waited = has_waited || (has_crept && queue.stall.evictions == 0);
             has_waited && queue.stall.bytes > 0 && !queue.is_seeking()
         };
         let mut stuck: Vec<_> = queues.iter().filter(is_stuck).map(|it| (it.stall.bytes, it.partition.id())).collect();
