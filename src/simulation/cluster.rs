@@ -8,7 +8,7 @@ use fastrand::Rng;
 use kafka_protocol::messages::MetadataResponse;
 
 use super::history::{History, LogView, LogWriter};
-use super::scenario::{GROUP, GroupMode, HEARTBEAT, SESSION, Scenario, TOPIC};
+use super::scenario::{GROUP, GroupMode, HEARTBEAT, SESSION, Scenario, TOPIC, Workload};
 use crate::ids::Position;
 use crate::testing::cluster::model::{Api, BrokerConfig, ClusterModel, Effect, FaultRule, PartitionLog};
 
@@ -39,7 +39,7 @@ impl VirtualCluster {
             consumer_session: SESSION,
             rotates_assignments: rng.u8(..4) > 0,
             followers_serve: scenario.has_followers,
-            cuts_first_batch: rng.bool(),
+            cuts_first_batch: rng.bool() && scenario.workload != Workload::BacklogWithoutFaults,
             ..BrokerConfig::new("broker")
         };
         let mut model = ClusterModel::new(config, rng.u64(..));
@@ -64,7 +64,7 @@ impl VirtualCluster {
             frozen_until: BROKERS.map(|_| now).collect(),
         };
         cluster.stored_mut(0).leader = Some(rng.i32(BROKERS));
-        for _ in 1..rng.usize(1..MAX_PARTITIONS) {
+        for _ in 1..scenario.partitions {
             cluster.add_partition(rng.i32(BROKERS));
         }
         cluster
@@ -87,6 +87,10 @@ impl VirtualCluster {
 
     pub(super) fn logs(&self) -> impl Iterator<Item = LogView<'_>> {
         (0..self.partition_count()).map(|index| self.log(index))
+    }
+
+    pub(super) fn bytes_written(&self) -> usize {
+        self.histories.iter().map(|history| history.bytes_written).sum()
     }
 
     pub(super) fn writer(&mut self, index: usize) -> LogWriter<'_> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::ledger::{ExpectedNext, FailedCall};
+use super::scenario::Workload;
 use super::world::{Coverage, LastingFault, ScheduledAck, World};
 use crate::channel::Notify;
 use crate::metrics::StatusCell;
@@ -83,8 +84,11 @@ impl ErraticHandler {
 
 impl HandledPartition {
     fn seek(&self, world: &mut World, cx: &mut Context<'_>) {
-        let log = world.cluster.log(self.partition.index() as usize);
-        let offset = world.rng.i64(log.stored.start.max(log.stored.end - 25)..=log.stored.end);
+        let index = self.partition.index() as usize;
+        world.cover_if_striped(index, Coverage::SeekDuringStripes);
+        let log = world.cluster.log(index);
+        let furthest_back = if world.scenario.workload == Workload::Trickle { log.stored.end - 25 } else { 0 };
+        let offset = world.rng.i64(log.stored.start.max(furthest_back)..=log.stored.end);
         let (start, expected) = match world.rng.u8(..8) {
             0 => (Start::Earliest, ExpectedNext::Earliest),
             1 => (Start::Latest, ExpectedNext::Latest(log.stored.last_stable_offset())),

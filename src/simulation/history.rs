@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::scenario::Scenario;
+use super::scenario::{Scenario, Workload};
 use crate::ids::Position;
 use crate::limits::KIB;
 use crate::testing::cluster::model::{PartitionLog, StoredBatch};
@@ -17,6 +17,8 @@ pub(super) struct WrittenRecord {
     /// The record before it when it was written. Truncations make these links a tree.
     pub previous: Option<usize>,
     pub is_truncated: bool,
+    /// Compaction has removed it, so a consumer may or may not see it.
+    pub is_compacted: bool,
 }
 
 struct WrittenTransaction {
@@ -32,7 +34,10 @@ pub(super) struct History {
     pub records: Vec<WrittenRecord>,
     /// The furthest back that any truncation has gone.
     pub lowest_truncation: Option<i64>,
+    pub bytes_written: usize,
     transactions: Vec<WrittenTransaction>,
+    /// The size that the values in a backlog have for now. It changes, so that bytes per offset are hard to predict.
+    usual_value_size: usize,
 }
 
 /// A partition as the brokers hold it now, and as it has been.
@@ -48,10 +53,32 @@ impl LogView<'_> {
         self.stored.end_of_epoch(commit.epoch).map_or(commit.offset, |(_, end)| commit.offset.min(end))
     }
 
-    /// The offset of the record before the record `id`, or -1 if it is the first.
-    pub(super) fn offset_before(&self, id: usize) -> i64 {
+    /// The records that may come directly before the record `id`, newest first. All but the last are compacted.
+    pub(super) fn predecessors(&self, id: usize) -> impl Iterator<Item = usize> {
         let records = &self.history.records;
-        records[id].previous.map_or(-1, |previous| records[previous].offset)
+        let pass_over = |id: &usize| records[*id].previous.filter(|_| records[*id].is_compacted);
+        std::iter::successors(records[id].previous, pass_over)
+    }
+
+    /// The last record before the record `id` that compaction has left.
+    pub(super) fn survivor_before(&self, id: usize) -> Option<usize> {
+        self.predecessors(id).find(|previous| !self.history.records[*previous].is_compacted)
+    }
+
+    /// The offset of that record, or -1 if there is none.
+    pub(super) fn offset_before(&self, id: usize) -> i64 {
+        self.survivor_before(id).map_or(-1, |previous| self.history.records[previous].offset)
+    }
+
+    /// Whether `offset` lies between two batches.
+    pub(super) fn is_in_gap(&self, offset: i64) -> bool {
+        self.stored.batches().iter().find(|batch| batch.next() > offset).is_some_and(|batch| batch.first() > offset)
+    }
+
+    /// Whether `offset` lies after the start of an aborted transaction and before its marker.
+    pub(super) fn is_in_aborted_transaction(&self, offset: i64) -> bool {
+        let mut aborted = self.history.transactions.iter().filter(|transaction| transaction.aborts);
+        aborted.any(|it| it.first_offset < offset && it.marker_offset.is_some_and(|marker| offset < marker))
     }
 
     /// Whether the record `earlier` is `later`, or came before it with no truncation between them.
@@ -70,12 +97,14 @@ impl LogWriter<'_> {
     pub(super) fn write_batch(&mut self, rng: &mut Rng, scenario: &Scenario) {
         let is_open = |transaction: &WrittenTransaction| transaction.marker_offset.is_none();
         let oldest_open = self.history.transactions.iter().position(is_open);
+        // A backlog has longer transactions, so that stripes begin inside them.
+        let (writes_below, ends_below) = if scenario.workload == Workload::Trickle { (2, 8) } else { (4, 6) };
         match (rng.u8(..12), oldest_open) {
-            (..2, _) => {
+            (draw, _) if draw < writes_below => {
                 let transaction = self.join_transaction(rng);
                 self.write_records(rng, scenario, Some(transaction));
             }
-            (..8, Some(transaction)) => self.write_marker(transaction),
+            (draw, Some(transaction)) if draw < ends_below => self.write_marker(transaction),
             _ => self.write_records(rng, scenario, None),
         }
     }
@@ -103,7 +132,14 @@ impl LogWriter<'_> {
     /// Writes a batch with gaps before, within and after it, as compaction leaves them.
     fn write_records(&mut self, rng: &mut Rng, scenario: &Scenario, transaction: Option<usize>) {
         let gap = |rng: &mut Rng| if rng.u8(..6) == 0 { rng.i32(1..4) } else { 0 };
-        self.stored.end += i64::from(gap(rng));
+        let is_backlog = scenario.workload != Workload::Trickle;
+        let has_wide_gap = is_backlog && rng.u8(..40) == 0;
+        self.stored.end += if has_wide_gap { rng.i64(10..300) } else { gap(rng).into() };
+        if is_backlog && (self.history.usual_value_size == 0 || rng.u8(..60) == 0) {
+            // Without faults the batches are near the 16 KiB that producers write by default.
+            let sizes = if scenario.workload == Workload::Backlog { 4 * KIB..40 * KIB } else { 2 * KIB..8 * KIB };
+            self.history.usual_value_size = rng.usize(sizes);
+        }
         let mut batch = BatchBuilder::new(Codec::None);
         let mut is_visible = true;
         if let Some(transaction) = transaction.map(|index| &self.history.transactions[index]) {
@@ -114,17 +150,28 @@ impl LogWriter<'_> {
         for _ in 0..rng.usize(1..=4) {
             let offset = self.stored.end + i64::from(batch.next_delta);
             let key = if is_visible { Some(self.remember(offset).to_le_bytes()) } else { None };
-            batch.push(-1, key.as_ref().map(|key| &key[..]), Some(&vec![0; value_size(rng, scenario)]), []);
+            batch.push(-1, key.as_ref().map(|key| &key[..]), Some(&vec![0; self.draw_value_size(rng, scenario)]), []);
             batch.next_delta += gap(rng);
         }
         self.append(batch);
+    }
+
+    fn draw_value_size(&self, rng: &mut Rng, scenario: &Scenario) -> usize {
+        let is_trickle = scenario.workload == Workload::Trickle;
+        match rng.u8(..40) {
+            0 if scenario.has_large_records && is_trickle => rng.usize(16 * KIB..80 * KIB),
+            ..20 if scenario.has_large_records && is_trickle => rng.usize(..5 * KIB),
+            _ if is_trickle => rng.usize(..20),
+            0 if scenario.has_large_records => rng.usize(100 * KIB..300 * KIB),
+            _ => rng.usize(..2 * self.history.usual_value_size),
+        }
     }
 
     /// Adds a record to the history, and returns its id.
     fn remember(&mut self, offset: i64) -> usize {
         let records = &mut self.history.records;
         let previous = records.iter().rposition(|record| !record.is_truncated);
-        records.push(WrittenRecord { offset, previous, is_truncated: false });
+        records.push(WrittenRecord { offset, previous, is_truncated: false, is_compacted: false });
         records.len() - 1
     }
 
@@ -141,6 +188,7 @@ impl LogWriter<'_> {
 
     fn append(&mut self, batch: BatchBuilder) {
         for batch in StoredBatch::split(&batch.finish()).expect("the batch is whole") {
+            self.history.bytes_written += batch.bytes.len();
             self.stored.append(batch);
         }
     }
@@ -162,18 +210,20 @@ impl LogWriter<'_> {
         }
     }
 
+    /// Removes a share of the batches, as compaction does. It spares the last batch, and those of transactions.
+    pub(super) fn compact(&mut self, rng: &mut Rng) {
+        let percent = rng.u8(5..60);
+        for removed in self.stored.compact(|| rng.u8(..100) < percent) {
+            for record in self.history.records.iter_mut().filter(|record| !record.is_truncated) {
+                record.is_compacted |= removed.contains(&record.offset);
+            }
+        }
+    }
+
     /// Deletes the oldest batches, as retention does.
     pub(super) fn expire(&mut self, batches: usize) {
         if let Some(new_start) = self.stored.batches().iter().take(batches).next_back().map(StoredBatch::next) {
             self.stored.delete_before(new_start);
         }
-    }
-}
-
-fn value_size(rng: &mut Rng, scenario: &Scenario) -> usize {
-    match rng.u8(..40) {
-        0 if scenario.has_large_records => rng.usize(16 * KIB..80 * KIB),
-        ..20 if scenario.has_large_records => rng.usize(..5 * KIB),
-        _ => rng.usize(..20),
     }
 }

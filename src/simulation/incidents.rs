@@ -5,7 +5,8 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::cluster::{BROKERS, MAX_PARTITIONS, next_broker};
-use super::world::{LastingFault, World};
+use super::scenario::Workload;
+use super::world::{Coverage, LastingFault, World};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Incident {
@@ -20,6 +21,7 @@ pub(super) enum ClusterIncident {
     MoveLeader,
     Truncate,
     Expire,
+    Compact,
     AddPartition,
     MoveCoordinator,
     StopBroker,
@@ -40,6 +42,7 @@ impl Incident {
         (Self::Cluster(ClusterIncident::MoveLeader), 4),
         (Self::Cluster(ClusterIncident::Truncate), 2),
         (Self::Cluster(ClusterIncident::Expire), 1),
+        (Self::Cluster(ClusterIncident::Compact), 2),
         (Self::Cluster(ClusterIncident::AddPartition), 1),
         (Self::Cluster(ClusterIncident::MoveCoordinator), 1),
         (Self::Cluster(ClusterIncident::StopBroker), 1),
@@ -52,7 +55,10 @@ impl Incident {
     ];
 
     /// Draws the list from which one seed picks its incidents. About a third are left out.
-    pub(super) fn draw_list(rng: &mut Rng) -> Vec<Self> {
+    pub(super) fn draw_list(workload: Workload, rng: &mut Rng) -> Vec<Self> {
+        if workload == Workload::BacklogWithoutFaults {
+            return Vec::new();
+        }
         let all = Self::WEIGHTS.iter().flat_map(|&(incident, weight)| std::iter::repeat_n(incident, weight));
         all.filter(|_| rng.u8(..3) > 0).collect()
     }
@@ -67,9 +73,21 @@ impl ClusterIncident {
         tracing::trace!("{self:?}, drawn with broker {broker} and partition {index}");
         match self {
             Self::Expire => world.cluster.writer(index).expire(batches),
+            Self::Compact => {
+                world.cover_if_striped(index, Coverage::CompactionDuringStripes);
+                world.cluster.writer(index).compact(&mut world.rng);
+            }
             _ if !world.cluster.is_up(broker) => world.cluster.restart_broker(broker, world.now),
-            Self::MoveLeader => world.cluster.elect(index, Some(broker)),
-            Self::Truncate => world.cluster.writer(index).elect_unclean(broker, batches),
+            Self::MoveLeader => {
+                world.cover_if_striped(index, Coverage::LeaderMoveDuringStripes);
+                world.cluster.elect(index, Some(broker));
+            }
+            Self::Truncate => {
+                world.cover_if_striped(index, Coverage::TruncationDuringStripes);
+                // Stripes lie far from the end of the log, and only a deep truncation reaches them.
+                let is_deep = world.scenario.workload == Workload::Backlog && world.rng.bool();
+                world.cluster.writer(index).elect_unclean(broker, if is_deep { 30 * batches } else { batches });
+            }
             Self::AddPartition if world.cluster.partition_count() == MAX_PARTITIONS => {}
             Self::AddPartition => world.cluster.add_partition(broker),
             Self::MoveCoordinator => world.cluster.move_coordinator(broker),
@@ -104,6 +122,7 @@ pub(super) fn heal(world: &mut World) {
 
     let index = world.rng.usize(..world.cluster.partition_count());
     world.lasting_fault = match world.rng.u8(..6) {
+        _ if world.scenario.workload == Workload::BacklogWithoutFaults => None,
         0 => Some(LastingFault::PausedPartition(index)),
         1 => Some(LastingFault::RetryingPartition(index)),
         2 => Some(LastingFault::FrozenBroker(non_coordinator)),

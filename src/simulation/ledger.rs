@@ -246,7 +246,9 @@ impl Ledger {
     pub(super) fn first_undone(&self, index: usize, log: LogView<'_>) -> Option<i64> {
         let records = log.history.records.iter().zip(&self.partitions[index].may_commit);
         let mut undone = records.filter(|(_, may_commit)| !**may_commit).map(|(record, _)| record);
-        undone.find(|record| !record.is_truncated && record.offset >= log.stored.start).map(|record| record.offset)
+        undone
+            .find(|record| !record.is_truncated && !record.is_compacted && record.offset >= log.stored.start)
+            .map(|record| record.offset)
     }
 
     /// Checks the promise of no loss for a commit that is being sent.
@@ -280,7 +282,7 @@ impl ExpectedNext {
             Self::Committed | Self::Earliest => log.offset_before(id) < log.stored.start,
             Self::Latest(end) => record.offset >= log.history.lowest_truncation.map_or(end, |lowest| lowest.min(end)),
             Self::Offset(target) => log.offset_before(id) < target && target <= record.offset,
-            Self::After(last) => record.previous == Some(last),
+            Self::After(last) => log.predecessors(id).any(|previous| previous == last),
         }
     }
 
@@ -292,7 +294,7 @@ impl ExpectedNext {
                 log.offset_before(id) < target && log.history.lowest_truncation.is_some_and(|lowest| lowest < target)
             }
             Self::After(last) => {
-                let previous = log.history.records[id].previous;
+                let previous = log.survivor_before(id);
                 let begins_fork =
                     previous.is_none_or(|previous| log.leads_to(previous, last)) && !log.leads_to(id, last);
                 log.history.records[last].is_truncated && begins_fork

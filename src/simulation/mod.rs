@@ -25,5 +25,6 @@ mod scenario;
 mod socket;
 mod tests;
 mod threads;
+mod traffic;
 mod warnings;
 mod world;

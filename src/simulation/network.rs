@@ -17,7 +17,9 @@ use super::cluster::next_broker;
 use super::observer;
 use super::socket::{ReceiveBuffer, SocketCall, SocketCalls, SocketId};
 use super::world::World;
-use crate::testing::cluster::model::{Api, ClientRequest, ConnectionId, Effect, NextStep, describe_cluster};
+use crate::testing::cluster::model::{
+    Api, ClientRequest, ConnectionId, Effect, NextStep, RequestBody, describe_cluster,
+};
 use crate::wire::{self, ApiVersionsRequest, Versions};
 
 /// A window is sent in at least this many pieces.
@@ -129,6 +131,9 @@ impl VirtualNetwork {
                 let request = ClientRequest::decode(frame.slice(4..)).expect("the request is valid");
                 observer::check_request(&request, world);
                 let Some(connection) = self.connections.get_mut(&id) else { return };
+                if let RequestBody::Fetch(fetch) = &request.body {
+                    observer::note_fetch(id, connection.process, fetch, world);
+                }
                 match connection.send_request(request, world) {
                     Ok(()) => self.advance(id, world),
                     Err(Reset) => self.close(id, world),
@@ -142,6 +147,9 @@ impl VirtualNetwork {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         let outcome = connection.advance(self.links.entry(connection.process).or_default(), world);
         let Ok(due) = outcome else { return self.close(id, world) };
+        if due.is_none() && matches!(connection.exchange, Exchange::Idle) {
+            world.traffic.note_ended(id);
+        }
         if let Some(old) = connection.due {
             self.schedule.remove(&(old, id));
         }
@@ -152,6 +160,7 @@ impl VirtualNetwork {
     /// Ends a connection on both sides, with all that is on its way.
     fn close(&mut self, id: SocketId, world: &mut World) {
         let Some(connection) = self.connections.remove(&id) else { return };
+        world.traffic.note_ended(id);
         if let Some(due) = connection.due {
             self.schedule.remove(&(due, id));
         }

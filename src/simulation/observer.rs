@@ -1,8 +1,10 @@
 //! Reads the requests and responses that cross the network, and tells the ledger what they mean.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{OffsetCommitResponse, OffsetFetchResponse};
+use kafka_protocol::messages::fetch_request::FetchPartition;
+use kafka_protocol::messages::{FetchRequest, OffsetCommitResponse, OffsetFetchResponse};
 
+use super::socket::SocketId;
 use super::world::{Coverage, World};
 use crate::ids::Position;
 use crate::testing::cluster::model::{ClientRequest, RequestBody, ResponseBody};
@@ -18,9 +20,30 @@ pub(super) fn check_request(request: &ClientRequest, world: &mut World) {
     }
 }
 
+/// Takes note of a Fetch that sets out, and of where its stripes begin.
+pub(super) fn note_fetch(socket: SocketId, process: usize, request: &FetchRequest, world: &mut World) {
+    for partition in request.topics.iter().flat_map(|topic| &topic.partitions) {
+        let FetchPartition { partition, fetch_offset, partition_max_bytes, .. } = partition;
+        tracing::trace!("socket {socket} asks partition {partition} for {partition_max_bytes} bytes at {fetch_offset}");
+    }
+    for (index, offset) in world.traffic.note_sent(socket, process, request) {
+        world.covered.insert(Coverage::Stripes);
+        let log = world.cluster.log(index);
+        if log.is_in_gap(offset) {
+            world.covered.insert(Coverage::StripeBeginsInGap);
+        }
+        if log.is_in_aborted_transaction(offset) {
+            world.covered.insert(Coverage::StripeBeginsInAbortedTransaction);
+        }
+    }
+}
+
 /// Takes note of a response at the moment at which the broker makes it. It may never arrive.
 pub(super) fn note_response(process: usize, response: &ResponseBody, world: &mut World) {
     match response {
+        ResponseBody::Fetch(result) => {
+            world.traffic.bytes_served += result.records.iter().flatten().map(|batch| batch.len()).sum::<usize>();
+        }
         ResponseBody::OffsetCommit(response) => note_commit(process, response, world),
         ResponseBody::OffsetFetch(response) => note_offsets_fetched(process, response, world),
         ResponseBody::JoinGroup(_)

@@ -56,6 +56,15 @@ pub(super) fn find_held_memory(deployment: &mut Deployment, _: &World) -> Option
     Some(format!("{held:?} is held"))
 }
 
+/// Finds that more was fetched than 1.1 times what the topic holds, plus the memory limit.
+pub(super) fn find_refetching(deployment: &Deployment, world: &World) -> Option<String> {
+    let served = world.traffic.bytes_served;
+    let written = world.cluster.bytes_written();
+    let memory: usize = deployment.pools.iter().map(|pool| pool.budget()).sum();
+    (served > written + written / 10 + memory)
+        .then(|| format!("{served} bytes were fetched to deliver {written}, with {memory} bytes of memory"))
+}
+
 pub(super) fn find_running_process(deployment: &mut Deployment, _: &World) -> Option<String> {
     deployment.processes().next().map(|process| format!("p{} still runs", process.id))
 }

@@ -12,7 +12,10 @@ use super::incidents::{self, Incident};
 use super::ledger::FailedCall;
 use super::network::VirtualNetwork;
 use super::process::ThreadRole;
-use super::recovery::{CHECK_INTERVAL, find_held_memory, find_lag, find_running_process, find_trouble};
+use super::recovery::{
+    CHECK_INTERVAL, find_held_memory, find_lag, find_refetching, find_running_process, find_trouble,
+};
+use super::scenario::Workload;
 use super::warnings;
 use super::world::{Coverage, ScheduledAck, World};
 use crate::error::catch;
@@ -20,6 +23,8 @@ use crate::error::catch;
 const FAULTY_TIME: Duration = Duration::from_secs(4);
 /// This covers the longest fault, a session, a drain and a few timeouts, one after another.
 const RECOVERY_TIME: Duration = Duration::from_secs(15);
+/// A backlog may have to cross the slowest link on one connection as well.
+const BACKLOG_RECOVERY_TIME: Duration = Duration::from_secs(60);
 /// More steps than this with the clock standing still mean that a thread spins.
 const MAX_STEPS_AT_ONCE: u32 = 5000;
 
@@ -33,9 +38,9 @@ pub(super) struct RunSummary {
 }
 
 /// Runs one seed. An error names the promise that was broken, in brackets.
-pub(super) fn simulate(seed: u64, is_verbose: bool) -> Result<RunSummary, String> {
+pub(super) fn simulate(workload: Workload, seed: u64, is_verbose: bool) -> Result<RunSummary, String> {
     warnings::listen(is_verbose, || {
-        catch("the simulation", || Simulation::new(seed).run()).map_err(|panic| panic.to_string())?
+        catch("the simulation", || Simulation::new(workload, seed).run()).map_err(|panic| panic.to_string())?
     })
 }
 
@@ -85,14 +90,15 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(seed: u64) -> Self {
+    fn new(workload: Workload, seed: u64) -> Self {
         let now = Instant::now();
         warnings::set_prefix(Duration::ZERO, None);
-        let mut world = World::new(seed, now);
+        let mut world = World::new(workload, seed, now);
+        world.produce_backlog();
         Self {
             deployment: Deployment::new(&mut world),
             network: VirtualNetwork::default(),
-            incidents: Incident::draw_list(&mut world.rng),
+            incidents: Incident::draw_list(workload, &mut world.rng),
             began: now,
             next_incident: world.after(0..500),
             next_produce: now,
@@ -130,6 +136,11 @@ impl Simulation {
         if let Some(held) = find_held_memory(&mut self.deployment, world) {
             return Err(format!("[memory] {held}"));
         }
+        if world.scenario.workload == Workload::BacklogWithoutFaults
+            && let Some(excess) = find_refetching(&self.deployment, world)
+        {
+            return Err(format!("[refetching] {excess}"));
+        }
         Ok(RunSummary {
             steps: self.steps,
             deliveries: world.ledger.deliveries,
@@ -152,11 +163,13 @@ impl Simulation {
         promise: &str,
         find_obstacle: impl Fn(&mut Deployment, &World) -> Option<String>,
     ) -> Result<(), String> {
-        let deadline = self.now() + RECOVERY_TIME;
+        let is_trickle = self.world.borrow().scenario.workload == Workload::Trickle;
+        let allowed = if is_trickle { RECOVERY_TIME } else { BACKLOG_RECOVERY_TIME };
+        let deadline = self.now() + allowed;
         loop {
             let Some(obstacle) = find_obstacle(&mut self.deployment, &self.world.borrow()) else { return Ok(()) };
             if self.now() > deadline {
-                return Err(format!("[{promise}] after {RECOVERY_TIME:?}, {obstacle}"));
+                return Err(format!("[{promise}] after {allowed:?}, {obstacle}"));
             }
             let next_check = self.now() + CHECK_INTERVAL;
             while self.now() < next_check && !self.deployment.has_stopped() {

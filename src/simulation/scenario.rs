@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::cluster::MAX_PARTITIONS;
 use crate::config::{Config, Settings};
 use crate::limits::{KIB, MIB, MIN_BUDGET_BYTES};
 
@@ -23,8 +24,24 @@ pub(super) enum GroupMode {
     Groupless,
 }
 
+/// The kind of run. Each has a test, and seeds of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Workload {
+    /// A few records meet many faults and very little memory.
+    Trickle,
+    /// Megabytes wait in a few partitions at the far end of a long link, so that they are read in stripes.
+    Backlog,
+    /// The same backlog meets a handler that is slow, defers, retries and pauses, and nothing else goes wrong.
+    BacklogWithoutFaults,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Scenario {
+    pub workload: Workload,
+    /// How many partitions the topic has at first.
+    pub partitions: usize,
+    /// The bytes that the topic holds before any process starts.
+    pub backlog_bytes: usize,
     pub mode: GroupMode,
     pub processes: usize,
     /// Each worker's part of the memory.
@@ -69,19 +86,60 @@ pub(super) struct Hazards {
 }
 
 impl Hazards {
-    fn draw(rng: &mut Rng) -> Self {
+    const MOST_IN_TRICKLE: Self = Self {
+        loss: 50,
+        lateness: 50,
+        repetition: 200,
+        stall: 60,
+        slowness: 150,
+        retry: 80,
+        defer: 500,
+        seek: 50,
+        pause: 50,
+        failure: 4,
+    };
+
+    /// A backlog has far more messages and calls, and stripes need some peace in which to grow.
+    const MOST_IN_BACKLOG: Self = Self {
+        loss: 8,
+        lateness: 8,
+        repetition: 50,
+        stall: 10,
+        slowness: 3,
+        retry: 3,
+        defer: 20,
+        seek: 6,
+        pause: 2,
+        failure: 0,
+    };
+
+    const MOST_WITHOUT_FAULTS: Self = Self {
+        loss: 0,
+        lateness: 0,
+        repetition: 0,
+        stall: 0,
+        slowness: 20,
+        retry: 20,
+        defer: 300,
+        seek: 0,
+        pause: 5,
+        failure: 0,
+    };
+
+    /// Draws each chance from zero up to this one's, and makes a third of them zero.
+    fn draw_up_to(self, rng: &mut Rng) -> Self {
         let mut chance = |most| if rng.u8(..3) == 0 { 0 } else { rng.u32(..=most) };
         Self {
-            loss: chance(50),
-            lateness: chance(50),
-            repetition: chance(200),
-            stall: chance(60),
-            slowness: chance(150),
-            retry: chance(80),
-            defer: chance(500),
-            seek: chance(50),
-            pause: chance(50),
-            failure: chance(4),
+            loss: chance(self.loss),
+            lateness: chance(self.lateness),
+            repetition: chance(self.repetition),
+            stall: chance(self.stall),
+            slowness: chance(self.slowness),
+            retry: chance(self.retry),
+            defer: chance(self.defer),
+            seek: chance(self.seek),
+            pause: chance(self.pause),
+            failure: chance(self.failure),
         }
     }
 }
@@ -89,7 +147,16 @@ impl Hazards {
 impl LinkProfile {
     const LOOPBACK: Self = Self { latency: Duration::ZERO, bytes_per_second: 2_000_000_000, window: 4 * MIB };
 
-    fn draw(rng: &mut Rng) -> Self {
+    /// Draws a link that one connection cannot fill. The largest window is what a broker's default buffer gives.
+    fn draw_long(rng: &mut Rng) -> Self {
+        Self {
+            latency: Duration::from_millis(rng.u64(5..=25)),
+            bytes_per_second: rng.u64(30_000_000..300_000_000),
+            window: rng.usize(64 * KIB..=160 * KIB),
+        }
+    }
+
+    fn draw_any(rng: &mut Rng) -> Self {
         if rng.u8(..3) > 0 {
             return Self::LOOPBACK;
         }
@@ -102,22 +169,62 @@ impl LinkProfile {
 }
 
 impl Scenario {
-    pub(super) fn draw(rng: &mut Rng) -> Self {
+    pub(super) fn draw(workload: Workload, rng: &mut Rng) -> Self {
+        let trickle = Self::draw_trickle(rng);
+        match workload {
+            Workload::Trickle => trickle,
+            Workload::Backlog => Self {
+                workload,
+                partitions: rng.usize(1..=2),
+                backlog_bytes: rng.usize(8 * MIB..16 * MIB),
+                worker_budget: rng.usize(4..=32) * MIB,
+                link: LinkProfile::draw_long(rng),
+                hazards: Hazards::MOST_IN_BACKLOG.draw_up_to(rng),
+                ..trickle
+            },
+            Workload::BacklogWithoutFaults => Self {
+                workload,
+                partitions: rng.usize(1..=MAX_PARTITIONS),
+                // The backlog is many times the memory, or the limit on the bytes fetched would say little.
+                backlog_bytes: 16 * MIB,
+                worker_budget: rng.usize(1..=4) * MIB,
+                has_large_records: false,
+                mode: GroupMode::Groupless,
+                processes: 1,
+                link: if rng.u8(..4) == 0 { LinkProfile::LOOPBACK } else { LinkProfile::draw_long(rng) },
+                hazards: Hazards::MOST_WITHOUT_FAULTS.draw_up_to(rng),
+                ..trickle
+            },
+        }
+    }
+
+    fn draw_trickle(rng: &mut Rng) -> Self {
         use GroupMode::*;
         let modes = [Cooperative, Cooperative, Eager, Consumer, Consumer, Memberless, Memberless, Groupless];
         let mode = modes[rng.usize(..modes.len())];
         Self {
+            workload: Workload::Trickle,
+            partitions: rng.usize(1..MAX_PARTITIONS),
+            backlog_bytes: 0,
             mode,
             processes: if matches!(mode, Memberless | Groupless) { 1 } else { 2 + usize::from(rng.u8(..3) == 0) },
             worker_budget: if rng.u8(..4) == 0 { MIB } else { MIN_BUDGET_BYTES },
             has_large_records: rng.bool(),
             has_followers: rng.u8(..4) == 0,
-            link: LinkProfile::draw(rng),
-            hazards: Hazards::draw(rng),
+            link: LinkProfile::draw_any(rng),
+            hazards: Hazards::MOST_IN_TRICKLE.draw_up_to(rng),
         }
     }
 
     pub(super) fn settings(&self, rng: &mut Rng) -> Settings {
+        let is_trickle = self.workload == Workload::Trickle;
+        let small_fetch_bytes = match self.workload {
+            Workload::Trickle => 300,
+            Workload::Backlog => 128 * KIB,
+            // A broker cuts the last batch of each reply, so a small limit would by itself have much fetched twice.
+            Workload::BacklogWithoutFaults => MIB,
+        };
+        let lanes = if is_trickle { 1..=3 } else { 4..=32 };
         let config = Config::new()
             .set("bootstrap.servers", "broker:1,broker:2,broker:3")
             .set("auto.offset.reset", "earliest")
@@ -127,8 +234,8 @@ impl Scenario {
             .set("reconnect.backoff.max.ms", 400)
             .set("metadata.max.age.ms", 2000)
             .set("fetch.max.wait.ms", rng.u32(200..500))
-            .set("max.partition.fetch.bytes", if rng.bool() { 300 } else { MIB })
-            .set("run.lanes", rng.u32(1..=3))
+            .set("max.partition.fetch.bytes", if rng.bool() { small_fetch_bytes } else { MIB })
+            .set("run.lanes", rng.u32(lanes))
             .set("run.flush.ms", rng.u32(100..600))
             .set("run.drain.ms", rng.u32(800..3000))
             .set("run.deferred.max", rng.u32(1..20));

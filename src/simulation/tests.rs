@@ -1,14 +1,30 @@
 //! Runs ranges of seeds, and checks that together they reach what the simulation is meant to test.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::run::simulate;
+use super::scenario::Workload;
 use super::world::Coverage;
 
-const DEFAULT_SEEDS: Range<u64> = 0..300;
 /// A test ends after this many seeds have failed.
 const MAX_FAILURES: usize = 20;
+
+/// What a range of seeds brought about, when all of them have passed.
+struct SeedsReport {
+    seed_count: u64,
+    /// How many seeds brought each thing about.
+    covered: BTreeMap<Coverage, u64>,
+}
+
+impl SeedsReport {
+    /// Checks that some seed brought each of `events` about, provided that there were `enough_seeds`.
+    #[track_caller]
+    fn assert_covers(&self, enough_seeds: u64, events: &[Coverage]) {
+        let missed: Vec<_> = events.iter().filter(|event| !self.covered.contains_key(event)).collect();
+        assert!(missed.is_empty() || self.seed_count < enough_seeds, "no seed brought about {missed:?}");
+    }
+}
 
 fn chosen_seeds() -> Option<Range<u64>> {
     let text = std::env::var("PINLANE_SEEDS").ok()?;
@@ -21,18 +37,18 @@ fn chosen_seeds() -> Option<Range<u64>> {
     Some(seeds)
 }
 
-#[test]
-fn the_promises_hold_through_faults_and_all_recovers() {
-    let seeds = chosen_seeds().unwrap_or(DEFAULT_SEEDS);
-    let seed_count = seeds.end - seeds.start;
+fn run_seeds(workload: Workload, default_count: u64) -> SeedsReport {
+    let seeds = chosen_seeds().unwrap_or(0..default_count);
+    let mut report = SeedsReport { seed_count: seeds.end - seeds.start, covered: BTreeMap::new() };
     let mut failures = Vec::new();
-    let mut covered = BTreeSet::new();
     let mut steps = 0;
     let mut records = 0;
     for seed in seeds.clone() {
-        match simulate(seed, seed_count == 1) {
+        match simulate(workload, seed, report.seed_count == 1) {
             Ok(summary) => {
-                covered.extend(summary.covered);
+                for event in summary.covered {
+                    *report.covered.entry(event).or_default() += 1;
+                }
                 steps += summary.steps;
                 records += summary.deliveries;
             }
@@ -42,16 +58,42 @@ fn the_promises_hold_through_faults_and_all_recovers() {
             break;
         }
     }
+    println!("{workload:?} seeds {seeds:?}: {steps} steps, {records} records, seeds by event {:?}", report.covered);
     assert!(failures.is_empty(), "these seeds failed:\n{}", failures.join("\n"));
-    println!("seeds {seeds:?} passed: {steps} steps, {records} records delivered");
-    let expected = Coverage::ALL.iter().filter(|event| seed_count >= event.seeds_needed());
-    let missed: Vec<_> = expected.filter(|event| !covered.contains(event)).collect();
-    assert!(missed.is_empty(), "no seed brought about {missed:?}");
+    report
+}
+
+#[test]
+fn the_promises_hold_through_faults_and_all_recovers() {
+    use Coverage::*;
+    let report = run_seeds(Workload::Trickle, 300);
+    report.assert_covers(300, &[CleanHandover, ReportedHandover, LostPartition, FencedCommit]);
+    report.assert_covers(300, &[Rewind, Reset, Oversized, StaleReply]);
+    // The planner asks for what fits, so a reply that finds no memory is rare.
+    report.assert_covers(10_000, &[Discard]);
+}
+
+#[test]
+fn stripes_keep_the_promises_through_faults() {
+    use Coverage::*;
+    let report = run_seeds(Workload::Backlog, 60);
+    report.assert_covers(60, &[Stripes, StripeBeginsInGap, StripeBeginsInAbortedTransaction]);
+    report.assert_covers(60, &[LeaderMoveDuringStripes, SeekDuringStripes, CompactionDuringStripes]);
+    report.assert_covers(300, &[TruncationDuringStripes]);
+}
+
+#[test]
+fn without_faults_little_is_fetched_twice() {
+    let report = run_seeds(Workload::BacklogWithoutFaults, 30);
+    report.assert_covers(30, &[Coverage::Stripes]);
 }
 
 #[test]
 fn a_seed_always_runs_the_same_way() {
-    for seed in 0..5 {
-        assert_eq!(simulate(seed, false).expect("it passes"), simulate(seed, false).expect("it passes"), "seed {seed}");
+    for (workload, seeds) in [(Workload::Trickle, 0..5), (Workload::Backlog, 0..2)] {
+        for seed in seeds {
+            let run = || simulate(workload, seed, false).expect("it passes");
+            assert_eq!(run(), run(), "{workload:?} seed {seed}");
+        }
     }
 }

@@ -8,7 +8,8 @@ use fastrand::Rng;
 
 use super::cluster::VirtualCluster;
 use super::ledger::Ledger;
-use super::scenario::Scenario;
+use super::scenario::{Scenario, Workload};
+use super::traffic::FetchTraffic;
 use crate::channel::Ack;
 
 /// Something that at least one seed must bring about, or the simulation has stopped testing it.
@@ -23,25 +24,13 @@ pub(super) enum Coverage {
     Discard,
     Oversized,
     StaleReply,
-}
-
-impl Coverage {
-    pub(super) const ALL: [Self; 9] = [
-        Self::CleanHandover,
-        Self::ReportedHandover,
-        Self::LostPartition,
-        Self::FencedCommit,
-        Self::Rewind,
-        Self::Reset,
-        Self::Discard,
-        Self::Oversized,
-        Self::StaleReply,
-    ];
-
-    /// The planner asks for what fits, so a reply that finds no memory is rare.
-    pub(super) fn seeds_needed(self) -> u64 {
-        if self == Self::Discard { 10_000 } else { 300 }
-    }
+    Stripes,
+    StripeBeginsInGap,
+    StripeBeginsInAbortedTransaction,
+    LeaderMoveDuringStripes,
+    TruncationDuringStripes,
+    CompactionDuringStripes,
+    SeekDuringStripes,
 }
 
 /// A fault that outlasts all the others. The partitions that it holds up must hold up no other.
@@ -73,14 +62,15 @@ pub(super) struct World {
     pub lasting_fault: Option<LastingFault>,
     pub cluster: VirtualCluster,
     pub ledger: Ledger,
+    pub traffic: FetchTraffic,
     pub acks: Vec<ScheduledAck>,
     pub covered: BTreeSet<Coverage>,
 }
 
 impl World {
-    pub(super) fn new(seed: u64, now: Instant) -> Self {
+    pub(super) fn new(workload: Workload, seed: u64, now: Instant) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let scenario = Scenario::draw(&mut rng);
+        let scenario = Scenario::draw(workload, &mut rng);
         Self {
             now,
             never: now + Duration::from_secs(86_400),
@@ -90,6 +80,7 @@ impl World {
             lasting_fault: None,
             cluster: VirtualCluster::new(&scenario, &mut rng, now),
             ledger: Ledger::default(),
+            traffic: FetchTraffic::default(),
             acks: Vec::new(),
             covered: BTreeSet::new(),
             rng,
@@ -110,10 +101,26 @@ impl World {
         time
     }
 
-    /// Writes one to three batches to a partition.
+    /// Notes that `event` has been covered, if the partition is being read in stripes.
+    pub(super) fn cover_if_striped(&mut self, index: usize, event: Coverage) {
+        if self.traffic.is_striped(index) {
+            self.covered.insert(event);
+        }
+    }
+
+    /// Writes the scenario's backlog, spread over the partitions at random.
+    pub(super) fn produce_backlog(&mut self) {
+        while self.cluster.bytes_written() < self.scenario.backlog_bytes {
+            let index = self.rng.usize(..self.cluster.partition_count());
+            self.produce(index);
+        }
+    }
+
+    /// Writes a few batches to a partition.
     pub(super) fn produce(&mut self, index: usize) {
         let mut writer = self.cluster.writer(index);
-        for _ in 0..self.rng.usize(1..=3) {
+        let most = if self.scenario.workload == Workload::Trickle { 3 } else { 12 };
+        for _ in 0..self.rng.usize(1..=most) {
             writer.write_batch(&mut self.rng, &self.scenario);
         }
         let log = self.cluster.log(index);

@@ -74,6 +74,12 @@ impl Fault {
         Self::new(Api::Fetch, Effect::Redirect(broker))
     }
 
+    /// Does what tiered storage does in Kafka 3.6 and 3.7: records take `time` to read, and a Fetch whose wait ends
+    /// sooner comes back with none, although it shows that the log goes on.
+    pub fn slow_reads(time: Duration) -> Self {
+        Self::new(Api::Fetch, Effect::SlowReads(time))
+    }
+
     /// Answers Metadata with the brokers, topics and leaders of the moment at which the fault is injected.
     pub fn stale_metadata() -> Self {
         // The snapshot is filled in when the fault is injected.

@@ -191,6 +191,22 @@ impl PartitionLog {
         self.aborted.retain(|aborted| aborted.marker >= self.start);
     }
 
+    /// Removes the batches that `is_removed` picks, and returns their offsets. It is not asked about the last batch, or
+    /// about those of transactions.
+    #[cfg(test)]
+    pub(crate) fn compact(&mut self, mut is_removed: impl FnMut() -> bool) -> Vec<std::ops::Range<i64>> {
+        let mut removed = Vec::new();
+        self.batches.retain(|batch| {
+            let is_spared = batch.next() == self.end || batch.header.is_some_and(|header| header.is_transactional());
+            let is_kept = is_spared || !is_removed();
+            if !is_kept {
+                removed.push(batch.first()..batch.next());
+            }
+            is_kept
+        });
+        removed
+    }
+
     #[cfg(test)]
     pub(crate) fn batches(&self) -> &VecDeque<StoredBatch> {
         &self.batches

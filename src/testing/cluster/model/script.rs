@@ -20,6 +20,7 @@ pub(crate) enum Effect {
     Hold,
     Throttle(Duration),
     Redirect(i32),
+    SlowReads(Duration),
     /// Metadata is answered from this snapshot.
     Stale(Arc<MetadataResponse>),
     Versions(RangeInclusive<i16>),

@@ -60,6 +60,7 @@ pub(in crate::testing::cluster::model) struct ParkedFetch {
     min_bytes: usize,
     max_bytes: usize,
     read_committed: bool,
+    arrived: Instant,
     deadline: Instant,
 }
 
@@ -108,6 +109,7 @@ pub(super) fn fetch(context: &RequestContext, state: &mut ClusterState, request:
         min_bytes: size(request.min_bytes),
         max_bytes: size(request.max_bytes).min(MAX_RESPONSE_BYTES),
         read_committed: request.isolation_level == 1,
+        arrived: context.now,
         deadline: context.now + Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0)),
     }))
 }
@@ -115,10 +117,20 @@ pub(super) fn fetch(context: &RequestContext, state: &mut ClusterState, request:
 impl ParkedFetch {
     pub(super) fn poll(&mut self, context: &RequestContext, state: &mut ClusterState) -> Readiness<FetchResult> {
         let mut reads = self.read_all(context, state, 0);
+        let mut next_poll = self.deadline;
+        if let Some(Effect::SlowReads(time)) = context.effect {
+            let time_allowed = self.deadline.min(context.now) - self.arrived;
+            if time_allowed < time {
+                for read in &mut reads {
+                    read.slice = LogSlice::default();
+                }
+                next_poll = self.arrived + time.min(self.deadline - self.arrived);
+            }
+        }
         let has_enough = reads.iter().map(|read| read.slice.bytes).sum::<usize>() >= self.min_bytes;
         let is_due = context.now >= self.deadline;
         if !(has_enough || is_due || reads.is_empty() || reads.iter().any(PartitionRead::is_urgent)) {
-            return Readiness::Pending(Some(self.deadline));
+            return Readiness::Pending(Some(next_poll));
         }
         if let Some(Effect::RepeatBatches(count)) = context.effect {
             reads = self.read_all(context, state, count);
