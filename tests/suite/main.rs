@@ -15,6 +15,7 @@ mod clusters;
 mod connections;
 mod dead_letters;
 mod decoding;
+mod flow;
 mod groups;
 mod isolation;
 mod layers;

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use kafka_protocol::messages::ApiKey;
 use pinlane::testing::Cluster;
 
-use super::proxy::Proxy;
 use crate::support::batch::Batch;
 use crate::support::binary::{Process, pinlane};
+use crate::support::proxy::Proxy;
 
 const MIB: usize = 1 << 20;
 

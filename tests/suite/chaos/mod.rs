@@ -11,7 +11,6 @@
 mod bombs;
 mod group;
 mod ledger;
-mod proxy;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -23,9 +22,9 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use serde_json::json;
 
 use self::group::Group;
-use self::proxy::Proxy;
 use self::usage::Usage;
 use crate::support::kafka::{Kafka, Producer};
+use crate::support::proxy::Proxy;
 use crate::support::shared::exclusive;
 use crate::support::wait_until;
 

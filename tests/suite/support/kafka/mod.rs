@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 pub use helper::{Admin, Producer};
+pub use jars::classpath;
 pub use properties::free_port;
 use properties::{Ports, address};
 use tether::Tether;
@@ -47,6 +48,11 @@ impl Builder {
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
         self.settings.push((key.to_owned(), value.to_string()));
         self
+    }
+
+    /// Runs this version of Kafka, whatever `PINLANE_KAFKA_VERSION` says.
+    pub fn version(self, version: &str) -> Self {
+        Self { version: version.to_owned(), ..self }
     }
 
     /// Gives every broker another listener, with a security protocol such as `SASL_SSL`.
