@@ -1,5 +1,8 @@
 //! The embedded cluster behaves as the real one does, in the eyes of a client that is not ours.
 
+mod raw_client;
+mod transactions;
+
 use pinlane::testing::{Api, Cluster, Fault};
 
 use crate::support::batch::Batch;

@@ -19,11 +19,14 @@ use crate::limits::MAX_EMBEDDED_BROKERS;
 /// A Kafka cluster inside this process, which any client can reach over loopback. Dropping it stops its threads.
 ///
 /// Brokers are numbered from 1, and partition `p` starts on broker `1 + p % brokers`. Records stay in memory, as the
-/// bytes that were produced, until they are deleted. There is no replication, TLS, SASL or transactional producing, and
-/// a lookup by time that lands in a compressed batch finds that batch's first record.
+/// bytes that were produced, until they are deleted. There is no replication, TLS or SASL, and a lookup by time that
+/// lands in a compressed batch finds that batch's first record.
 ///
 /// A group may use the classic protocol or KIP-848, but not both at once. Under KIP-848 the heartbeat is 0.5 s and the
 /// session 6 s.
+///
+/// Producers may be idempotent, and may use transactions under either protocol of KIP-890. Clients choose the second
+/// unless `Fault::versions(Api::EndTxn, 0..=4)` is in force. Markers are written before EndTxn is answered.
 ///
 /// ```
 /// use pinlane::testing::Cluster;

@@ -26,7 +26,9 @@ impl Handler for Delaying {
     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
         match self {
             Self::Defers(acks) => acks.send((Instant::now() + DELAY, cx.defer())).unwrap(),
-            Self::Retries if record.offset() % 8 == 0 && cx.attempt() == 1 => return Err(Failure::retry("busy", DELAY)),
+            Self::Retries if record.offset() % 8 == 0 && cx.attempt() == 1 => {
+                return Err(Failure::retry("busy", DELAY));
+            }
             Self::Retries => {}
             Self::Sleeps => thread::sleep(Duration::from_micros(200)),
         }
@@ -66,7 +68,8 @@ fn a_handler_that_defers_costs_no_refetching() {
             ack.done();
         }
     });
-    let configure = |config: Config| config.set("run.workers", 4).set("run.memory", "32MiB").set("run.deferred.max", 16);
+    let configure =
+        |config: Config| config.set("run.workers", 4).set("run.memory", "32MiB").set("run.deferred.max", 16);
     assert_little_is_refetched(3, 16, configure, Delaying::Defers(acks));
 }
 

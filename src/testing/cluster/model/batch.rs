@@ -4,6 +4,7 @@ use bytes::{Buf, Bytes};
 use crc_fast::CrcAlgorithm;
 use kafka_protocol::records::{Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType};
 
+use super::transactions::{ProducerIdAndEpoch, Verdict};
 use crate::varint::{take_bytes, take_signed};
 
 /// Every format begins with this many bytes, which hold the base offset and the length.
@@ -29,8 +30,7 @@ pub(super) struct StoredHeader {
     pub last_delta: i32,
     first_time: i64,
     pub max_time: i64,
-    pub producer: i64,
-    pub producer_epoch: i16,
+    pub producer: ProducerIdAndEpoch,
     pub sequence: i32,
 }
 
@@ -43,8 +43,7 @@ impl StoredHeader {
             last_delta: fields.get_i32(),
             first_time: fields.get_i64(),
             max_time: fields.get_i64(),
-            producer: fields.get_i64(),
-            producer_epoch: fields.get_i16(),
+            producer: ProducerIdAndEpoch { id: fields.get_i64(), epoch: fields.get_i16() },
             sequence: fields.get_i32(),
         })
     }
@@ -68,6 +67,20 @@ impl StoredBatch {
             batches.push(Self { bytes: Bytes::copy_from_slice(batch), header: StoredHeader::read(batch) });
         }
         Some(batches)
+    }
+
+    /// Makes the batch that ends a producer's transaction in one partition.
+    pub(super) fn marker(producer: ProducerIdAndEpoch, verdict: Verdict, timestamp: i64) -> Self {
+        // The key is a version and the verdict. The value is a version and the coordinator's epoch.
+        let key = [0, 0, 0, u8::from(verdict == Verdict::Commit)];
+        let bytes = encode(&Record {
+            transactional: true,
+            control: true,
+            producer_id: producer.id,
+            producer_epoch: producer.epoch,
+            ..plain_record(timestamp, Some(&key), Some(&[0; 6]))
+        });
+        Self { header: StoredHeader::read(&bytes), bytes: bytes.into() }
     }
 
     pub(super) fn is_intact(&self) -> bool {
@@ -96,10 +109,11 @@ impl StoredBatch {
         self.first() + 1 + self.header.map_or(0, |header| i64::from(header.last_delta.max(0)))
     }
 
-    /// Whether a control batch aborts its transaction or commits it. The result is `None` if it holds no marker.
-    pub(super) fn is_abort_marker(&self) -> Option<bool> {
+    /// How a control batch ends its transaction. The result is `None` if it holds no marker.
+    pub(super) fn verdict(&self) -> Option<Verdict> {
         match self.records().next()?.key? {
-            [_, _, 0, kind @ (0 | 1), ..] => Some(*kind == 0),
+            [_, _, 0, 0, ..] => Some(Verdict::Abort),
+            [_, _, 0, 1, ..] => Some(Verdict::Commit),
             _ => None,
         }
     }
@@ -137,7 +151,11 @@ struct RecordSummary<'a> {
 
 /// Encodes a batch of one record.
 pub(crate) fn single_record_batch(timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> Vec<u8> {
-    let record = Record {
+    encode(&plain_record(timestamp, key, value))
+}
+
+fn plain_record(timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> Record {
+    Record {
         transactional: false,
         control: false,
         delete_horizon: false,
@@ -151,11 +169,14 @@ pub(crate) fn single_record_batch(timestamp: i64, key: Option<&[u8]>, value: Opt
         key: key.map(Bytes::copy_from_slice),
         value: value.map(Bytes::copy_from_slice),
         headers: Default::default(),
-    };
+    }
+}
+
+fn encode(record: &Record) -> Vec<u8> {
     let mut bytes = Vec::new();
     RecordBatchEncoder::encode(
         &mut bytes,
-        [&record],
+        [record],
         &RecordEncodeOptions { version: 2, compression: Compression::None },
     )
     .expect("a record must be smaller than 2 GiB");

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
 use super::batch::{StoredBatch, StoredHeader};
-use super::producers::ProducerStates;
+use super::producers::{FirstSequence, ProducerStates};
+use super::transactions::{ProducerIdAndEpoch, Verdict};
 
 pub(crate) struct PartitionLog {
     pub leader: Option<i32>,
@@ -151,13 +152,13 @@ impl PartitionLog {
     }
 
     /// Appends a client's batch, unless it repeats a recent one, and returns its offset.
-    pub(super) fn produce(&mut self, batch: StoredBatch) -> Result<i64, ResponseError> {
+    pub(super) fn produce(&mut self, batch: StoredBatch, first: FirstSequence) -> Result<i64, ResponseError> {
         let offset = self.end;
-        if let Some(header) = batch.header.filter(|header| header.producer >= 0) {
+        if let Some(header) = batch.header.filter(|header| header.producer.id >= 0) {
             if let Some(first_offset) = self.producers.find_repeat(&header) {
                 return Ok(first_offset);
             }
-            self.producers.check_sequence(&header)?;
+            self.producers.check_sequence(&header, first)?;
             self.producers.remember(header, offset);
         }
         self.append(batch);
@@ -169,14 +170,21 @@ impl PartitionLog {
         self.push(batch.stamp(self.end, self.epoch()));
     }
 
+    /// Ends a producer's transaction. The model has no wall clock, so the marker takes the time of the last batch.
+    pub(super) fn append_marker(&mut self, producer: ProducerIdAndEpoch, verdict: Verdict) {
+        let last_header = self.batches.back().and_then(|batch| batch.header);
+        self.producers.note_marker(producer);
+        self.append(StoredBatch::marker(producer, verdict, last_header.map_or(0, |header| header.max_time)));
+    }
+
     fn push(&mut self, batch: StoredBatch) {
         if let Some(header) = batch.header.filter(StoredHeader::is_transactional) {
             if !header.is_control() {
-                self.open_transactions.entry(header.producer).or_insert(batch.first());
-            } else if let Some(is_abort) = batch.is_abort_marker() {
-                let first = self.open_transactions.remove(&header.producer);
-                if let Some(first) = first.filter(|_| is_abort) {
-                    self.aborted.push(AbortedRange { producer: header.producer, first, marker: batch.first() });
+                self.open_transactions.entry(header.producer.id).or_insert(batch.first());
+            } else if let Some(verdict) = batch.verdict() {
+                let first = self.open_transactions.remove(&header.producer.id);
+                if let Some(first) = first.filter(|_| verdict == Verdict::Abort) {
+                    self.aborted.push(AbortedRange { producer: header.producer.id, first, marker: batch.first() });
                 }
             }
         }

@@ -90,6 +90,10 @@ apis! {
     Heartbeat: HeartbeatRequest => HeartbeatResponse;
     LeaveGroup: LeaveGroupRequest => LeaveGroupResponse;
     ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse;
+    AddPartitionsToTxn: AddPartitionsToTxnRequest => AddPartitionsToTxnResponse;
+    AddOffsetsToTxn: AddOffsetsToTxnRequest => AddOffsetsToTxnResponse;
+    TxnOffsetCommit: TxnOffsetCommitRequest => TxnOffsetCommitResponse;
+    EndTxn: EndTxnRequest => EndTxnResponse;
 }
 
 impl Api {
@@ -100,13 +104,16 @@ impl Api {
             // For the last version of these three, kafka-protocol knows only the response.
             Self::OffsetCommit | Self::OffsetFetch => known.min..=9,
             Self::InitProducerId => known.min..=5,
+            // Only brokers send the later versions.
+            Self::AddPartitionsToTxn => known.min..=3,
             _ => known.min..=known.max,
         }
     }
 
     /// Whether such a request can bring about what a request on another connection waits for.
     pub(crate) fn may_end_waits(self) -> bool {
-        matches!(self, Self::Produce | Self::JoinGroup | Self::SyncGroup | Self::LeaveGroup)
+        let may_append = matches!(self, Self::Produce | Self::EndTxn | Self::InitProducerId);
+        may_append || matches!(self, Self::JoinGroup | Self::SyncGroup | Self::LeaveGroup)
     }
 }
 

@@ -17,6 +17,7 @@ mod message;
 mod producers;
 mod script;
 mod state;
+mod transactions;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
@@ -95,6 +96,7 @@ impl ClusterModel {
         request: ClientRequest,
         effect: Option<Effect>,
     ) {
+        self.state.abort_timed_out_transactions(now);
         if let Some(connection) = self.connections.get_mut(&id) {
             *self.request_counts.entry(request.api).or_default() += 1;
             connection.handle_request(now, request, effect, &mut self.state, &mut self.script);
@@ -103,6 +105,7 @@ impl ClusterModel {
 
     /// Says what the front is to do next on a connection.
     pub(crate) fn poll(&mut self, now: Instant, id: ConnectionId) -> NextStep {
+        self.state.abort_timed_out_transactions(now);
         match self.connections.get_mut(&id) {
             Some(connection) => connection.poll(now, &mut self.state, &self.script),
             None => NextStep::Close("the broker has stopped".into()),

@@ -1,7 +1,7 @@
 //! All that the brokers know. They share one state, so nothing is replicated and no broker lags.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use kafka_protocol::ResponseError;
@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::api::SessionCache;
 use super::group::CoordinatedGroup;
 use super::log::PartitionLog;
+use super::transactions::{PartitionKey, TransactionCoordinator};
 use crate::limits::MAX_EMBEDDED_PARTITIONS;
 
 /// The settings that all brokers share.
@@ -50,10 +51,11 @@ pub(crate) struct ClusterState {
     pub config: BrokerConfig,
     pub brokers: Vec<BrokerNode>,
     pub topics: BTreeMap<String, StoredTopic>,
-    /// The broker that coordinates every group, even while it is stopped. With `None`, groups spread over live brokers.
+    /// The broker that coordinates every group and transaction, even while it is stopped. With `None`, they spread
+    /// over the live brokers.
     pub fixed_coordinator: Option<i32>,
     pub(super) groups: BTreeMap<String, CoordinatedGroup>,
-    pub(super) last_producer_id: i64,
+    pub(super) transactions: TransactionCoordinator,
     ids: Rng,
 }
 
@@ -99,7 +101,7 @@ impl ClusterState {
             topics: BTreeMap::new(),
             fixed_coordinator: None,
             groups: BTreeMap::new(),
-            last_producer_id: 0,
+            transactions: TransactionCoordinator::default(),
             ids: Rng::with_seed(seed),
         }
     }
@@ -117,11 +119,11 @@ impl ClusterState {
         self.brokers.iter_mut().find(|broker| broker.id == id).unwrap_or_else(|| panic!("there is no broker {id}"))
     }
 
-    /// The live broker that coordinates a group, if there is one.
-    pub(super) fn coordinator(&self, group: &str) -> Option<&BrokerNode> {
+    /// The live broker that coordinates a group or a transactional id, if there is one.
+    pub(super) fn coordinator(&self, key: &str) -> Option<&BrokerNode> {
         match self.fixed_coordinator {
             Some(id) => Some(self.broker(id)).filter(|broker| broker.is_up),
-            None => nth_live_broker(&self.brokers, group.bytes().map(usize::from).sum()),
+            None => nth_live_broker(&self.brokers, key.bytes().map(usize::from).sum()),
         }
     }
 
@@ -172,6 +174,16 @@ impl ClusterState {
             topic.logs.push(PartitionLog::new(leader));
         }
         Ok(())
+    }
+
+    pub(super) fn abort_timed_out_transactions(&mut self, now: Instant) {
+        self.transactions.abort_timed_out(now, &mut self.topics);
+    }
+
+    pub(super) fn partition_key(&self, topic: &str, partition: i32) -> Result<PartitionKey, ResponseError> {
+        let has_partition = |topic: &&StoredTopic| usize::try_from(partition).is_ok_and(|it| it < topic.logs.len());
+        let topic = self.topics.get(topic).filter(has_partition).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        Ok((topic.id, partition))
     }
 
     pub(crate) fn log(&mut self, topic: &str, partition: i32) -> Result<&mut PartitionLog, ResponseError> {

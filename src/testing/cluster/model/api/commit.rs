@@ -76,12 +76,12 @@ pub(super) fn offset_fetch(
     if context.version >= 8 {
         let groups = request.groups.into_iter().map(|group| {
             let wanted = group.topics.map(|all| all.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
-            commits_of(context, state, group.group_id, wanted)
+            commits_of(context, state, group.group_id, wanted, request.require_stable)
         });
         return response.with_groups(groups.collect());
     }
     let wanted = request.topics.map(|all| all.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
-    let group = commits_of(context, state, request.group_id, wanted);
+    let group = commits_of(context, state, request.group_id, wanted, request.require_stable);
     let topics = group.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|partition| {
             OffsetFetchResponsePartition::default()
@@ -102,6 +102,7 @@ fn commits_of(
     state: &mut ClusterState,
     group: GroupId,
     wanted: Option<Vec<(TopicName, Vec<i32>)>>,
+    require_stable: bool,
 ) -> OffsetFetchResponseGroup {
     let outcome = context.scripted_error().and(context.check_coordinator(state, &group));
     let is_about_partitions = matches!(
@@ -117,6 +118,9 @@ fn commits_of(
     }
     let topics = wanted.unwrap_or_else(|| committed_partitions(state, &group)).into_iter().map(|(name, indexes)| {
         let partitions = indexes.into_iter().map(|index| {
+            let is_pending = |key| state.transactions.has_pending_offset(&group, key);
+            let is_unstable = require_stable && state.partition_key(&name, index).is_ok_and(is_pending);
+            let outcome = outcome.and(if is_unstable { Err(ResponseError::UnstableOffsetCommit) } else { Ok(()) });
             let commit =
                 outcome.and_then(|()| state.log(&name, index)).ok().and_then(|log| log.commits.get(group.as_str()));
             OffsetFetchResponsePartitions::default()

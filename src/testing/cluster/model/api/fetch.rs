@@ -130,7 +130,8 @@ impl ParkedFetch {
         let has_enough = reads.iter().map(|read| read.slice.bytes).sum::<usize>() >= self.min_bytes;
         let is_due = context.now >= self.deadline;
         if !(has_enough || is_due || reads.is_empty() || reads.iter().any(PartitionRead::is_urgent)) {
-            return Readiness::Pending(Some(next_poll));
+            // The abort of a transaction that times out may uncover records.
+            return Readiness::Pending(state.transactions.next_timeout().into_iter().chain([next_poll]).min());
         }
         if let Some(Effect::RepeatBatches(count)) = context.effect {
             reads = self.read_all(context, state, count);

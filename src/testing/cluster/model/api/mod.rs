@@ -6,6 +6,7 @@ mod lookup;
 mod metadata;
 mod produce;
 mod session;
+mod transaction;
 mod versions;
 
 use std::time::Instant;
@@ -113,7 +114,13 @@ pub(super) fn handle(
         In::Metadata(request) => Out::Metadata(metadata::metadata(context, state, request)),
         In::CreateTopics(request) => Out::CreateTopics(metadata::create_topics(context, state, request)),
         In::Produce(request) => Out::Produce(produce::produce(context, state, request)),
-        In::InitProducerId(request) => Out::InitProducerId(produce::init_producer_id(context, state, request)),
+        In::InitProducerId(request) => Out::InitProducerId(transaction::init_producer_id(context, state, &request)),
+        In::AddPartitionsToTxn(request) => {
+            Out::AddPartitionsToTxn(transaction::add_partitions_to_txn(context, state, &request))
+        }
+        In::AddOffsetsToTxn(request) => Out::AddOffsetsToTxn(transaction::add_offsets_to_txn(context, state, &request)),
+        In::TxnOffsetCommit(request) => Out::TxnOffsetCommit(transaction::txn_offset_commit(context, state, &request)),
+        In::EndTxn(request) => Out::EndTxn(transaction::end_txn(context, state, &request)),
         In::ListOffsets(request) => Out::ListOffsets(lookup::list_offsets(context, state, request)),
         In::OffsetForLeaderEpoch(request) => {
             Out::OffsetForLeaderEpoch(lookup::offset_for_leader_epoch(context, state, request))

@@ -1,17 +1,20 @@
-//! Produce and InitProducerId.
+//! Produce.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
-use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TransactionalId};
 
+use super::transaction::{known_error, protocol_of};
 use super::{RequestContext, code};
-use crate::testing::cluster::model::{ClusterState, StoredBatch};
+use crate::testing::cluster::model::producers::FirstSequence;
+use crate::testing::cluster::model::transactions::{Participant, TransactionProtocol};
+use crate::testing::cluster::model::{Api, ClusterState, StoredBatch};
 
 pub(super) fn produce(context: &RequestContext, state: &mut ClusterState, request: ProduceRequest) -> ProduceResponse {
     let topics = request.topic_data.into_iter().map(|topic| {
         let partitions = topic.partition_data.iter().map(|partition| {
-            let outcome = write(context, state, &topic, partition);
+            let outcome = write(context, state, request.transactional_id.as_ref(), &topic, partition);
             let (offset, start) = outcome.unwrap_or((-1, -1));
             PartitionProduceResponse::default()
                 .with_index(partition.index)
@@ -31,6 +34,7 @@ pub(super) fn produce(context: &RequestContext, state: &mut ClusterState, reques
 fn write(
     context: &RequestContext,
     state: &mut ClusterState,
+    transactional_id: Option<&TransactionalId>,
     topic: &TopicProduceData,
     data: &PartitionProduceData,
 ) -> Result<(i64, i64), ResponseError> {
@@ -40,25 +44,25 @@ fn write(
     if !batch.is_intact() {
         return Err(ResponseError::CorruptMessage);
     }
-    let log = state.log_by_name_or_id(&topic.name, topic.topic_id, data.index)?;
-    log.check_leader(context.broker, -1)?;
-    Ok((log.produce(batch)?, log.start))
-}
+    let header = batch.header.filter(|header| !header.is_control()).ok_or(ResponseError::InvalidRecord)?;
+    state.log_by_name_or_id(&topic.name, topic.topic_id, data.index)?.check_leader(context.broker, -1)?;
 
-pub(super) fn init_producer_id(
-    context: &RequestContext,
-    state: &mut ClusterState,
-    request: InitProducerIdRequest,
-) -> InitProducerIdResponse {
-    let outcome = context.scripted_error().and_then(|()| {
-        if request.transactional_id.is_some() {
-            return Err(ResponseError::TransactionalIdAuthorizationFailed);
+    let mut first_sequence = FirstSequence::Any;
+    if header.is_transactional() {
+        let id = transactional_id.ok_or(ResponseError::TransactionalIdAuthorizationFailed)?;
+        let protocol = protocol_of(Api::Produce, context.version);
+        let key = if topic.topic_id.is_nil() {
+            state.partition_key(&topic.name, data.index)?
+        } else {
+            (topic.topic_id, data.index)
+        };
+        let outcome =
+            state.transactions.admit_write(context.now, protocol, id, header.producer, Participant::Partition(key));
+        outcome.map_err(|error| known_error(error, Api::Produce, context.version))?;
+        if protocol == TransactionProtocol::V2 {
+            first_sequence = FirstSequence::Zero;
         }
-        state.last_producer_id += 1;
-        Ok(state.last_producer_id)
-    });
-    InitProducerIdResponse::default()
-        .with_error_code(code(&outcome))
-        .with_producer_id(outcome.unwrap_or(-1).into())
-        .with_throttle_time_ms(context.throttle_ms())
+    }
+    let log = state.log_by_name_or_id(&topic.name, topic.topic_id, data.index)?;
+    Ok((log.produce(batch, first_sequence)?, log.start))
 }

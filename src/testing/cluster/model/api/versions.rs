@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::protocol::StrBytes;
 
+use super::transaction::protocol_of;
 use super::{RequestContext, code};
+use crate::testing::cluster::model::transactions::TransactionProtocol;
 use crate::testing::cluster::model::{Api, FaultScript};
 
 /// A connection is offered all that the model speaks, except where a fault has narrowed that.
@@ -29,7 +32,19 @@ impl VersionOffer {
     }
 
     pub(super) fn answer(&self, context: &RequestContext, _: &ApiVersionsRequest) -> ApiVersionsResponse {
-        self.describe(context).with_error_code(code(&context.scripted_error()))
+        let response = self.describe(context).with_error_code(code(&context.scripted_error()));
+        // A fault that takes away the last version of EndTxn makes this a cluster with the first protocol alone.
+        if context.version < 3 || protocol_of(Api::EndTxn, *self.range(Api::EndTxn).end()) == TransactionProtocol::V1 {
+            return response;
+        }
+        let name = StrBytes::from("transaction.version");
+        let supported = SupportedFeatureKey::default().with_name(name.clone()).with_min_version(1).with_max_version(2);
+        let finalized =
+            FinalizedFeatureKey::default().with_name(name).with_min_version_level(2).with_max_version_level(2);
+        response
+            .with_supported_features(vec![supported])
+            .with_finalized_features(vec![finalized])
+            .with_finalized_features_epoch(1)
     }
 
     /// Answers a request in a version that is not on offer.

@@ -238,6 +238,17 @@ impl ClassicGroup {
         Err(if is_replaced { ResponseError::FencedInstanceId } else { ResponseError::UnknownMemberId })
     }
 
+    /// Finds a member of the current generation.
+    pub(super) fn check_generation(
+        &self,
+        id: &StrBytes,
+        instance_id: Option<&StrBytes>,
+        generation: i32,
+    ) -> Result<usize, ResponseError> {
+        let index = self.index_of(id, instance_id)?;
+        if generation == self.generation { Ok(index) } else { Err(ResponseError::IllegalGeneration) }
+    }
+
     /// Finds a member of the current generation, and renews its session.
     fn renew(
         &mut self,
@@ -246,10 +257,7 @@ impl ClassicGroup {
         instance_id: Option<&StrBytes>,
         generation: i32,
     ) -> Result<usize, ResponseError> {
-        let index = self.index_of(id, instance_id)?;
-        if generation != self.generation {
-            return Err(ResponseError::IllegalGeneration);
-        }
+        let index = self.check_generation(id, instance_id, generation)?;
         self.members[index].last_heard = now;
         Ok(index)
     }

@@ -5,7 +5,7 @@ mod consumer;
 mod requests;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::OffsetCommitRequest;
+use kafka_protocol::messages::{OffsetCommitRequest, TxnOffsetCommitRequest};
 
 use self::classic::ClassicGroup;
 use self::consumer::ConsumerGroup;
@@ -54,4 +54,24 @@ pub(super) fn check_commit(
         return Ok(());
     }
     group.classic.check_commit(context.now, &request.member_id, request.group_instance_id.as_ref(), generation)
+}
+
+/// Checks that the member named in a transaction is current (KIP-447). A request that names none is not checked.
+pub(super) fn check_transactional_commit(
+    context: &RequestContext,
+    state: &mut ClusterState,
+    request: &TxnOffsetCommitRequest,
+) -> Result<(), ResponseError> {
+    let group = find_group(context, state, &request.group_id)?;
+    let instance_id = request.group_instance_id.as_ref();
+    if request.generation_id < 0 && request.member_id.is_empty() && instance_id.is_none() {
+        return Ok(());
+    }
+    if group.consumer.is_empty() {
+        return group.classic.check_generation(&request.member_id, instance_id, request.generation_id).map(drop);
+    }
+    match group.consumer.check_commit(&request.member_id, request.generation_id) {
+        Err(ResponseError::StaleMemberEpoch) => Err(ResponseError::IllegalGeneration),
+        outcome => outcome,
+    }
 }
