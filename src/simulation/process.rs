@@ -173,11 +173,12 @@ impl VirtualProcess {
         self.fetchers.iter().find(|fetcher| fetcher.broker == broker && fetcher.sender.is_some())
     }
 
-    /// Retires fetchers that hold no cursor at random, and so far sooner than the real conductor would.
+    /// Retires fetchers at random, and far sooner than the real conductor would. One that still holds cursors is retired
+    /// only now and then, as it is when its broker's address changes.
     fn retire_fetchers(&mut self, world: &mut World) {
         for fetcher in &mut self.fetchers {
-            let is_unneeded = world.happens(30) && !self.conductor.serves(fetcher.broker);
-            if is_unneeded && let Some(sender) = &fetcher.sender {
+            let retires = world.happens(if self.conductor.serves(fetcher.broker) { 2 } else { 30 });
+            if retires && let Some(sender) = &fetcher.sender {
                 sender.send(ToFetcher::Retire);
                 fetcher.sender = None;
             }
