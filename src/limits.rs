@@ -37,6 +37,9 @@ pub(crate) const TLS_READ_BYTES_FIRST: usize = 8 * KIB;
 pub(crate) const TLS_READ_BYTES_MAX: usize = 128 * KIB;
 /// The largest file of certificates or secrets. A whole system's CA bundle is a quarter of a megabyte.
 pub(crate) const MAX_SECRET_BYTES: usize = 4 * MIB;
+/// The most rounds of hashing that a key store may demand for its password, as in Java. Usual stores ask for 10,000.
+#[cfg(feature = "keystores")]
+pub(crate) const MAX_STORE_ITERATIONS: i64 = 5_000_000;
 /// How long one reading of the system's CA certificates serves: long enough for a burst of connections.
 pub(crate) const SYSTEM_ROOTS_MAX_AGE: Duration = Duration::from_secs(5);
 /// Below Kafka's minimum a captured exchange is cheap to crack; above the top a broker could make us compute for minutes.
@@ -51,6 +54,26 @@ pub(crate) const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 pub(crate) const MAX_THROTTLE: Duration = Duration::from_secs(300);
 /// How long credentials that once worked may be refused. Kubernetes can take two minutes to update a mounted secret.
 pub(crate) const ROTATION_GRACE: Duration = Duration::from_secs(180);
+/// The part of `socket.connection.setup.timeout.ms` that a server has to give out credentials. It is less than the
+/// whole, so that the error names that server, and a login with the old credentials still fits.
+pub(crate) const CREDENTIAL_TIMEOUT_PART: f64 = 0.6;
+/// How long connecting to a metadata service may take. It answers at once, or this is not its cloud.
+#[cfg(feature = "oauth")]
+pub(crate) const METADATA_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The largest answer from a server that gives out credentials. A token with hundreds of groups has 20 KiB.
+#[cfg(feature = "oauth")]
+pub(crate) const MAX_CREDENTIAL_REPLY_BYTES: usize = MIB;
+/// The wait before such a server is asked again after a failure. It doubles up to the next limit, as in Java.
+#[cfg(feature = "oauth")]
+pub(crate) const CREDENTIAL_RETRY_FIRST: Duration = Duration::from_millis(100);
+#[cfg(feature = "oauth")]
+pub(crate) const CREDENTIAL_RETRY_MAX: Duration = Duration::from_secs(10);
+/// How long a credential that states no expiry is taken to last, after which a changed file is noticed.
+#[cfg(feature = "oauth")]
+pub(crate) const UNSTATED_TOKEN_LIFETIME: Duration = Duration::from_secs(300);
+/// The longest that a credential is kept, whatever it states.
+#[cfg(feature = "oauth")]
+pub(crate) const MAX_CREDENTIAL_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// A broker closes a connection that re-authenticates twice within a second.
 pub(crate) const MIN_REAUTHENTICATION_GAP: Duration = Duration::from_millis(1050);
 /// How long the report of a close waits for a probe to explain it: a few round trips across the world.

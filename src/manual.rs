@@ -10,8 +10,8 @@ struct Concepts;
 #[doc = include_str!("../docs/library.md")]
 struct Library;
 
-#[doc = include_str!("../docs/security.md")]
-struct Security;
+#[doc = include_str!("../docs/logins.md")]
+struct Logins;
 
 #[doc = include_str!("../docs/monitoring.md")]
 struct Monitoring;

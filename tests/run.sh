@@ -16,6 +16,10 @@ need_program openssl openssl
 need_program python3 python3
 # Debian 13 moved promtool out of the server's package.
 need_unpacked promtool promtool prometheus
+need_unpacked_file usr/sbin/krb5kdc krb5-admin-server krb5-user libgssrpc4 libkadm5clnt-mit12 libkadm5srv-mit12 \
+    libkdb5-10 libss2 libverto1 libverto-libev1 libev4 krb5-kdc
+need_node oidc-provider 9.16
+need_maven no.nav.security:mock-oauth2-server:6.0.2
 install_missing
 
 java_version=$(javac -version 2>&1)

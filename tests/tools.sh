@@ -12,6 +12,8 @@ missing=()
 to_install=()
 to_unpack=()
 python_packages=()
+node_packages=()
+maven_artifacts=()
 
 has() { command -v "$1" >/dev/null; }
 
@@ -37,6 +39,27 @@ need_unpacked() {
     fi
 }
 
+# need_unpacked_file FILE PACKAGE...: unpacks all of the packages into the cache, unless FILE is there already. This is
+# for a server that comes with libraries of its own.
+need_unpacked_file() {
+    if [[ ! -e $tools/$1 ]]; then
+        missing+=("$1 (Debian packages: ${*:2})")
+        to_unpack+=("${@:2}")
+    fi
+}
+
+# need_node NAME VERSION: installs a package from npm into the cache's node_modules.
+need_node() {
+    need_program node nodejs
+    need_program npm npm
+    [[ -d $tools/node_modules/$1 ]] || node_packages+=("$1@$2")
+}
+
+# need_maven GROUP:ARTIFACT:VERSION: copies the jar and those that it depends on into the cache's maven/ARTIFACT.
+need_maven() {
+    maven_artifacts+=("$1")
+}
+
 # need_python REQUIREMENT...: installs packages from PyPI into a virtual environment, whose `python3` is then the
 # first on the PATH.
 need_python() {
@@ -56,8 +79,35 @@ install_missing() {
         [[ -x $tools/python/bin/pip ]] || python3 -m venv --clear "$tools/python"
         "$tools/python/bin/pip" install --quiet --disable-pip-version-check "${python_packages[@]}"
     fi
+    if ((${#node_packages[@]})); then
+        npm install --silent --ignore-scripts --prefix "$tools" "${node_packages[@]}"
+    fi
+    local artifact
+    for artifact in "${maven_artifacts[@]}"; do
+        fetch_with_maven "$artifact"
+    done
     # The shell remembers where it found a program, and the cache may now hold a better one.
     hash -r
+}
+
+fetch_with_maven() {
+    local group artifact version
+    IFS=: read -r group artifact version <<<"$1"
+    local folder=$tools/maven/$artifact
+    [[ -e $folder/complete-$version ]] && return
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    cat >"$folder/pom.xml" <<POM
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>pinlane</groupId><artifactId>tool</artifactId><version>1</version>
+  <dependencies>
+    <dependency><groupId>$group</groupId><artifactId>$artifact</artifactId><version>$version</version></dependency>
+  </dependencies>
+</project>
+POM
+    (cd "$folder" && mvn -q -B dependency:copy-dependencies -DoutputDirectory=.)
+    touch "$folder/complete-$version"
 }
 
 install_debian_packages() {

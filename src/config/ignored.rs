@@ -37,12 +37,10 @@ pub(super) const GROUPS: &[(&[&str], &str)] = &[
         "ssl.provider", "ssl.keymanager.algorithm", "ssl.trustmanager.algorithm", "ssl.secure.random.implementation"],
         "TLS 1.2 and 1.3 are offered, with the cipher suites of rustls"),
     (&["ssl.truststore.type", "ssl.keystore.type"], "a store's format is told from its contents"),
-    (&["ssl.truststore.password", "ssl.keystore.password", "ssl.key.password"],
-        "certificates and keys are read from unencrypted PEM"),
-    (&["sasl.kerberos.*"], "Kerberos is not supported"),
-    (&["sasl.login.*", "sasl.client.callback.handler.class", "sasl.oauthbearer.method", "sasl.oauthbearer.config",
-        "sasl.oauthbearer.scope", "sasl.oauthbearer.client.*", "sasl.oauthbearer.jwt.*"],
-        "tokens come from `sasl.oauthbearer.token.file` or `Config::token_provider`"),
+    (&["sasl.kerberos.*"], "the Kerberos library gets tickets from the keytab as it needs them, without kinit"),
+    (&["sasl.login.*"], "a token is replaced after 80% of its life, within `socket.connection.setup.timeout.ms`"),
+    (&["sasl.oauthbearer.method"], "tokens come from `sasl.oauthbearer.token.endpoint.url` whenever that is set"),
+    (&["sasl.oauthbearer.client.*", "sasl.oauthbearer.jwt.*"], "pinlane loads no Java classes, and brokers check tokens"),
 ];
 
 pub(super) fn reason(key: &str) -> Option<&'static str> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use mio::{Token, Waker};
@@ -14,10 +14,11 @@ use super::auth::{self, LoginProgress, Mechanism, SaslMessage};
 use super::connection::Connection;
 use super::error::Cause;
 use super::task::{Helpers, Task};
-use super::tls::{self, SystemRoots};
+use super::tls::TlsLoader;
 use crate::config::NetSettings;
 use crate::error::{Error, ErrorKind};
 use crate::ids::Address;
+use crate::limits::CREDENTIAL_TIMEOUT_PART;
 
 /// Opens connections with one runtime's settings.
 #[derive(Clone)]
@@ -25,7 +26,7 @@ pub(crate) struct Connector(Arc<ConnectorState>);
 
 struct ConnectorState {
     settings: NetSettings,
-    system_roots: SystemRoots,
+    tls: TlsLoader,
     mechanism: Option<Box<dyn Mechanism>>,
     helper_threads: Arc<AtomicUsize>,
     /// The addresses that have answered a request. A close there says nothing about `security.protocol`.
@@ -42,12 +43,15 @@ pub(super) struct Credentials {
 }
 
 impl Connector {
-    /// Reads every certificate and secret once, so that a bad one fails now. It calls no token provider.
+    /// Reads every certificate and secret once, so that a bad one fails now. It calls no token provider and no server.
     pub(crate) fn new(settings: &NetSettings) -> Result<Self, Error> {
+        let server_timeout = settings.setup_timeout.mul_f64(CREDENTIAL_TIMEOUT_PART);
+        let mechanism = settings.security.sasl.as_ref().map(|sasl| auth::mechanism(sasl, server_timeout)).transpose();
+        let mechanism = mechanism.map_err(|cause| Error::new(ErrorKind::Config, cause.to_string()))?;
         let connector = Self(Arc::new(ConnectorState {
             settings: settings.clone(),
-            system_roots: SystemRoots::default(),
-            mechanism: settings.security.sasl.as_ref().map(auth::mechanism),
+            tls: TlsLoader::default(),
+            mechanism,
             helper_threads: Arc::default(),
             proven: Mutex::default(),
             logins: Mutex::default(),
@@ -68,7 +72,7 @@ impl Connector {
             let connector = self.clone();
             let address = address.clone();
             helpers.spawn(move || {
-                let sasl = connector.0.mechanism.as_ref().map(|mechanism| mechanism.start(&address)).transpose()?;
+                let sasl = connector.first_sasl_message(&address)?;
                 Ok(Credentials { tls: connector.tls_config()?, sasl })
             })
         };
@@ -87,31 +91,43 @@ impl Connector {
     pub(super) fn start_login(&self, address: &Address, helpers: &Helpers) -> Task<SaslMessage> {
         let connector = self.clone();
         let address = address.clone();
-        helpers.spawn(move || connector.0.mechanism.as_ref().expect("only a SASL session expires").start(&address))
+        helpers.spawn(move || Ok(connector.first_sasl_message(&address)?.expect("only a SASL session expires")))
+    }
+
+    /// Blocks. A server's denial of credentials gets the same grace during a rotation as a broker's refusal does.
+    fn first_sasl_message(&self, address: &Address) -> Result<Option<SaslMessage>, Cause> {
+        let Some(mechanism) = &self.0.mechanism else { return Ok(None) };
+        match mechanism.start(address) {
+            Err(Cause::CredentialsDenied(why)) => {
+                let is_worth_a_retry = self.login_history().note_refusal(Instant::now());
+                Err(if is_worth_a_retry { Cause::Credentials(why) } else { Cause::CredentialsDenied(why) })
+            }
+            other => other.map(Some),
+        }
+    }
+
+    fn login_history(&self) -> MutexGuard<'_, LoginHistory> {
+        self.0.logins.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn tls_config(&self) -> Result<Option<Arc<ClientConfig>>, Cause> {
         let settings = self.settings().security.tls.as_ref();
-        settings
-            .map(|settings| tls::client_config(settings, &self.0.system_roots))
-            .transpose()
-            .map_err(Cause::Credentials)
+        settings.map(|settings| self.0.tls.client_config(settings)).transpose().map_err(Cause::Credentials)
     }
 
     /// Remembers how a login ended. A refusal becomes a passing failure if the secret may be in the middle of a rotation.
     pub(super) fn note_login(&self, login: Result<LoginProgress, Cause>, now: Instant) -> Result<LoginProgress, Cause> {
-        let mut history = self.0.logins.lock().unwrap_or_else(PoisonError::into_inner);
-        let can_rotate = self.0.mechanism.as_ref().is_some_and(|mechanism| mechanism.can_rotate());
-        match login {
-            Ok(LoginProgress::Done(_)) => {
-                *history = LoginHistory::Accepted;
-                login
+        match (login, &self.0.mechanism) {
+            (Ok(LoginProgress::Done(session)), _) => {
+                *self.login_history() = LoginHistory::Accepted;
+                Ok(LoginProgress::Done(session))
             }
-            Err(Cause::Refused(why)) if can_rotate => {
-                let is_worth_a_retry = history.note_refusal(now);
+            (Err(Cause::Refused(why)), Some(mechanism)) if mechanism.can_rotate() => {
+                mechanism.discard_credentials();
+                let is_worth_a_retry = self.login_history().note_refusal(now);
                 Err(if is_worth_a_retry { Cause::Outdated(why) } else { Cause::Refused(why) })
             }
-            _ => login,
+            (other, _) => other,
         }
     }
 

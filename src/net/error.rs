@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use rustls::{AlertDescription, CertificateError};
+use rustls::AlertDescription;
 
+use super::tls;
 use crate::error::{Error, ErrorKind};
 use crate::ids::Address;
 use crate::limits::{MAX_QUOTED_CHARS, ROTATION_GRACE};
@@ -44,12 +45,16 @@ pub(super) enum Cause {
     ClosedPerhaps(&'static str),
     #[error("no answer within {0:?}")]
     TimedOut(Duration),
-    /// A file or the token provider failed. It may be in the middle of a rotation.
+    /// A file, a server or the token provider has failed in a way that may pass.
     #[error("{0}")]
     Credentials(String),
+    /// A token server, a KDC or AWS will not give credentials, and would say the same again.
+    #[error("{0}")]
+    #[cfg_attr(not(any(feature = "oauth", feature = "kerberos")), allow(dead_code))]
+    CredentialsDenied(String),
     #[error("the token provider panicked")]
     ProviderPanicked,
-    #[error("{}", explain_tls(.0))]
+    #[error("{}", tls::explain(.0))]
     Tls(rustls::Error),
     #[error("this port expects TLS; set security.protocol to SSL or SASL_SSL")]
     ExpectsTls,
@@ -136,6 +141,7 @@ impl NetError {
             | Cause::GarbledAlert(_)
             | Cause::Mechanism { .. }
             | Cause::Refused(_)
+            | Cause::CredentialsDenied(_)
             | Cause::ServerSignature
             | Cause::Scram(_) => Some(ErrorKind::Security),
             Cause::Http | Cause::NotKafka(_) | Cause::Unsupported(_) => Some(ErrorKind::Broker),
@@ -213,39 +219,5 @@ fn explain_io(error: &io::Error) -> String {
         }
         Some(ENFILE) if cfg!(unix) => "this machine has run out of file descriptors (fs.file-max)".into(),
         _ => error.to_string(),
-    }
-}
-
-fn explain_tls(error: &rustls::Error) -> String {
-    use AlertDescription as Alert;
-    use CertificateError as Certificate;
-    match error {
-        rustls::Error::InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {
-            "the broker's certificate is signed by an unknown CA; set ssl.ca.location to that CA's PEM file".into()
-        }
-        rustls::Error::InvalidCertificate(wrong @ Certificate::NotValidForNameContext { .. }) => format!(
-            "the host name does not match: {}; connect by a name in the certificate's subjectAltName, or set \
-             ssl.endpoint.identification.algorithm=none",
-            quoted(&wrong.to_string())
-        ),
-        rustls::Error::InvalidCertificate(other) => format!("the broker's certificate is not acceptable: {other}"),
-        rustls::Error::AlertReceived(
-            alert @ (Alert::BadCertificate
-            | Alert::CertificateExpired
-            | Alert::CertificateRequired
-            | Alert::CertificateRevoked
-            | Alert::CertificateUnknown
-            | Alert::UnknownCA
-            | Alert::UnsupportedCertificate),
-        ) => format!(
-            "the broker wants a client certificate that it trusts (alert {alert:?}); check ssl.certificate.location \
-             and ssl.key.location"
-        ),
-        rustls::Error::AlertReceived(Alert::HandshakeFailure) => {
-            "the broker refused the handshake; it may want a client certificate (ssl.certificate.location and \
-             ssl.key.location), or offer no TLS 1.2 or 1.3 cipher with forward secrecy"
-                .into()
-        }
-        other => other.to_string(),
     }
 }

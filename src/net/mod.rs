@@ -9,6 +9,8 @@ mod connection;
 mod connector;
 mod dial;
 mod error;
+#[cfg(feature = "oauth")]
+mod http;
 mod link;
 mod probe;
 mod secret;

@@ -3,6 +3,9 @@
 //! A listener that speaks another protocol just closes, and so does a broker that is stopping or full. One more
 //! connection to the same address, in the other protocol, tells them apart. It carries no password or token.
 
+use rustls::CertificateError;
+use rustls::Error::InvalidCertificate;
+
 use super::blocking::BlockingConnection;
 use super::connector::{Connector, Credentials};
 use super::error::{Cause, Step, quoted};
@@ -38,7 +41,12 @@ impl Suspicion {
             }
             Self::Plaintext => match connect(None) {
                 Ok(_) => Some(Cause::ExpectsPlaintext),
-                Err(error) => matches!(error.cause, Cause::Http).then_some(Cause::Http),
+                Err(error) if matches!(error.cause, Cause::Http) => Some(Cause::Http),
+                // The port may speak TLS after all, with a kind of key that pinlane has not offered to take.
+                Err(_) => {
+                    let cause = connect(Some(tls::distrustful_config().ok()?)).err()?.cause;
+                    matches!(cause, Cause::Tls(InvalidCertificate(CertificateError::Other(_)))).then_some(cause)
+                }
             },
             Self::Sasl => {
                 let mut client = connect(connector.tls_config().ok()?).ok()?;

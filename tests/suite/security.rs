@@ -1,11 +1,20 @@
 //! TLS, SASL and ACLs against a real broker with a listener of each kind.
 
 mod access;
+#[cfg(feature = "aws")]
+mod aws;
 mod check;
 mod cluster;
+#[cfg(all(target_os = "linux", feature = "kerberos", feature = "keystores", feature = "oauth"))]
+mod logins;
 mod mistakes;
 mod renewal;
+#[cfg(feature = "keystores")]
 mod stores;
+#[cfg(feature = "oauth")]
+mod stubs;
+#[cfg(feature = "oauth")]
+mod tokens;
 
 use std::thread;
 
@@ -32,7 +41,6 @@ fn secured_listeners_on_real_kafka() {
         access::the_check_walks_every_step_and_shows_no_secret,
         mistakes::each_mistake_stops_at_once_with_its_cause,
         mistakes::a_missing_acl_is_named,
-        stores::the_command_in_a_refusal_makes_a_store_usable,
     );
     // Apart from the rest, whose JVMs could starve the broker for longer than these sessions last.
     together!(

@@ -62,8 +62,8 @@ pub(crate) struct NetSettings {
 
 pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) -> NetSettings {
     let metadata_max_age = reader.value(METADATA_MAX_AGE);
+    let bootstrap = bootstrap(reader);
     NetSettings {
-        bootstrap: bootstrap(reader),
         client_id: reader.value(CLIENT_ID),
         request_timeout: reader.value(REQUEST_TIMEOUT),
         setup_timeout: reader.value(SETUP_TIMEOUT),
@@ -74,7 +74,8 @@ pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) ->
         receive_buffer: reader.value(RECEIVE_BUFFER),
         send_buffer: reader.value(SEND_BUFFER),
         auto_create_topics: reader.value(AUTO_CREATE),
-        security: security::read(reader, provider),
+        security: security::read(reader, provider, bootstrap.first()),
+        bootstrap,
     }
 }
 

@@ -47,6 +47,8 @@ pub(super) const SECTIONS: &[Section] = &[
     security::PROTOCOL_KEYS,
     security::TLS_KEYS,
     security::SASL_KEYS,
+    security::OIDC_KEYS,
+    security::KERBEROS_KEYS,
     process::PROCESS_KEYS,
 ];
 

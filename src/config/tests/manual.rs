@@ -47,22 +47,40 @@ fn no_spelling_has_two_meanings() {
     let mut seen = HashSet::new();
     for name in TABLE.spellings() {
         assert!(seen.insert(name), "{name} is listed twice");
+        // Release 0.1.0 accepted any key under these prefixes, so all but the listed ones are still ignored.
+        let is_exception = ["sasl.kerberos.", "sasl.login.", "sasl.oauthbearer.client.", "sasl.oauthbearer.jwt."]
+            .iter()
+            .any(|prefix| name.starts_with(prefix));
         // A producer's keys come before the wildcards that cover the rest of their families.
         let has_family = ["compression.type", "compression.codec", "queue.buffering.max.ms"].contains(&name);
-        assert_eq!(ignored::reason(name).is_some(), has_family, "{name}");
+        assert!(is_exception || has_family || ignored::reason(name).is_none(), "{name}");
     }
 }
 
 #[test]
 fn every_key_is_read_so_that_a_bad_value_for_it_is_reported() {
+    const SERVER: &str = "sasl.oauthbearer.token.endpoint.url=https://id.example.com";
+    // A key is read only under a login that uses it.
+    let logins: [&[&str]; 5] = [
+        &["sasl.mechanism=PLAIN", "sasl.username=u", "sasl.password=p"],
+        &["sasl.mechanism=GSSAPI"],
+        &[SERVER, "sasl.oauthbearer.client.id=a", "sasl.oauthbearer.client.secret=b"],
+        &[SERVER, "sasl.oauthbearer.assertion.private.key.file=key.pem"],
+        &[SERVER, "sasl.oauthbearer.metadata.authentication.type=azure_imds"],
+    ];
     for key in TABLE.keys() {
-        let token = key.name.contains("oauthbearer");
-        let mechanism = if token { "sasl.mechanism=OAUTHBEARER" } else { "sasl.mechanism=PLAIN" };
-        let of_producer =
-            config(&[]).set(key.name, "${env:PINLANE_NEVER_SET}").settings().ok().and_then(|it| it.producer.err());
-        let config = config(&["security.protocol=SASL_SSL", mechanism]).set(key.name, "${env:PINLANE_NEVER_SET}");
-        let message = of_producer.map_or_else(|| super::refusal(&config), |error| error.to_string());
-        assert!(message.contains(&format!("{}: the environment variable", key.name)), "{message}");
+        let is_reported = |login: &&[&str]| {
+            let config = config(login).set("security.protocol", "SASL_SSL").set(key.name, "${env:PINLANE_NEVER_SET}");
+            let said = match config.settings() {
+                Ok(settings) => settings.producer.err().map_or(settings.notes.concat(), |error| error.to_string()),
+                Err(error) => error.to_string(),
+            };
+            // A store's password is only noted, because the store may turn out to need none.
+            let is_store_password = key.name.starts_with("ssl.") && key.name.ends_with(".password");
+            let note = if is_store_password { "has no effect: " } else { "" };
+            said.contains(&format!("{}: {note}the environment variable", key.name))
+        };
+        assert!(logins.iter().any(is_reported), "{}", key.name);
     }
 }
 

@@ -93,6 +93,39 @@ fn jaas_values_may_hold_quotes_spaces_and_semicolons() {
 }
 
 #[test]
+fn jaas_may_have_comments_and_values_may_look_like_them() {
+    let jaas = "sasl.jaas.config=/* It's ours. */ KafkaClient { // The \"old\" user was bob.\n\
+                PlainLoginModule required /* username=\"bob\" */ username=//a/*b\n password=\"c // d /* e\"; // End.\n};";
+    assert_eq!(login(config(&[SASL, jaas])), ("PLAIN", text("//a/*b"), text("c // d /* e")));
+}
+
+#[test]
+fn the_login_module_or_the_keys_imply_the_mechanism() {
+    for (pair, mechanism) in [
+        ("sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;", "AWS_MSK_IAM"),
+        ("sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required useTicketCache=true;", "GSSAPI"),
+        ("sasl.kerberos.service.name=kafka", "GSSAPI"),
+    ] {
+        assert_eq!(security(config(&[SASL, pair])).sasl.unwrap().mechanism(), mechanism);
+    }
+}
+
+/// Release 0.1.0 ignored these keys, and told MSK's users to keep a signed token in a file.
+#[test]
+fn keys_that_were_ignored_do_not_displace_a_token_file() {
+    let settings = settings(&[
+        SASL,
+        "sasl.oauthbearer.token.file=/run/token",
+        "sasl.login.callback.handler.class=software.amazon.msk.auth.iam.IAMOAuthBearerLoginCallbackHandler",
+        "sasl.oauthbearer.client.secret=${env:PINLANE_TEST_UNSET}",
+        "sasl.kerberos.keytab=/no/such/file",
+        "ssl.truststore.password=${env:PINLANE_TEST_UNSET}",
+    ]);
+    assert!(matches!(settings.net.security.sasl, Some(Sasl::OAuthBearer { token: Token::Stored(_), .. })));
+    assert_eq!(settings.notes.len(), 4, "{:?}", settings.notes);
+}
+
+#[test]
 fn the_later_of_jaas_and_a_plain_key_wins() {
     let jaas = format!("{JAAS} username=u password=old;");
     assert_eq!(login(config(&[SASL, &jaas, "sasl.password=new"])).2, text("new"));
@@ -136,15 +169,15 @@ fn what_is_missing_or_unsupported_is_named() {
     let oauth = "sasl.mechanism=OAUTHBEARER";
     let cases: [(&[&str], &str); 15] = [
         (&[SASL], "sasl.mechanism: SASL needs one"),
-        (&[SASL, "sasl.mechanism=GSSAPI"], "Kerberos (GSSAPI) is not supported"),
-        (&[SASL, "sasl.mechanism=AWS_MSK_IAM"], "AWS_MSK_IAM is not supported"),
-        (&[SASL, "sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;"], "AWS_MSK_IAM"),
+        (&[SASL, "sasl.jaas.config=com.example.OwnLoginModule required;"], "the login module is none of"),
+        (&[SASL, "sasl.oauthbearer.token.endpoint.url=ftp://id.example.com"], "an `https`, `http` or `file` URL"),
+        (&[SASL, oauth, "sasl.oauthbearer.metadata.authentication.type=azure_imds"], "config=query="),
         (&[SASL, "sasl.jaas.config=ScramLoginModule required username=u password=p;"], "SASL needs one"),
-        (&[SASL, "sasl.jaas.config=ScramLoginModule required tokenauth=true;"], "delegation tokens"),
+        (&[SASL, "sasl.jaas.config=ScramLoginModule required tokenauth=true;"], "SASL needs one"),
         (&[SASL, "sasl.mechanism=PLAIN", "sasl.username=u"], "sasl.password: PLAIN and SCRAM need it"),
         (&[SASL, oauth], "needs a token"),
         (&[SASL, "sasl.oauthbearer.token.file=eyJhbGciOiJub25lIn0.e30."], "the path of a file, not its contents"),
-        (&[SASL, oauth, "sasl.oauthbearer.token.endpoint.url=https://id.example.com"], "only a `file:` URL"),
+        (&[SASL, oauth, "sasl.oauthbearer.token.endpoint.url=https://id.example.com"], "the token server needs"),
         (&[SASL, "sasl.oauthbearer.token.file=t", "sasl.oauthbearer.extensions=a=b\u{1}auth=c"], "not printable"),
         (&["security.protocol=SSL", "ssl.key.location=k"], "needs its certificate"),
         (&["security.protocol=SSL", "ssl.ca.pem=ca.pem"], "give a path in `ssl.ca.location`"),
@@ -186,6 +219,12 @@ fn no_secret_is_shown_wherever_it_is_put() {
         "ssl.keystore.key=-----BEGIN PRIVATE KEY-----\nMIIHunter2+/\nHunter2==\n-----END PRIVATE KEY-----".into(),
         "ssl.key.location=-----BEGIN PRIVATE KEY----- Hunter2".into(),
         "ssl.key.password=Hunter2\nbasic.auth.user.info=u:Hunter2\napp.url=db://u:Hunter2@db".into(),
+        "sasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=https://u:Hunter2@id/token?key=Hunter2\n\
+         sasl.oauthbearer.client.id=a\nsasl.oauthbearer.client.secret=Hunter2"
+            .into(),
+        "sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=IAMLoginModule required awsRoleArn=a awsRoleAccessKeyId=b \
+         awsRoleSecretAccessKey=Hunter2;"
+            .into(),
         "bootstrap.servers=u:Hunter2@localhost:9092".into(),
         format!("sink.type=exec\nsink.command=send,{reference}"),
     ];

@@ -5,16 +5,31 @@
 //!
 //! To add a mechanism, give it a file with the trait's implementation, and a line in [`mechanism`].
 
+#[cfg(feature = "aws")]
+mod aws;
 mod bearer;
+#[cfg(feature = "oauth")]
+mod cache;
+#[cfg(feature = "kerberos")]
+mod kerberos;
 mod login;
+#[cfg(feature = "oauth")]
+mod oauth;
 mod plain;
 pub(super) mod rotation;
 pub(super) mod scram;
 
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use ring::rand::{SecureRandom, SystemRandom};
+
+use self::bearer::{OAuthBearer, TokenFile, TokenSource};
 pub(super) use self::login::{Login, LoginContext, LoginProgress, Renewal};
 use super::error::{Cause, quoted};
 use super::secret;
-use crate::config::{self, Sasl};
+use crate::config::{self, Sasl, Secret, Token};
 use crate::ids::Address;
 
 /// One way to log in. All the connections of a runtime share one instance, and with it whatever it caches.
@@ -27,6 +42,9 @@ pub(super) trait Mechanism: Send + Sync {
 
     /// Whether a later login could present other credentials than one that the broker has just refused.
     fn can_rotate(&self) -> bool;
+
+    /// Drops any cached credentials, because a broker has refused them.
+    fn discard_credentials(&self) {}
 }
 
 /// One message from the client, and what to do with the broker's reply.
@@ -64,18 +82,70 @@ impl SaslMessage {
     }
 }
 
-pub(super) fn mechanism(sasl: &Sasl) -> Box<dyn Mechanism> {
-    match sasl.clone() {
+/// Makes the mechanism that the settings ask for. A server that gives out credentials has `timeout` for a request.
+pub(super) fn mechanism(sasl: &Sasl, timeout: Duration) -> Result<Box<dyn Mechanism>, Cause> {
+    Ok(match sasl.clone() {
         Sasl::Plain(login) => Box::new(plain::Plain(login)),
-        Sasl::Scram(hash, login) => Box::new(scram::Scram::new(hash, login)),
-        Sasl::OAuthBearer { token, extensions } => Box::new(bearer::OAuthBearer { token, extensions }),
-    }
+        Sasl::Scram(hash, login) => Box::new(scram::Scram::new(hash, login, "")),
+        Sasl::DelegationToken(hash, login) => Box::new(scram::Scram::new(hash, login, ",tokenauth=true")),
+        Sasl::OAuthBearer { token, extensions } => {
+            Box::new(OAuthBearer { source: token_source(token, timeout)?, extensions })
+        }
+        #[cfg(feature = "aws")]
+        Sasl::AwsMskIam(settings) => Box::new(aws::MskIam::new(settings, timeout)),
+        #[cfg(not(feature = "aws"))]
+        Sasl::AwsMskIam(_) => return Err(needs_feature("AWS MSK IAM", "aws")),
+        #[cfg(feature = "kerberos")]
+        Sasl::Kerberos(settings) => Box::new(kerberos::Kerberos::new(settings)?),
+        #[cfg(not(feature = "kerberos"))]
+        Sasl::Kerberos(_) => return Err(needs_feature("Kerberos", "kerberos")),
+    })
+}
+
+#[cfg_attr(not(feature = "oauth"), allow(unused_variables, reason = "only servers have a timeout"))]
+fn token_source(token: Token, timeout: Duration) -> Result<Box<dyn TokenSource>, Cause> {
+    Ok(match token {
+        Token::Stored(file) => Box::new(TokenFile(file)),
+        Token::Provider(provider) => Box::new(provider),
+        #[cfg(feature = "oauth")]
+        Token::Oidc(settings) => Box::new(oauth::OidcTokens::new(*settings, timeout)),
+        #[cfg(feature = "oauth")]
+        Token::Google => Box::new(oauth::GoogleTokens::new(timeout)),
+        #[cfg(not(feature = "oauth"))]
+        Token::Oidc(_) | Token::Google => return Err(needs_feature("a token server", "oauth")),
+        #[cfg(feature = "aws")]
+        Token::AwsMskIam(settings) => Box::new(aws::MskIam::new(settings, timeout)),
+        #[cfg(not(feature = "aws"))]
+        Token::AwsMskIam(_) => return Err(needs_feature("AWS MSK IAM", "aws")),
+    })
+}
+
+#[cfg(not(all(feature = "aws", feature = "kerberos")))]
+fn needs_feature(login: &str, feature: &str) -> Cause {
+    Cause::Credentials(format!("{login} needs pinlane's Cargo feature `{feature}`; build with `--features {feature}`"))
+}
+
+/// Returns text that nobody can guess, for a nonce or an id.
+fn random_text() -> Result<String, Cause> {
+    let mut bytes = [0; 24];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| Cause::Credentials("the system gave no random bytes".into()))?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+}
+
+/// Returns an environment variable, unless it is unset or empty.
+#[cfg(feature = "oauth")]
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn read_secret(source: &Secret, what: &str) -> Result<String, Cause> {
+    secret::text(source, what).map_err(Cause::Credentials)
 }
 
 /// Returns the user name and the password.
 fn read_password(login: &config::Login) -> Result<(String, String), Cause> {
     let read = |source, what| {
-        let text = secret::text(source, what).map_err(Cause::Credentials)?;
+        let text = read_secret(source, what)?;
         if text.contains('\0') {
             return Err(Cause::Credentials(format!("{} holds a NUL", secret::describe(source, what))));
         }

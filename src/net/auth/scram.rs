@@ -6,10 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use ring::rand::{SecureRandom, SystemRandom};
 use ring::{digest, hmac, pbkdf2};
 
-use super::{Mechanism, SaslMessage, read_password};
+use super::{Mechanism, SaslMessage, random_text, read_password};
 use crate::config::{Login, ScramHash, Secret};
 use crate::ids::Address;
 use crate::limits::{SCRAM_ITERATIONS, SCRAM_KEYS_CACHED};
@@ -18,12 +17,14 @@ use crate::net::error::{Cause, quoted};
 pub(super) struct Scram {
     hash: ScramHash,
     login: Login,
+    /// Text to append to the first message. Kafka marks a delegation token there.
+    extensions: &'static str,
     keys: Arc<KeyCache>,
 }
 
 impl Scram {
-    pub(super) fn new(hash: ScramHash, login: Login) -> Self {
-        Self { hash, login, keys: Arc::default() }
+    pub(super) fn new(hash: ScramHash, login: Login, extensions: &'static str) -> Self {
+        Self { hash, login, extensions, keys: Arc::default() }
     }
 }
 
@@ -34,7 +35,8 @@ impl Mechanism for Scram {
 
     fn start(&self, _broker: &Address) -> Result<SaslMessage, Cause> {
         let (username, password) = read_password(&self.login)?;
-        let (exchange, first_message) = ClientFirst::new(self.hash, &username, password, nonce()?);
+        let (exchange, first_message) =
+            ClientFirst::new(self.hash, &username, password, random_text()?, self.extensions);
         let keys = self.keys.clone();
         Ok(SaslMessage::followed_by(first_message, move |challenge| {
             let (exchange, final_message) = exchange.challenge(challenge)?.prove(&keys);
@@ -81,16 +83,16 @@ struct SaltInputs {
 #[derive(Default)]
 pub(in crate::net) struct KeyCache(Mutex<VecDeque<(SaltInputs, Vec<u8>)>>);
 
-fn nonce() -> Result<String, Cause> {
-    let mut bytes = [0; 24];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| Cause::Credentials("the system gave no random bytes".into()))?;
-    Ok(BASE64.encode(bytes))
-}
-
 impl ClientFirst {
     /// Starts an exchange, and returns it with the client's first message.
-    pub(in crate::net) fn new(hash: ScramHash, username: &str, password: String, nonce: String) -> (Self, Vec<u8>) {
-        let first_bare = format!("n={},r={nonce}", username.replace('=', "=3D").replace(',', "=2C"));
+    pub(in crate::net) fn new(
+        hash: ScramHash,
+        username: &str,
+        password: String,
+        nonce: String,
+        extensions: &str,
+    ) -> (Self, Vec<u8>) {
+        let first_bare = format!("n={},r={nonce}{extensions}", username.replace('=', "=3D").replace(',', "=2C"));
         let message = format!("n,,{first_bare}").into_bytes();
         (Self { hash, password, nonce, first_bare }, message)
     }

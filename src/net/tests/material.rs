@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind};
 
 fn load(roots: Secret, identity: Option<(Secret, Secret)>) -> Result<(), Error> {
     let identity = identity.map(|(certificate, key)| Identity { certificate, key });
-    let tls = Tls { roots: Roots::Given(roots), identity, verify_hostname: true };
+    let tls = Tls { roots: Roots::Given(roots), identity, passwords: Default::default(), verify_hostname: true };
     Connector::new(&settings(Security { tls: Some(tls), sasl: None })).map(drop)
 }
 
@@ -35,7 +35,8 @@ fn pem_is_read_under_any_name_and_from_a_directory() {
 fn bad_material_is_named_and_never_quoted() {
     let authority = Authority::new();
     let (certificate, key) = authority.issue("client");
-    let (certificate, key) = (certificate.pem(), key.serialize_pem());
+    let certificate = certificate.pem();
+    let key = key.serialize_pem();
     let another_key = authority.issue("other").1.serialize_pem();
     for (certificate, bad_key, expected) in [
         (&certificate[..], &another_key[..], "does not belong"),
@@ -51,11 +52,12 @@ fn bad_material_is_named_and_never_quoted() {
 }
 
 #[test]
-fn a_store_is_refused_with_a_command_that_quotes_its_path() {
+fn a_store_that_cannot_be_read_is_named_safely() {
     let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("it's $HOME\x1b.jks");
-    fs::write(&path, [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2]).unwrap();
-    let error = load(Secret::File(path), None).unwrap_err().to_string();
-    let quoted = format!(r"'{}/it'\''s $HOME'$'\033''.jks", directory.path().display());
-    assert!(error.ends_with(&format!("\n  keytool -list -rfc -keystore {quoted}' > {quoted}.pem'")), "{error}");
+    let path = directory.path().join("trust\x1b.jks");
+    for (magic, words) in [([0xfe, 0xed, 0xfe, 0xed], "is damaged"), ([0xce; 4], "keytool -importkeystore")] {
+        fs::write(&path, [magic, [0, 0, 0, 2]].concat()).unwrap();
+        let error = load(Secret::File(path.clone()), None).unwrap_err().to_string();
+        assert!(error.contains(words) && error.contains(r"trust\u{1b}.jks"), "{error}");
+    }
 }

@@ -51,7 +51,7 @@ fn recording_broker(lifetime_ms: i64) -> (Address, Arc<Mutex<Vec<String>>>) {
 fn scram_matches_the_example_in_rfc_7677_with_and_without_a_cached_key() {
     let cache = KeyCache::default();
     for password in ["pencil", "pencil", "crayon"] {
-        let (opened, first) = ClientFirst::new(ScramHash::Sha256, "user", password.into(), RFC_NONCE.into());
+        let (opened, first) = ClientFirst::new(ScramHash::Sha256, "user", password.into(), RFC_NONCE.into(), "");
         assert_eq!(first, b"n,,n=user,r=rOprNGfwEbeRWgbNEkqO");
         let (proved, last) = opened.challenge(RFC_CHALLENGE).unwrap().prove(&cache);
         let expected = "c=biws,r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,\
@@ -63,7 +63,7 @@ fn scram_matches_the_example_in_rfc_7677_with_and_without_a_cached_key() {
 
 #[test]
 fn scram_escapes_the_user_name_and_refuses_weak_or_foreign_challenges() {
-    let open = || ClientFirst::new(ScramHash::Sha512, "a=b,c", "p".into(), "ours".into());
+    let open = || ClientFirst::new(ScramHash::Sha512, "a=b,c", "p".into(), "ours".into(), "");
     assert_eq!(open().1, b"n,,n=a=3Db=2Cc,r=ours");
     assert!(open().0.challenge(b"r=ours1,s=c2FsdA==,i=4096").is_ok());
     for bad in [

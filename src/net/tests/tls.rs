@@ -24,7 +24,10 @@ impl Authority {
 
     fn trusted(&self, verify_hostname: bool) -> Security {
         let roots = Roots::Given(Secret::Literal(self.0.pem()));
-        Security { tls: Some(Tls { roots, identity: None, verify_hostname }), sasl: None }
+        Security {
+            tls: Some(Tls { roots, identity: None, passwords: Default::default(), verify_hostname }),
+            sasl: None,
+        }
     }
 
     fn listen(

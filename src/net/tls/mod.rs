@@ -1,185 +1,176 @@
 //! TLS: the session on a socket, and the rustls configuration that it starts from.
 //!
 //! Making a configuration reads files, so it runs on a helper thread.
+//!
+//! | File | Job |
+//! | --- | --- |
+//! | `session` | Encrypts and decrypts on the connection's event loop |
+//! | `verify`, `rewrite`, `explain` | Judge a broker's certificate, and say why it is refused |
+//! | `identity` | Pairs the client's keys with their certificates |
+//! | `stores/` | Reads PEM, DER, JKS and PKCS#12 |
+//! | `x509` | Answers questions about one certificate |
 
+mod explain;
+mod identity;
+mod rewrite;
 mod session;
 mod stores;
+#[cfg(test)]
+mod tests;
+mod verify;
+mod x509;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
+use rustls::ClientConfig;
 use rustls::client::Resumption;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::client::danger::ServerCertVerifier;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
 
+pub(super) use self::explain::explain;
+use self::identity::ClientIdentities;
 pub(super) use self::session::TlsSession;
-use self::stores::{Format, Role};
+use self::stores::{Passwords, Role, StoreContents};
+use self::verify::{BrokerVerifier, ProbeVerifier, Trust};
 use super::secret;
-use crate::config::{Identity, Roots, Secret, Tls};
+use crate::config::{Identity, Roots, Secret, StorePasswords, Tls};
 use crate::limits::SYSTEM_ROOTS_MAX_AGE;
 
-/// The system's roots as last read. They lie in hundreds of files, too many to read for each of a broker's lanes.
+/// Makes rustls configurations from the files as they are now, and remembers what is slow to work out again.
 #[derive(Default)]
-pub(super) struct SystemRoots(Mutex<Option<(Instant, Arc<RootCertStore>)>>);
+pub(super) struct TlsLoader {
+    /// The system's roots lie in hundreds of files, too many to read for each of a broker's lanes.
+    system_roots: Mutex<Option<(Instant, Arc<Trust>)>>,
+    /// A password is slow to turn into a key on purpose, so a store is opened again only when it has changed.
+    stores: Mutex<HashMap<Role, OpenedStore>>,
+}
 
-impl SystemRoots {
-    fn get(&self) -> Result<Arc<RootCertStore>, String> {
-        let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, roots)) = cached.as_ref().filter(|(read, _)| read.elapsed() < SYSTEM_ROOTS_MAX_AGE) {
-            return Ok(roots.clone());
+struct OpenedStore {
+    bytes: Vec<u8>,
+    passwords: Passwords,
+    contents: Arc<StoreContents>,
+}
+
+impl TlsLoader {
+    pub(super) fn client_config(&self, tls: &Tls) -> Result<Arc<ClientConfig>, String> {
+        let trust = self.trust(&tls.roots, &tls.passwords);
+        let identities = tls.identity.as_ref().map(|identity| self.identities(identity, &tls.passwords)).transpose();
+        // Someone with two bad stores learns of both at once.
+        match (trust, identities) {
+            (Ok(trust), Ok(identities)) => {
+                let algorithms = crypto_provider().signature_verification_algorithms;
+                build(BrokerVerifier { trust, verify_hostname: tls.verify_hostname, algorithms }, identities)
+            }
+            (Err(first), Err(second)) => Err(format!("{first}\n{second}")),
+            (Err(problem), _) | (_, Err(problem)) => Err(problem),
         }
-        let roots = root_store(rustls_native_certs::load_native_certs().certs)
+    }
+
+    /// Lists the CAs for a server other than a broker.
+    #[cfg(feature = "oauth")]
+    pub(super) fn root_certificates(
+        &self,
+        roots: &Roots,
+        passwords: &StorePasswords,
+    ) -> Result<Vec<CertificateDer<'static>>, String> {
+        match roots {
+            Roots::System => Ok(rustls_native_certs::load_native_certs().certs),
+            Roots::Given(source) => self.given_roots(source, passwords),
+        }
+    }
+
+    fn given_roots(&self, source: &Secret, passwords: &StorePasswords) -> Result<Vec<CertificateDer<'static>>, String> {
+        Ok(match source {
+            Secret::File(path) if path.is_dir() => rustls_native_certs::load_certs_from_paths(None, Some(path)).certs,
+            _ => self.open(source, Role::Roots, passwords)?.certificates.clone(),
+        })
+    }
+
+    fn trust(&self, roots: &Roots, passwords: &StorePasswords) -> Result<Arc<Trust>, String> {
+        let Roots::Given(source) = roots else { return self.system_trust() };
+        let certificates = self.given_roots(source, passwords)?;
+        let name = secret::describe(source, Role::Roots.name());
+        Trust::configured(certificates).map(Arc::new).ok_or_else(|| format!("{name} holds no usable certificate"))
+    }
+
+    fn system_trust(&self) -> Result<Arc<Trust>, String> {
+        let mut cached = self.system_roots.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, trust)) = cached.as_ref().filter(|(read, _)| read.elapsed() < SYSTEM_ROOTS_MAX_AGE) {
+            return Ok(trust.clone());
+        }
+        let trust = Trust::system(rustls_native_certs::load_native_certs().certs)
+            .map(Arc::new)
             .ok_or("this system has no CA certificates; install them, or set ssl.ca.location")?;
-        *cached = Some((Instant::now(), roots.clone()));
-        Ok(roots)
+        *cached = Some((Instant::now(), trust.clone()));
+        Ok(trust)
+    }
+
+    fn identities(&self, identity: &Identity, passwords: &StorePasswords) -> Result<ClientIdentities, String> {
+        if identity.certificate == identity.key {
+            let store = self.open(&identity.key, Role::KeyStore, passwords)?;
+            return ClientIdentities::new(&store, &store.keys);
+        }
+        let certificates = self.open(&identity.certificate, Role::Certificate, passwords)?;
+        ClientIdentities::new(&certificates, &self.open(&identity.key, Role::Key, passwords)?.keys)
+    }
+
+    /// Holds the lock while it decrypts, so that connections that open together do the work once.
+    fn open(&self, source: &Secret, role: Role, passwords: &StorePasswords) -> Result<Arc<StoreContents>, String> {
+        let bytes = secret::bytes(source, role.name())?;
+        let passwords = Passwords::read(passwords, role);
+        let mut stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = stores.get(&role).filter(|known| known.bytes == bytes && known.passwords == passwords) {
+            return Ok(known.contents.clone());
+        }
+        let contents = stores::open(&bytes, role, &passwords)
+            .map(Arc::new)
+            .map_err(|problem| format!("{} {problem}", secret::describe(source, role.name())))?;
+        stores.insert(role, OpenedStore { bytes, passwords, contents: contents.clone() });
+        Ok(contents)
     }
 }
 
-pub(super) fn client_config(tls: &Tls, system: &SystemRoots) -> Result<Arc<ClientConfig>, String> {
-    let roots = match &tls.roots {
-        Roots::System => system.get(),
-        Roots::Given(source) => given_roots(source),
-    };
-    // Someone with two Java stores learns of both at once.
-    match (roots, tls.identity.as_ref().map(identity).transpose()) {
-        (Ok(roots), Ok(identity)) => build(roots, identity, tls.verify_hostname),
-        (Err(first), Err(second)) => Err(format!("{first}\n{second}")),
-        (Err(problem), _) | (_, Err(problem)) => Err(problem),
-    }
-}
-
-/// Trusts nobody: enough to learn whether a port speaks TLS.
+/// Makes a configuration that trusts nobody, which is enough to learn whether a port speaks TLS, and with what key.
 pub(super) fn distrustful_config() -> Result<Arc<ClientConfig>, String> {
-    build(Arc::new(RootCertStore::empty()), None, true)
+    build(ProbeVerifier(crypto_provider().signature_verification_algorithms), None)
 }
 
-type Chain = Vec<CertificateDer<'static>>;
+/// Reads a private key for signing outside TLS. Returns `None` for a kind of key that ring cannot use.
+/// `password` holds the name of the password's setting, and its value.
+#[cfg(feature = "oauth")]
+pub(super) fn signing_key(
+    source: &Secret,
+    what: &str,
+    password: (&'static str, Option<&Secret>),
+) -> Result<Option<Arc<dyn rustls::sign::SigningKey>>, String> {
+    let passwords = Passwords::single(password.0, password.1);
+    let contents = stores::open(&secret::bytes(source, what)?, Role::Key, &passwords)
+        .map_err(|problem| format!("{} {problem}", secret::describe(source, what)))?;
+    Ok(contents.keys.into_iter().find_map(identity::load))
+}
+
+pub(super) fn crypto_provider() -> CryptoProvider {
+    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and unlike aws-lc it is a small build")]
+    rustls::crypto::ring::default_provider()
+}
 
 fn build(
-    roots: Arc<RootCertStore>,
-    identity: Option<(Chain, PrivateKeyDer<'static>)>,
-    verify_hostname: bool,
+    verifier: impl ServerCertVerifier + 'static,
+    identities: Option<ClientIdentities>,
 ) -> Result<Arc<ClientConfig>, String> {
-    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and unlike aws-lc it is a small build")]
-    let provider = Arc::new(crypto::ring::default_provider());
-    let algorithms = provider.signature_verification_algorithms;
-    let builder = ClientConfig::builder_with_provider(provider)
+    let builder = ClientConfig::builder_with_provider(Arc::new(crypto_provider()))
         .with_safe_default_protocol_versions()
-        .map_err(|e| e.to_string())?;
-    let builder = if verify_hostname {
-        builder.with_root_certificates(roots)
-    } else {
-        builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyName { roots, algorithms }))
-    };
-    let mut config = match identity {
+        .map_err(|error| error.to_string())?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    let mut config = match identities {
         None => builder.with_no_client_auth(),
-        Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(|error| match error {
-            rustls::Error::InconsistentKeys(_) => "the client key does not belong to the client certificate".into(),
-            other => format!("the client certificate and key cannot be used: {other}"),
-        })?,
+        Some(identities) => builder.with_client_cert_resolver(Arc::new(identities)),
     };
     // A configuration serves one connection, so there is never a session to resume.
     config.resumption = Resumption::disabled();
     Ok(Arc::new(config))
-}
-
-fn given_roots(source: &Secret) -> Result<Arc<RootCertStore>, String> {
-    let found = match source {
-        Secret::File(path) if path.is_dir() => rustls_native_certs::load_certs_from_paths(None, Some(path)).certs,
-        _ => certificates(source, Role::Roots)?,
-    };
-    root_store(found)
-        .ok_or_else(|| format!("{} holds no usable certificate", secret::describe(source, Role::Roots.name())))
-}
-
-fn root_store(certificates: Chain) -> Option<Arc<RootCertStore>> {
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(certificates);
-    (!store.is_empty()).then(|| Arc::new(store))
-}
-
-fn identity(identity: &Identity) -> Result<(Chain, PrivateKeyDer<'static>), String> {
-    let chain = certificates(&identity.certificate, Role::Certificate)?;
-    // The parser's own errors can quote the key.
-    let key = PrivateKeyDer::from_pem_slice(pem(&identity.key, Role::Key)?.as_bytes())
-        .map_err(|_| format!("{} holds no PEM private key", secret::describe(&identity.key, Role::Key.name())))?;
-    Ok((chain, key))
-}
-
-fn certificates(source: &Secret, role: Role) -> Result<Chain, String> {
-    let name = secret::describe(source, role.name());
-    match CertificateDer::pem_slice_iter(pem(source, role)?.as_bytes()).collect::<Result<Chain, _>>() {
-        Ok(chain) if chain.is_empty() => Err(format!("{name} holds no PEM certificate")),
-        Ok(chain) => Ok(chain),
-        Err(_) => Err(format!("{name} is damaged or cut short")),
-    }
-}
-
-/// Reads PEM text and puts back the line breaks that a properties file or an environment variable takes out.
-fn pem(source: &Secret, role: Role) -> Result<String, String> {
-    let bytes = secret::bytes(source, role.name())?;
-    if let Some(format) = Format::of(&bytes, role) {
-        let advice = match source {
-            Secret::File(path) => format.advice(path, role),
-            Secret::Literal(_) => "Decrypt it with `openssl pkey`.".into(),
-        };
-        let name = secret::describe(source, role.name());
-        return Err(format!("{name} is {}, and pinlane reads only unencrypted PEM. {advice}", format.name()));
-    }
-    Ok(String::from_utf8_lossy(&bytes)
-        .replace("\\n", "\n")
-        .replace("-----BEGIN ", "\n-----BEGIN ")
-        .replace("-----END ", "\n-----END ")
-        .replace("CERTIFICATE-----", "CERTIFICATE-----\n")
-        .replace("KEY-----", "KEY-----\n"))
-}
-
-/// Verifies everything but the host name.
-#[derive(Debug)]
-struct AnyName {
-    roots: Arc<RootCertStore>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for AnyName {
-    fn verify_server_cert(
-        &self,
-        end_entity: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        _name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let certificate = ParsedCertificate::try_from(end_entity)?;
-        let roots = &self.roots;
-        let algorithms = self.algorithms.all;
-        rustls::client::verify_server_cert_signed_by_trust_anchor(&certificate, roots, intermediates, now, algorithms)?;
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

@@ -8,7 +8,8 @@ use crate::support::binary::Process;
 use crate::support::unique;
 
 pub fn tls_trusts_a_file_inline_text_or_the_system(cluster: &Secured) {
-    let (tls, ca) = (cluster.client("TLS", "SSL"), cluster.files.path("ca.pem"));
+    let tls = cluster.client("TLS", "SSL");
+    let ca = cluster.files.path("ca.pem");
     tls.assert_reads_all();
 
     let system = tls.clone().set("ssl.ca.location", "");

@@ -14,7 +14,7 @@ fn check(connect: bool, settings: &[&str]) -> Finished {
 }
 
 /// Bound, so that no other test gets the port, but not listening.
-fn closed_port() -> (Socket, String) {
+pub fn closed_port() -> (Socket, String) {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
     let address = socket.local_addr().unwrap().as_socket().unwrap().to_string();

@@ -46,13 +46,18 @@ impl Authority {
 pub struct Files(TempDir);
 
 impl Files {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
     pub fn path(&self, name: &str) -> String {
         self.0.path().join(name).to_str().unwrap().to_owned()
     }
 
     /// Replaces the file in one step, and returns its path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
-        let (draft, path) = (self.path(&unique("draft")), self.path(name));
+        let draft = self.path(&unique("draft"));
+        let path = self.path(name);
         fs::write(&draft, content).and_then(|()| fs::rename(&draft, &path)).unwrap();
         path
     }
@@ -69,7 +74,8 @@ impl Files {
 
     /// Kafka 2 reads a key from a file only if it is encrypted, and only with an old cipher.
     fn encrypted(&self, key: &str) -> String {
-        let (path, password) = (self.write("broker.key", key), format!("pass:{PASSWORD}"));
+        let path = self.write("broker.key", key);
+        let password = format!("pass:{PASSWORD}");
         let args = ["pkcs8", "-topk8", "-v1", "PBE-SHA1-3DES", "-in", &path, "-passout", &password];
         let output = Command::new("openssl").args(args).output().unwrap();
         assert!(output.status.success(), "{output:?}");
@@ -80,13 +86,12 @@ impl Files {
 pub struct Secured {
     pub kafka: Kafka,
     pub files: Files,
-    /// One partition of [`RECORDS`] records, each large enough that a Fetch spans many TLS records.
     topic: String,
 }
 
 impl Secured {
     pub fn start() -> Self {
-        let files = Files(tempfile::tempdir().unwrap());
+        let files = Files::new();
         files.certify(&Authority::new());
         let mut plan = Kafka::builder(1)
             .listener("TLS", "SSL")
@@ -123,9 +128,8 @@ impl Secured {
                 plan = plan.set(&format!("listener.name.{listener}.{mechanism}.sasl.jaas.config"), jaas);
             }
         }
-        let cluster = Self { kafka: plan.start(), files, topic: unique("topic") };
-        cluster.kafka.admin().create_topic(&cluster.topic, 1, 1, &[]);
-        cluster.kafka.producer(&[]).fill(&cluster.topic, 0..1, RECORDS, 10_000);
+        let kafka = plan.start();
+        let cluster = Self { topic: topic_with_records(&kafka), kafka, files };
         for mechanism in ["SCRAM-SHA-256", "SCRAM-SHA-512"] {
             cluster.set_scram_password(mechanism, "alice", PASSWORD);
         }
@@ -141,11 +145,9 @@ impl Secured {
 
     /// Settings for reading the topic through a listener, trusting its CA.
     pub fn client(&self, listener: &str, protocol: &str) -> Setup {
-        let setup = Setup(Vec::new())
+        let setup = Setup::reading(&self.topic)
             .set("bootstrap.servers", self.kafka.bootstrap_of(listener))
-            .set("security.protocol", protocol)
-            .set("run.topics", &self.topic)
-            .set("run.workers", 1);
+            .set("security.protocol", protocol);
         if protocol.ends_with("SSL") { setup.set("ssl.ca.location", self.files.path("ca.pem")) } else { setup }
     }
 
@@ -154,6 +156,14 @@ impl Secured {
         self.kafka.admin().create_topic(&topic, 1, 1, &[]);
         topic
     }
+}
+
+/// Makes a topic with one partition of [`RECORDS`] records, each large enough that a Fetch spans many TLS records.
+pub fn topic_with_records(kafka: &Kafka) -> String {
+    let topic = unique("topic");
+    kafka.admin().create_topic(&topic, 1, 1, &[]);
+    kafka.producer(&[]).fill(&topic, 0..1, RECORDS, 10_000);
+    topic
 }
 
 /// An unsigned JWT, which Kafka's default validator accepts until it expires.
@@ -168,6 +178,14 @@ pub fn token(expires: SystemTime) -> String {
 pub struct Setup(Vec<(String, String)>);
 
 impl Setup {
+    pub fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    pub fn reading(topic: &str) -> Self {
+        Self::new().set("run.topics", topic).set("run.workers", 1)
+    }
+
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
         self.0.push((key.to_owned(), value.to_string()));
         self

@@ -39,7 +39,8 @@ fn http_server() -> String {
 }
 
 pub fn each_mistake_stops_at_once_with_its_cause(cluster: &Secured) {
-    let (files, stranger) = (&cluster.files, Authority::new());
+    let files = &cluster.files;
+    let stranger = Authority::new();
     let refused = |setup: Setup, step, cause| assert_refused(&setup, ErrorKind::Security, step, cause);
     let sasl = || cluster.client("SASLTLS", "SASL_SSL");
 
@@ -75,7 +76,8 @@ pub fn each_mistake_stops_at_once_with_its_cause(cluster: &Secured) {
 }
 
 pub fn a_missing_acl_is_named(cluster: &Secured) {
-    let (topic, group) = (cluster.empty_topic(), unique("group"));
+    let topic = cluster.empty_topic();
+    let group = unique("group");
     cluster.kafka.producer(&[]).fill(&topic, 0..1, 1, 0);
     // Once a resource has an ACL, all that it does not allow is denied.
     let grant = ["--add", "--allow-principal", "User:alice", "--operation", "Describe"];
@@ -83,7 +85,8 @@ pub fn a_missing_acl_is_named(cluster: &Secured) {
     let user = |name| cluster.client("SASL", "SASL_PLAINTEXT").login("PLAIN", name, PASSWORD);
 
     for name in ["alice", "bob"] {
-        let (reader, member) = (user(name).set("run.topics", &topic), user(name).set("group.id", &group));
+        let reader = user(name).set("run.topics", &topic);
+        let member = user(name).set("group.id", &group);
         wait_until("the ACLs apply", || !reader.check().status.success() && !member.check().status.success());
         assert_refused(&reader, ErrorKind::Security, "topics", "TOPIC_AUTHORIZATION_FAILED");
         assert_refused(&member, ErrorKind::Security, "group", "GROUP_AUTHORIZATION_FAILED");

@@ -18,7 +18,8 @@ fn sockets(process: &Process) -> Option<Vec<std::path::PathBuf>> {
 }
 
 pub fn sessions_are_renewed_on_the_same_sockets_under_long_polls(cluster: &Secured) {
-    let (topic, mut producer) = (cluster.empty_topic(), cluster.kafka.producer(&[]));
+    let topic = cluster.empty_topic();
+    let mut producer = cluster.kafka.producer(&[]);
     let refresh = || cluster.files.write("token", token(SystemTime::now() + SESSION));
     let client = cluster.client("RENEW", "SASL_SSL").set("run.topics", &topic);
     // A Fetch that finds nothing outlasts the session in which it was sent.
@@ -59,7 +60,9 @@ pub fn sessions_are_renewed_on_the_same_sockets_under_long_polls(cluster: &Secur
 /// Shorter than the second that Kafka demands between two renewals.
 pub fn a_very_short_session_lets_work_through(cluster: &Secured) {
     let client = cluster.client("BRIEF", "SASL_PLAINTEXT").login("PLAIN", "alice", PASSWORD);
-    let (topic, group, mut producer) = (cluster.empty_topic(), unique("group"), cluster.kafka.producer(&[]));
+    let topic = cluster.empty_topic();
+    let group = unique("group");
+    let mut producer = cluster.kafka.producer(&[]);
     let consumer = client.set("run.topics", &topic).set("group.id", &group).run();
     for end in [10, 20, 30, 40] {
         producer.fill(&topic, 0..1, 10, 0);
@@ -69,13 +72,16 @@ pub fn a_very_short_session_lets_work_through(cluster: &Secured) {
 }
 
 pub fn a_provider_replaces_tokens_that_expire(cluster: &Secured) {
-    let (topic, group, mut producer) = (cluster.empty_topic(), unique("group"), cluster.kafka.producer(&[]));
+    let topic = cluster.empty_topic();
+    let group = unique("group");
+    let mut producer = cluster.kafka.producer(&[]);
     let client = cluster.client("RENEW", "SASL_SSL").set("sasl.mechanism", "OAUTHBEARER");
     let config = client.set("run.topics", &topic).set("group.id", &group).config();
     // Shorter than the listener's limit, so that it is the token that ends each session.
     let lifetime = SESSION * 3 / 4;
     let runtime = Runtime::new(config.token_provider(move || Ok(token(SystemTime::now() + lifetime)))).unwrap();
-    let (handle, seen) = (runtime.handle(), Arc::<Mutex<Vec<i64>>>::default());
+    let handle = runtime.handle();
+    let seen = Arc::<Mutex<Vec<i64>>>::default();
     let log = Arc::clone(&seen);
     let running = thread::spawn(|| {
         runtime.run(move |_| {
@@ -101,7 +107,8 @@ pub fn a_provider_replaces_tokens_that_expire(cluster: &Secured) {
 }
 
 pub fn rotated_certificates_and_passwords_are_read_on_reconnect(cluster: &Secured) {
-    let (files, topic) = (&cluster.files, cluster.empty_topic());
+    let files = &cluster.files;
+    let topic = cluster.empty_topic();
     cluster.set_scram_password("SCRAM-SHA-256", "dave", "before");
     let password = format!("${{file:{}}}", files.write("password", "before\n"));
     let mutual = cluster.client("MUTUAL", "SSL").identity(files.path("client.crt"), files.path("client.key"));

@@ -15,6 +15,8 @@ pub(super) fn parse(text: &str) -> Result<Jaas, String> {
     let text = text.trim();
     // Quotes round the whole of it are left over from a shell or a YAML file.
     let text = ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text);
+    let text = without_comments(text);
+    let text = text.trim();
     let mut rest = client_section(text).unwrap_or(text).chars().peekable();
     let class = word(&mut rest, ";");
     let flag = word(&mut rest, ";").to_ascii_lowercase();
@@ -42,6 +44,35 @@ pub(super) fn parse(text: &str) -> Result<Jaas, String> {
         return Err("only one login module may be given, and nothing after its `;`".into());
     }
     Ok(Jaas { module: class.rsplit('.').next().unwrap_or_default().into(), options })
+}
+
+/// Drops `/* ... */` and `// ...` comments. As a bare value may hold slashes, a comment starts only between words.
+fn without_comments(mut text: &str) -> String {
+    let mut kept = String::new();
+    let mut open_quote = None;
+    while let Some(first) = text.chars().next() {
+        let previous = kept.chars().next_back();
+        let is_between_words = previous.is_none_or(|c| c.is_whitespace() || ";{}\"'".contains(c));
+        let is_at_a_value = || kept.trim_end().ends_with('=');
+        let mut length = first.len_utf8();
+        match (open_quote, first) {
+            (None, '/')
+                if is_between_words && !is_at_a_value() && (text.starts_with("//") || text.starts_with("/*")) =>
+            {
+                let end = if text.starts_with("//") { "\n" } else { "*/" };
+                text = text[2..].split_once(end).map_or("", |(_, rest)| rest);
+                kept.push(' ');
+                continue;
+            }
+            (None, '"' | '\'') if is_at_a_value() => open_quote = Some(first),
+            (Some(_), '\\') => length += text[1..].chars().next().map_or(0, char::len_utf8),
+            (Some(quote), _) if first == quote => open_quote = None,
+            _ => {}
+        }
+        kept.push_str(&text[..length]);
+        text = &text[length..];
+    }
+    kept
 }
 
 /// The inside of `KafkaClient { ... };`, which is what a JAAS file holds.

@@ -2,17 +2,30 @@
 //!
 //! The settings say where credentials are. `net` reads them each time it connects.
 
+mod aws;
 mod jaas;
+mod kerberos;
+mod login_module;
+mod oidc;
 mod sasl;
 mod secret;
 mod tls;
 
+#[cfg(feature = "aws")]
+pub(crate) use self::aws::{AwsAccessKey, AwsRole, AwsSettings};
+pub(super) use self::kerberos::KERBEROS_KEYS;
+#[cfg(feature = "kerberos")]
+pub(crate) use self::kerberos::KerberosSettings;
+pub(super) use self::oidc::OIDC_KEYS;
+#[cfg(feature = "oauth")]
+pub(crate) use self::oidc::{Assertion, AssertionSettings, Endpoint, Grant, JwtAlgorithm, OidcSettings};
 pub(crate) use self::sasl::{Login, SASL_KEYS, Sasl, ScramHash, Token, TokenProvider};
 pub(crate) use self::secret::Secret;
-pub(crate) use self::tls::{Identity, Roots, TLS_KEYS, Tls, VERIFY_HOSTNAME};
+pub(crate) use self::tls::{Identity, Roots, StorePasswords, TLS_KEYS, Tls, VERIFY_HOSTNAME};
 use crate::config::key::keys;
 use crate::config::kinds::OneOf;
 use crate::config::reader::Reader;
+use crate::ids::Address;
 
 keys! {
     PROTOCOL_KEYS = "Security";
@@ -40,7 +53,7 @@ pub(super) const PROTOCOLS: OneOf<Protocol> = OneOf(&[
     (&["SASL_SSL", "SASL_TLS"], Protocol { tls: true, sasl: true }),
 ]);
 
-pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) -> Security {
+pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>, broker: Option<&Address>) -> Security {
     let protocol = match reader.optional(SECURITY_PROTOCOL) {
         Some(protocol) => protocol,
         None if reader.is_set(SECURITY_PROTOCOL) => return Security::default(),
@@ -52,12 +65,16 @@ pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) ->
         }
     }
     if !protocol.sasl {
-        for key in SASL_KEYS.keys {
-            reader.unused(key, "`security.protocol` is neither SASL_SSL nor SASL_PLAINTEXT, so there is no login");
+        for section in [&SASL_KEYS, &OIDC_KEYS, &KERBEROS_KEYS] {
+            sasl::note_unused(
+                reader,
+                section,
+                "`security.protocol` is neither SASL_SSL nor SASL_PLAINTEXT, so there is no login",
+            );
         }
     }
     let tls = protocol.tls.then(|| tls::read(reader));
-    let sasl = if protocol.sasl { sasl::read(reader, provider) } else { None };
+    let sasl = if protocol.sasl { sasl::read(reader, provider, broker) } else { None };
     match &sasl {
         Some(Sasl::OAuthBearer { .. }) => {}
         _ if provider.is_some() => reader.note(sasl::MECHANISM, "is not OAUTHBEARER, so the token provider is unused"),

@@ -1,32 +1,37 @@
-//! The `sasl.*` keys.
+//! The `sasl.*` keys that choose a mechanism, and the source of its credentials.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::jaas;
+use super::aws::{self, AwsSettings};
+use super::kerberos::{self, KERBEROS_KEYS, KerberosSettings};
+use super::login_module::{LoginModule, ModuleClass, extension};
+use super::oidc::{self, Endpoint, OIDC_KEYS, OidcSettings};
 use super::secret::{Secret, secret};
-use crate::config::expand;
-use crate::config::key::{AnyKey, Key, keys};
+use crate::config::key::{AnyKey, Key, Section, keys};
 use crate::config::kinds::{FilePath, OneOf, Parsed, Verbatim};
 use crate::config::reader::Reader;
-use crate::config::text::quoted;
 use crate::config::value::Value;
 use crate::error::BoxError;
+use crate::ids::Address;
 
 keys! {
     SASL_KEYS = "SASL";
-    MECHANISM: Parsed<Mechanism> = "sasl.mechanism" | "sasl.mechanisms",
-        Parsed("`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` or `OAUTHBEARER`", mechanism), Unset, Value,
-        "Required for SASL, unless the login module or a token leaves only one.";
+    MECHANISM: OneOf<MechanismName> = "sasl.mechanism" | "sasl.mechanisms", MECHANISMS, Unset, Value,
+        "Required for SASL, unless the login module or the other keys leave only one.";
     USERNAME: Verbatim = "sasl.username", Verbatim("text"), Unset, Written, "For PLAIN and SCRAM.";
     PASSWORD: Verbatim = "sasl.password", Verbatim("text"), Unset, Nothing, "For PLAIN and SCRAM.";
     JAAS: Verbatim = "sasl.jaas.config", Verbatim("a JAAS login module"), Unset, Nothing,
-        "Java's way to give `username`, `password` and `extension_*`.";
+        "Java's way to give the credentials, as options such as `username` and `password`.";
+    LOGIN_HANDLER: Verbatim = "sasl.login.callback.handler.class", Verbatim("a Java class"), Unset, Written,
+        "For OAUTHBEARER, the class of AWS or Google chooses that cloud's login. No class is loaded.";
+    CLIENT_HANDLER: Verbatim = "sasl.client.callback.handler.class", Verbatim("a Java class"), Unset, Written,
+        "The same.";
     TOKEN_FILE: FilePath = "sasl.oauthbearer.token.file", FilePath, Unset, Written,
         "A file that holds the OAUTHBEARER token. It is read for each authentication.";
-    TOKEN_URL: Verbatim = "sasl.oauthbearer.token.endpoint.url", Verbatim("a `file:` URL"), Unset, Nothing,
-        "Java's way to name that file.";
+    TOKEN_URL: Verbatim = "sasl.oauthbearer.token.endpoint.url", Verbatim("a URL"), Unset, Nothing,
+        "The token server. A `file:` URL is Java's way to name the file above.";
     EXTENSIONS: Parsed<Vec<(String, String)>> = "sasl.oauthbearer.extensions",
         Parsed("a list of `name=value`", extensions), Unset, Written, "Sent with the token.";
 }
@@ -35,7 +40,14 @@ keys! {
 pub(crate) enum Sasl {
     Plain(Login),
     Scram(ScramHash, Login),
-    OAuthBearer { token: Token, extensions: Vec<(String, String)> },
+    /// This is SCRAM with a token's id and HMAC as the user name and password.
+    DelegationToken(ScramHash, Login),
+    OAuthBearer {
+        token: Token,
+        extensions: Vec<(String, String)>,
+    },
+    AwsMskIam(AwsSettings),
+    Kerberos(KerberosSettings),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +62,7 @@ pub(crate) enum ScramHash {
     Sha512,
 }
 
-/// Called before every authentication, on a thread that may block.
+/// It is called before every authentication, on a thread that may block.
 pub(crate) type TokenProvider = Arc<dyn Fn() -> Result<String, BoxError> + Send + Sync>;
 
 /// Where an OAUTHBEARER token comes from.
@@ -58,16 +70,23 @@ pub(crate) type TokenProvider = Arc<dyn Fn() -> Result<String, BoxError> + Send 
 pub(crate) enum Token {
     Stored(Secret),
     Provider(TokenProvider),
+    Oidc(Box<OidcSettings>),
+    AwsMskIam(AwsSettings),
+    Google,
 }
 
 impl Sasl {
-    /// The mechanism as Kafka spells it.
+    /// Returns the mechanism as Kafka spells it.
     pub(crate) fn mechanism(&self) -> &'static str {
         match self {
             Self::Plain(_) => "PLAIN",
-            Self::Scram(ScramHash::Sha256, _) => "SCRAM-SHA-256",
-            Self::Scram(ScramHash::Sha512, _) => "SCRAM-SHA-512",
+            Self::Scram(hash, _) | Self::DelegationToken(hash, _) => match hash {
+                ScramHash::Sha256 => "SCRAM-SHA-256",
+                ScramHash::Sha512 => "SCRAM-SHA-512",
+            },
             Self::OAuthBearer { .. } => "OAUTHBEARER",
+            Self::AwsMskIam(_) => "AWS_MSK_IAM",
+            Self::Kerberos(_) => "GSSAPI",
         }
     }
 }
@@ -77,34 +96,30 @@ impl fmt::Debug for Token {
         match self {
             Self::Stored(secret) => f.debug_tuple("Stored").field(secret).finish(),
             Self::Provider(_) => f.write_str("Provider(..)"),
+            Self::Oidc(settings) => settings.fmt(f),
+            Self::AwsMskIam(settings) => settings.fmt(f),
+            Self::Google => f.write_str("Google"),
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mechanism {
+pub(crate) enum MechanismName {
     Plain,
     Scram(ScramHash),
     OAuthBearer,
+    AwsMskIam,
+    Gssapi,
 }
 
-const NO_KERBEROS: &str = "Kerberos (GSSAPI) is not supported; use SCRAM, PLAIN, OAUTHBEARER or mutual TLS";
-const NO_IAM: &str = "AWS_MSK_IAM is not supported; use the cluster's SCRAM or TLS listener, \
-                      or OAUTHBEARER with a signed token in `sasl.oauthbearer.token.file`";
-
-fn mechanism(value: &Value) -> Result<Mechanism, String> {
-    const NAMES: OneOf<Mechanism> = OneOf(&[
-        (&["PLAIN"], Mechanism::Plain),
-        (&["SCRAM-SHA-256"], Mechanism::Scram(ScramHash::Sha256)),
-        (&["SCRAM-SHA-512"], Mechanism::Scram(ScramHash::Sha512)),
-        (&["OAUTHBEARER"], Mechanism::OAuthBearer),
-    ]);
-    match value.single()? {
-        name if name.eq_ignore_ascii_case("GSSAPI") => Err(NO_KERBEROS.into()),
-        name if name.eq_ignore_ascii_case("AWS_MSK_IAM") => Err(NO_IAM.into()),
-        name => NAMES.find(name),
-    }
-}
+const MECHANISMS: OneOf<MechanismName> = OneOf(&[
+    (&["PLAIN"], MechanismName::Plain),
+    (&["SCRAM-SHA-256"], MechanismName::Scram(ScramHash::Sha256)),
+    (&["SCRAM-SHA-512"], MechanismName::Scram(ScramHash::Sha512)),
+    (&["OAUTHBEARER"], MechanismName::OAuthBearer),
+    (&["AWS_MSK_IAM"], MechanismName::AwsMskIam),
+    (&["GSSAPI"], MechanismName::Gssapi),
+]);
 
 fn extensions(value: &Value) -> Result<Vec<(String, String)>, String> {
     let pair = |item: &String| {
@@ -114,95 +129,79 @@ fn extensions(value: &Value) -> Result<Vec<(String, String)>, String> {
     value.list().iter().map(pair).collect()
 }
 
-/// RFC 7628 allows nothing that could end the field and begin another.
-fn extension(name: &str, value: &str) -> Result<(String, String), String> {
-    if name.is_empty() || name == "auth" || !name.bytes().all(|byte| byte.is_ascii_alphabetic()) {
-        Err("an extension's name is made of letters, and is not `auth`".into())
-    } else if !value.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') {
-        Err(format!("the value of the extension {} is not printable ASCII", quoted(name)))
-    } else {
-        Ok((name.into(), value.into()))
-    }
-}
-
-#[derive(Default)]
-struct Module {
-    /// The class, without its package. Empty if there is no `sasl.jaas.config`.
-    name: String,
-    username: Option<Secret>,
-    password: Option<Secret>,
-    extensions: Vec<(String, String)>,
-}
-
-fn login_module(reader: &mut Reader<'_>) -> Option<Module> {
-    let Some(entry) = reader.entry(JAAS) else { return Some(Module::default()) };
-    let expanded = reader.optional(JAAS)?;
-    // Options are expanded one by one where they can be, so that a quote in a password cannot end it.
-    let module = match jaas::parse(&entry.written.text) {
-        Ok(written) if !written.module.contains("${") => module(written, true),
-        _ => jaas::parse(&expanded).and_then(|jaas| module(jaas, false)),
-    };
-    module.map_err(|why| reader.refuse(JAAS, why)).ok()
-}
-
-fn module(jaas: jaas::Jaas, needs_expanding: bool) -> Result<Module, String> {
-    let mut module = Module { name: jaas.module, ..Module::default() };
-    match module.name.as_str() {
-        "Krb5LoginModule" => return Err(NO_KERBEROS.into()),
-        "IAMLoginModule" => return Err(NO_IAM.into()),
-        "PlainLoginModule" | "ScramLoginModule" | "OAuthBearerLoginModule" => {}
-        _ => {
-            return Err("the login module is none of PlainLoginModule, ScramLoginModule, OAuthBearerLoginModule".into());
-        }
-    }
-    for (name, written) in jaas.options {
-        let file = expand::whole_file(&written).filter(|_| needs_expanding);
-        let text = if needs_expanding { expand::expand(&Value::text(written))?.text } else { written };
-        let secret = (!text.is_empty()).then(|| file.map_or(Secret::Literal(text.clone()), Secret::File));
-        match name.to_ascii_lowercase().as_str() {
-            "username" => module.username = secret,
-            "password" => module.password = secret,
-            "tokenauth" if text.eq_ignore_ascii_case("true") => {
-                return Err("delegation tokens are not supported".into());
-            }
-            _ if let Some(name) = name.strip_prefix("extension_") => module.extensions.push(extension(name, &text)?),
-            _ => {}
-        }
-    }
-    Ok(module)
-}
-
-pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) -> Option<Sasl> {
+/// Reads the login. `broker` is the first of `bootstrap.servers`.
+pub(super) fn read(
+    reader: &mut Reader<'_>,
+    provider: Option<&TokenProvider>,
+    broker: Option<&Address>,
+) -> Option<Sasl> {
     let stated = reader.optional(MECHANISM);
-    let module = login_module(reader)?;
-    let has_token = provider.is_some() || reader.is_set(TOKEN_FILE) || reader.is_set(TOKEN_URL);
-    let mechanism = match (stated, module.name.as_str()) {
-        (Some(mechanism), _) => mechanism,
-        (None, _) if reader.is_set(MECHANISM) => return None,
-        (None, "PlainLoginModule") => Mechanism::Plain,
-        (None, "OAuthBearerLoginModule") => Mechanism::OAuthBearer,
-        (None, "") if has_token => Mechanism::OAuthBearer,
-        (None, _) => {
-            reader.refuse(MECHANISM, "SASL needs one: `PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` or `OAUTHBEARER`");
-            return None;
-        }
+    let module = LoginModule::read(reader, JAAS)?;
+    let mechanism = match stated {
+        Some(mechanism) => mechanism,
+        None if reader.is_set(MECHANISM) => return None,
+        None => implied_mechanism(reader, &module, provider.is_some())?,
     };
-    match mechanism {
-        Mechanism::Plain => login(reader, module).map(Sasl::Plain),
-        Mechanism::Scram(hash) => login(reader, module).map(|login| Sasl::Scram(hash, login)),
-        Mechanism::OAuthBearer => {
-            for key in [USERNAME, PASSWORD] {
-                reader.unused(key, "OAUTHBEARER logs in with a token");
+    if mechanism != MechanismName::OAuthBearer {
+        for key in [TOKEN_FILE as &AnyKey, TOKEN_URL, EXTENSIONS].into_iter().chain(OIDC_KEYS.keys.iter().copied()) {
+            reader.unused(key, "`sasl.mechanism` is not OAUTHBEARER");
+        }
+    }
+    if mechanism != MechanismName::Gssapi {
+        note_unused(reader, &KERBEROS_KEYS, "`sasl.mechanism` is not GSSAPI");
+    }
+    if !matches!(mechanism, MechanismName::Plain | MechanismName::Scram(_)) {
+        for key in [USERNAME, PASSWORD] {
+            reader.unused(key, "only PLAIN and SCRAM log in with a password");
+        }
+    }
+    Some(match mechanism {
+        MechanismName::Plain => Sasl::Plain(login(reader, &module)?),
+        MechanismName::Scram(hash) if module.flag("tokenauth") == Some(true) => {
+            Sasl::DelegationToken(hash, login(reader, &module)?)
+        }
+        MechanismName::Scram(hash) => Sasl::Scram(hash, login(reader, &module)?),
+        MechanismName::OAuthBearer => {
+            let extensions = reader.optional(EXTENSIONS).unwrap_or_else(|| module.extensions.clone());
+            let token = token(reader, &module, provider, broker)?;
+            if !matches!(token, Token::Oidc(_)) {
+                note_unused(reader, &OIDC_KEYS, "tokens do not come from a token server");
             }
-            let extensions = reader.optional(EXTENSIONS).unwrap_or(module.extensions);
-            Some(Sasl::OAuthBearer { token: token(reader, provider)?, extensions })
+            Sasl::OAuthBearer { token, extensions }
+        }
+        MechanismName::AwsMskIam => Sasl::AwsMskIam(aws::read(&module)),
+        MechanismName::Gssapi => Sasl::Kerberos(kerberos::read(reader, &module)),
+    })
+}
+
+pub(super) fn note_unused(reader: &mut Reader<'_>, section: &Section, why: &str) {
+    for key in section.keys {
+        reader.unused(key, why);
+    }
+}
+
+fn implied_mechanism(reader: &mut Reader<'_>, module: &LoginModule, has_provider: bool) -> Option<MechanismName> {
+    let has_token = has_provider || reader.is_set(TOKEN_FILE) || reader.is_set(TOKEN_URL);
+    // GSSAPI is the default in Java and librdkafka, so their Kerberos users often name no mechanism.
+    let has_kerberos_keys = KERBEROS_KEYS.keys.iter().any(|key| reader.is_set(key));
+    match module.class {
+        Some(ModuleClass::Plain) => Some(MechanismName::Plain),
+        Some(ModuleClass::OAuthBearer) => Some(MechanismName::OAuthBearer),
+        Some(ModuleClass::AwsMskIam) => Some(MechanismName::AwsMskIam),
+        Some(ModuleClass::Kerberos) => Some(MechanismName::Gssapi),
+        None if has_token => Some(MechanismName::OAuthBearer),
+        None if has_kerberos_keys => Some(MechanismName::Gssapi),
+        Some(ModuleClass::Scram) | None => {
+            let names = "`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`, `OAUTHBEARER`, `AWS_MSK_IAM` or `GSSAPI`";
+            reader.refuse(MECHANISM, format!("SASL needs one: {names}"));
+            None
         }
     }
 }
 
-fn login(reader: &mut Reader<'_>, module: Module) -> Option<Login> {
-    for key in [TOKEN_FILE as &AnyKey, TOKEN_URL, EXTENSIONS] {
-        reader.unused(key, "`sasl.mechanism` is not OAUTHBEARER");
+fn login(reader: &mut Reader<'_>, module: &LoginModule) -> Option<Login> {
+    for key in [LOGIN_HANDLER, CLIENT_HANDLER] {
+        reader.unused(key, "pinlane loads no Java classes");
     }
     let mut credential = |key: &Key<Verbatim>, from_module: Option<Secret>| {
         let order = |key| reader.entry(key).map(|entry| entry.order);
@@ -216,33 +215,59 @@ fn login(reader: &mut Reader<'_>, module: Module) -> Option<Login> {
         }
         secret(reader, key)
     };
-    let username = credential(USERNAME, module.username);
-    let password = credential(PASSWORD, module.password);
+    let username = credential(USERNAME, module.secret("username"));
+    let password = credential(PASSWORD, module.secret("password"));
     Some(Login { username: username?, password: password? })
 }
 
-fn token(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) -> Option<Token> {
-    const SOURCES: &str = "set `sasl.oauthbearer.token.file`, or call `Config::token_provider`";
+/// Chooses the source of tokens. The program's provider and a token file come before any server.
+fn token(
+    reader: &mut Reader<'_>,
+    module: &LoginModule,
+    provider: Option<&TokenProvider>,
+    broker: Option<&Address>,
+) -> Option<Token> {
     if let Some(provider) = provider {
-        for key in [TOKEN_FILE as &AnyKey, TOKEN_URL] {
+        for key in [TOKEN_FILE as &AnyKey, TOKEN_URL, LOGIN_HANDLER, CLIENT_HANDLER] {
             reader.unused(key, "tokens come from the program's token provider");
         }
         return Some(Token::Provider(provider.clone()));
     }
-    let path = if reader.is_set(TOKEN_FILE) {
-        reader.unused(TOKEN_URL, "tokens come from `sasl.oauthbearer.token.file`");
-        reader.optional(TOKEN_FILE)
-    } else if reader.is_set(TOKEN_URL) {
-        let path = file_url(reader.optional(TOKEN_URL)?.trim());
-        if path.is_none() {
-            reader.refuse(TOKEN_URL, format!("only a `file:` URL is supported; {SOURCES}"));
+    if reader.is_set(TOKEN_FILE) {
+        for key in [TOKEN_URL, LOGIN_HANDLER, CLIENT_HANDLER] {
+            reader.unused(key, "tokens come from `sasl.oauthbearer.token.file`");
         }
-        path
-    } else {
-        reader.refuse(MECHANISM, format!("OAUTHBEARER needs a token; {SOURCES}"));
-        None
+        return Some(Token::Stored(Secret::File(reader.optional(TOKEN_FILE)?)));
+    }
+
+    let (url_key, url): (&AnyKey, _) = match reader.is_set(TOKEN_URL) {
+        true => (TOKEN_URL, Some(reader.optional(TOKEN_URL)?)),
+        false => (JAAS, module.text("oauth.token.endpoint.uri")),
     };
-    path.map(|path| Token::Stored(Secret::File(path)))
+    if let Some(path) = url.as_deref().and_then(|url| file_url(url.trim())) {
+        return Some(Token::Stored(Secret::File(path)));
+    }
+    let endpoint = url.map(|url| Endpoint::parse(url.trim())).transpose();
+    let endpoint = endpoint.map_err(|why| reader.refuse(url_key, why)).ok()?;
+
+    let handlers = [LOGIN_HANDLER, CLIENT_HANDLER].map(|key| reader.optional(key).unwrap_or_default());
+    let has_handler = |class| handlers.iter().any(|handler| handler.trim().ends_with(class));
+    let settings = if has_handler("IAMOAuthBearerLoginCallbackHandler") {
+        return Some(Token::AwsMskIam(aws::read(module)));
+    } else if has_handler("GcpLoginCallbackHandler") {
+        return Some(Token::Google);
+    } else if oidc::asks_for_azure_managed_identity(reader) {
+        oidc::azure_managed_identity(reader, module, endpoint)?
+    } else if let Some(endpoint) = endpoint {
+        oidc::read(reader, module, endpoint, url_key)?
+    } else if let Some(settings) = oidc::azure_workload_identity(reader, module, broker) {
+        settings
+    } else {
+        let sources = format!("set `{}` or `{}`, or call `Config::token_provider`", TOKEN_URL.name, TOKEN_FILE.name);
+        reader.refuse(MECHANISM, format!("OAUTHBEARER needs a token; {sources}"));
+        return None;
+    };
+    Some(Token::Oidc(Box::new(settings)))
 }
 
 fn file_url(url: &str) -> Option<PathBuf> {

@@ -29,3 +29,13 @@ pub(super) fn secret(reader: &mut Reader<'_>, key: &Key<Verbatim>) -> Option<Sec
     let text = reader.optional(key)?;
     Some(reader.entry(key)?.file.clone().map_or(Secret::Literal(text), Secret::File))
 }
+
+/// Reads a secret that may turn out not to be needed, and that release 0.1.0 ignored. A `${...}` that cannot be
+/// replaced is therefore only noted.
+pub(super) fn optional_secret(reader: &mut Reader<'_>, key: &Key<Verbatim>) -> Option<Secret> {
+    if let Err(why) = &reader.entry(key)?.value {
+        reader.unused(key, why);
+        return None;
+    }
+    secret(reader, key)
+}

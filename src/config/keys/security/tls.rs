@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::secret::{Secret, secret};
+use super::secret::{Secret, optional_secret, secret};
 use crate::config::key::{AnyKey, Key, keys};
 use crate::config::kinds::{FilePath, Flag, OneOf, Verbatim};
 use crate::config::reader::Reader;
@@ -10,18 +10,23 @@ use crate::config::reader::Reader;
 keys! {
     TLS_KEYS = "TLS";
     CA_FILE: FilePath = "ssl.ca.location" | "ssl.truststore.location", FilePath, Unset, Value,
-        "The authorities to trust: a PEM file or a directory of them. Unset, or `probe`, the system's.";
+        "The CAs to trust: a PEM, DER, JKS or PKCS#12 file, or a directory of PEM files. Unset, or `probe`, the system's.";
     CA_PEM: Verbatim = "ssl.ca.pem" | "ssl.truststore.certificates", Verbatim("PEM text"), Unset, Nothing,
         "The same, inline.";
     CERTIFICATE_FILE: FilePath = "ssl.certificate.location", FilePath, Unset, Value,
         "This client's certificate chain, as PEM, for mutual TLS.";
     CERTIFICATE_PEM: Verbatim = "ssl.certificate.pem" | "ssl.keystore.certificate.chain", Verbatim("PEM text"),
         Unset, Nothing, "The same, inline.";
-    KEY_FILE: FilePath = "ssl.key.location", FilePath, Unset, Value, "That certificate's private key, as PEM.";
+    KEY_FILE: FilePath = "ssl.key.location", FilePath, Unset, Value, "That certificate's private key, which may be encrypted.";
     KEY_PEM: Verbatim = "ssl.key.pem" | "ssl.keystore.key", Verbatim("PEM text"), Unset, Nothing,
         "The same, inline.";
     KEYSTORE: FilePath = "ssl.keystore.location", FilePath, Unset, Value,
-        "One PEM file with both the chain and the key, for whichever the keys above do not give.";
+        "One JKS, PKCS#12 or PEM file with both the chain and the key, for whichever the keys above do not give.";
+    TRUSTSTORE_PASSWORD: Verbatim = "ssl.truststore.password", Verbatim("text"), Unset, Nothing,
+        "Opens a PKCS#12 trust store. A JKS one is read without it, but then unchecked.";
+    KEYSTORE_PASSWORD: Verbatim = "ssl.keystore.password", Verbatim("text"), Unset, Nothing, "Opens the key store.";
+    KEY_PASSWORD: Verbatim = "ssl.key.password", Verbatim("text"), Unset, Nothing,
+        "Decrypts the private key. Unset, the key store's password does.";
     VERIFY_HOSTNAME: OneOf<bool> = "ssl.endpoint.identification.algorithm",
         OneOf(&[(&["https"], true), (&["none", ""], false)]), Is("https"), Value,
         "`none`, or an empty value, accepts a trusted certificate for any host name.";
@@ -33,6 +38,7 @@ keys! {
 pub(crate) struct Tls {
     pub roots: Roots,
     pub identity: Option<Identity>,
+    pub passwords: StorePasswords,
     /// False skips the name alone: the chain is always verified.
     pub verify_hostname: bool,
 }
@@ -40,10 +46,17 @@ pub(crate) struct Tls {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Roots {
     System,
-    /// `ssl.ca.location`, `ssl.ca.pem`, `ssl.truststore.certificates` or `ssl.truststore.location`. A file is judged by
-    /// its content, not by `ssl.truststore.type`: PEM is read, and JKS or PKCS#12 is refused with the command that
-    /// converts it, so no store's password is needed. The path may also be a directory of PEM files.
+    /// A file is judged by its content, not by `ssl.truststore.type`. The path may also be a directory of PEM files.
     Given(Secret),
+}
+
+impl Roots {
+    pub(super) fn new(given: Option<Secret>) -> Self {
+        match given {
+            Some(Secret::File(path)) if path == Path::new("probe") => Self::System,
+            given => given.map_or(Self::System, Self::Given),
+        }
+    }
 }
 
 /// The client's certificate chain and private key. For `ssl.keystore.location` both are that one file, which is
@@ -54,15 +67,19 @@ pub(crate) struct Identity {
     pub key: Secret,
 }
 
+#[derive(Clone, Debug, Default)]
+pub(crate) struct StorePasswords {
+    pub trust_store: Option<Secret>,
+    pub key_store: Option<Secret>,
+    pub key: Option<Secret>,
+}
+
 pub(super) fn read(reader: &mut Reader<'_>) -> Tls {
     if reader.optional(VERIFY_CERTIFICATE) == Some(false) {
         let why = "certificates are always verified; name the cluster's authority in `ssl.ca.location`";
         reader.refuse(VERIFY_CERTIFICATE, why);
     }
-    let roots = match pem(reader, CA_FILE, CA_PEM) {
-        Some(Secret::File(path)) if path == Path::new("probe") => Roots::System,
-        given => given.map_or(Roots::System, Roots::Given),
-    };
+    let roots = Roots::new(pem(reader, CA_FILE, CA_PEM));
     let store = reader.optional(KEYSTORE).map(Secret::File);
     let certificate = pem(reader, CERTIFICATE_FILE, CERTIFICATE_PEM).or(store.clone());
     let key = pem(reader, KEY_FILE, KEY_PEM).or(store);
@@ -79,11 +96,16 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Tls {
     Tls {
         roots,
         identity: certificate.zip(key).map(|(certificate, key)| Identity { certificate, key }),
+        passwords: StorePasswords {
+            trust_store: optional_secret(reader, TRUSTSTORE_PASSWORD),
+            key_store: optional_secret(reader, KEYSTORE_PASSWORD),
+            key: optional_secret(reader, KEY_PASSWORD),
+        },
         verify_hostname: !emptied && reader.value(VERIFY_HOSTNAME),
     }
 }
 
-fn pem(reader: &mut Reader<'_>, file: &Key<FilePath>, inline: &Key<Verbatim>) -> Option<Secret> {
+pub(super) fn pem(reader: &mut Reader<'_>, file: &Key<FilePath>, inline: &Key<Verbatim>) -> Option<Secret> {
     reader.refuse_both(inline, file, "give the file or the text");
     let text = match secret(reader, inline) {
         Some(Secret::Literal(text)) if !text.contains("-----BEGIN ") || !text.contains("-----END ") => {

@@ -41,6 +41,8 @@ pub struct Builder {
     settings: Vec<(String, String)>,
     /// Names and security protocols.
     listeners: Vec<(String, String)>,
+    advertises_localhost: bool,
+    java_options: Vec<String>,
 }
 
 impl Builder {
@@ -58,6 +60,17 @@ impl Builder {
     /// Gives every broker another listener, with a security protocol such as `SASL_SSL`.
     pub fn listener(mut self, name: &str, protocol: &str) -> Self {
         self.listeners.push((name.to_owned(), protocol.to_owned()));
+        self
+    }
+
+    /// Makes brokers call themselves `localhost` rather than 127.0.0.1, for certificates and Kerberos.
+    pub fn advertise_localhost(self) -> Self {
+        Self { advertises_localhost: true, ..self }
+    }
+
+    /// Sets a system property in every JVM.
+    pub fn java_property(mut self, name: &str, value: &str) -> Self {
+        self.java_options.push(format!("-D{name}={value}"));
         self
     }
 
@@ -103,6 +116,8 @@ impl Kafka {
             brokers,
             version: env::var("PINLANE_KAFKA_VERSION").unwrap_or_else(|_| jars::LATEST.into()),
             settings: Vec::new(),
+            advertises_localhost: false,
+            java_options: Vec::new(),
             listeners: ["INTERNAL", "PLAINTEXT"].map(|name| (name.into(), "PLAINTEXT".into())).into(),
         }
     }
@@ -263,6 +278,7 @@ impl Kafka {
         java.args(QUICK_START)
             .args(["-Xms256m", "-Xmx2g", "-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"])
             .arg(format!("-Djava.io.tmpdir={}", self.tether.scratch.display()))
+            .args(&self.plan.java_options)
             .arg("-cp")
             .arg(jars::classpath(version))
             .stdin(Stdio::null());

@@ -93,7 +93,9 @@ pub fn properties(plan: &Builder, id: i32, ports: &Ports, controller_port: u16, 
         ]);
     }
     if id != CONTROLLER {
-        lines.extend([format!("advertised.listeners={listeners}"), format!("broker.rack=r{id}")]);
+        let advertised =
+            if plan.advertises_localhost { listeners.replace("127.0.0.1", "localhost") } else { listeners };
+        lines.extend([format!("advertised.listeners={advertised}"), format!("broker.rack=r{id}")]);
     }
     // The later line wins.
     let escape = |value: &str| value.replace('\\', "\\\\").replace('\n', "\\n");
