@@ -12,6 +12,7 @@ need_program cc build-essential
 need_program javac default-jdk-headless
 need_program mvn maven
 need_program kcat kcat
+need_program go golang-go
 need_program openssl openssl
 need_program python3 python3
 # Debian 13 moved promtool out of the server's package.

@@ -19,6 +19,7 @@ pub(super) fn whole(input: &[u8]) {
     const DECODERS: &[fn(u8, &[u8])] = &[
         decode::<ApiVersionsRequest>,
         decode::<ConsumerGroupHeartbeatRequest>,
+        decode::<DescribeGroupsRequest>,
         decode::<FindCoordinatorRequest>,
         decode::<HeartbeatRequest>,
         decode::<InitProducerIdRequest>,

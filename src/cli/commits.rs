@@ -60,6 +60,7 @@ pub(super) fn outlook(
                 (false, Some(_), _) => "where the `@` in run.partitions says, having no commit",
                 (false, None, None | Some(Reset::Earliest)) => "at the earliest record, having no commit",
                 (false, None, Some(Reset::Latest)) => "at the end, skipping all that is there now, having no commit",
+                (false, None, Some(Reset::ByDuration(_))) => "at the age in auto.offset.reset, having no commit",
                 (false, None, Some(Reset::Fail)) => "nowhere: with no commit, auto.offset.reset=none stops the runtime",
             };
             *counts.entry(start).or_default() += 1;

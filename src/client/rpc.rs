@@ -60,6 +60,7 @@ requests! {
     SyncGroup: SyncGroupRequest => SyncGroupResponse,
     Heartbeat: HeartbeatRequest => HeartbeatResponse,
     LeaveGroup: LeaveGroupRequest => LeaveGroupResponse,
+    DescribeGroups: DescribeGroupsRequest => DescribeGroupsResponse,
     ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse,
     InitProducerId: InitProducerIdRequest => InitProducerIdResponse,
     Produce: ProduceRequest => ProduceResponse,

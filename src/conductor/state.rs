@@ -457,13 +457,13 @@ impl Caller for Conductor {
         match peer {
             Peer::Seed(_) | Peer::Extra(..) => self.cluster.poll_request(peer, now),
             Peer::Broker(broker) => {
-                let request = self.router.poll_request(peer);
+                let request = self.router.poll_request(peer, versions, now);
                 // A survey goes before metadata, or one that is late would be held up by the refreshes that it causes.
                 request.or_else(|| self.ends.poll_request(broker)).or_else(|| self.cluster.poll_request(peer, now))
             }
             Peer::Membership => self.membership.as_mut()?.member.poll_request(now, self.cluster.view(), versions),
             Peer::Offsets => {
-                let request = self.router.poll_request(peer).or_else(|| self.poll_commit(now));
+                let request = self.router.poll_request(peer, versions, now).or_else(|| self.poll_commit(now));
                 self.coordinator_busy_since = request.is_some().then_some(now);
                 request
             }

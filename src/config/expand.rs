@@ -1,4 +1,5 @@
-//! Replaces `${env:NAME}`, `${env:NAME:-default}` and `${file:PATH}`. What they bring in is never searched again.
+//! Replaces `${env:NAME}`, `${env:NAME:-default}`, `${file:PATH}` and `${dir:PATH:NAME}`. What they bring in is never
+//! searched again.
 
 use std::env::{self, VarError};
 use std::path::{Path, PathBuf};
@@ -16,10 +17,26 @@ pub(super) fn expand(value: &Value) -> Result<Value, String> {
     }
 }
 
-/// The file, if `text` is one `${file:PATH}` and nothing else.
+/// Returns the file, if `text` is one `${file:PATH}` or `${dir:PATH:NAME}` and nothing else.
 pub(super) fn whole_file(text: &str) -> Option<PathBuf> {
-    let path = Path::new(text.trim().strip_prefix("${file:")?.strip_suffix('}')?.trim());
-    path.is_file().then(|| path.into())
+    let path = match text.trim().strip_prefix("${")?.strip_suffix('}')?.split_once(':')? {
+        ("file", path) => path.trim().into(),
+        ("dir", name) => in_directory(name.trim()).ok()?,
+        _ => return None,
+    };
+    path.is_file().then_some(path)
+}
+
+/// Returns the file that `PATH:NAME` means to Kafka's `DirectoryConfigProvider`.
+fn in_directory(name: &str) -> Result<PathBuf, String> {
+    match name.rsplit_once(':') {
+        Some((directory, file)) if !file.contains('/') => Ok(Path::new(directory).join(file)),
+        _ => Err("expected `${dir:PATH:NAME}`, with the name of a file in that directory".into()),
+    }
+}
+
+fn directory_entry(name: &str) -> Result<String, String> {
+    Ok(file::read_text(&in_directory(name)?)?.trim_end_matches('\n').into())
 }
 
 fn text(mut rest: &str, bytes_left: &mut usize) -> Result<String, String> {
@@ -27,6 +44,7 @@ fn text(mut rest: &str, bytes_left: &mut usize) -> Result<String, String> {
     while let Some((before, after)) = rest.split_once("${") {
         let provider = after.strip_prefix("env:").map(|tail| (variable as fn(&str) -> _, tail));
         let provider = provider.or_else(|| Some((contents, after.strip_prefix("file:")?)));
+        let provider = provider.or_else(|| Some((directory_entry, after.strip_prefix("dir:")?)));
         rest = match (provider, before.strip_suffix('$')) {
             (None, _) => {
                 out.extend([before, "${"]);

@@ -41,7 +41,43 @@ pub(super) const GROUPS: &[(&[&str], &str)] = &[
     (&["sasl.login.*"], "a token is replaced after 80% of its life, within `socket.connection.setup.timeout.ms`"),
     (&["sasl.oauthbearer.method"], "tokens come from `sasl.oauthbearer.token.endpoint.url` whenever that is set"),
     (&["sasl.oauthbearer.client.*", "sasl.oauthbearer.jwt.*"], "pinlane loads no Java classes, and brokers check tokens"),
+    (&["sasl.oauthbearer.jwks.*", "sasl.oauthbearer.expected.*", "sasl.oauthbearer.allow.unverified.*",
+        "sasl.oauthbearer.clock.skew.seconds", "sasl.oauthbearer.scope.claim.name", "sasl.oauthbearer.sub.claim.name"],
+        "brokers check tokens, and pinlane only passes them on"),
+    (&["enable.sasl.oauthbearer.unsecure.jwt"], "pinlane makes no unsigned tokens; see `sasl.oauthbearer.token.file`"),
+    (&["ssl.ca.certificate.stores"], "the system's CAs are trusted unless `ssl.ca.location` is set"),
+    (&["share.*", "group.protocol.type"], "pinlane joins consumer groups, and no other kind"),
+    (&["internal.throw.on.fetch.stable.offset.unsupported"], "pinlane asks for stable offsets wherever a broker has them"),
+    (&["offset.store.path", "offset.store.sync.interval.ms"], "offsets are committed to Kafka, and not to files"),
+    (&["bootstrap.resolve.timeout.ms", "topic.metadata.propagation.max.ms", "topic.metadata.refresh.fast.cnt",
+        "topic.metadata.refresh.sparse"],
+        "pinlane keeps asking for the brokers and topics that it needs, and says what it waits for"),
+    (&["reconnect.backoff.jitter.ms", "socket.blocking.max.ms"], "librdkafka no longer uses it either"),
+    (&["buffer.memory.allocation.strategy", "message.copy.max.bytes", "sticky.partitioning.linger.ms", "queuing.strategy",
+        "delivery.report.only.error", "produce.offset.report"],
+        "it tunes the inside of another client's producer"),
+    (&["*_cb", "opaque", "default_topic_conf", "interceptors", "msg_order_cmp", "enabled_events", "builtin.features",
+        "consume.callback.max.messages", "enable.random.seed", "internal.termination.signal", "log.queue",
+        "log.thread.name"],
+        "it belongs to librdkafka's programming interface"),
 ];
+
+/// Keys that ask for a protection that pinlane lacks, and why they are refused. To ignore one would be to pretend.
+#[rustfmt::skip]
+pub(super) const REFUSED: &[(&[&str], &str)] = &[
+    (&["ssl.crl.location"], "pinlane checks no revocation lists"),
+    (&["ssl.engine.factory.class", "ssl.engine.id", "ssl.engine.location", "ssl.providers", "ssl_engine_callback_data"],
+        "pinlane's TLS is rustls with ring, and it loads no other engine or provider"),
+    (&["ssl.certificate.verify_cb", "ssl_ca", "ssl_certificate", "ssl_key"],
+        "pinlane takes certificates from files or PEM text, and checks them itself"),
+    (&["enable.gapless.guarantee"], "pinlane does not stop a producer at its first failed batch"),
+    (&["transaction.two.phase.commit.enable"], "pinlane has no two-phase commit"),
+];
+
+/// Returns why a key is refused, if it is one of [`REFUSED`].
+pub(super) fn refusal(key: &str) -> Option<&'static str> {
+    REFUSED.iter().find(|(names, _)| names.contains(&key)).map(|&(_, why)| why)
+}
 
 pub(super) fn reason(key: &str) -> Option<&'static str> {
     let matches = |name: &&str| match (name.strip_prefix('*'), name.strip_suffix('*')) {

@@ -7,6 +7,7 @@ use super::ignored;
 use super::reader::Reader;
 use super::table::Table;
 use super::text::{nearest, printable};
+use super::value::Value;
 use crate::limits::{MAX_ECHOED_CHARS, MAX_MISTAKES};
 
 pub(super) fn check(table: Table, entries: &BTreeMap<String, Entry>, reader: &mut Reader<'_>) {
@@ -17,6 +18,14 @@ pub(super) fn check(table: Table, entries: &BTreeMap<String, Entry>, reader: &mu
         if table.leaves_to_others(name) {
             if let Err(why) = &entry.value {
                 reader.refuse_entry(entry, format!("{}: {why}", printable(&entry.key)));
+            }
+        } else if let Some(why) = ignored::refusal(name) {
+            // A dump of another client's settings lists such a key with a value that asks for nothing.
+            let asks_for_nothing = |value: &Value| ["", "false", "null"].contains(&value.text.trim());
+            if entry.value.as_ref().is_ok_and(asks_for_nothing) {
+                reader.note_entry(entry, format!("{}: has no effect: {why}", printable(&entry.key)));
+            } else {
+                reader.refuse_entry(entry, format!("{}: cannot be honoured: {why}", printable(&entry.key)));
             }
         } else if let Some(why) = ignored::reason(name) {
             reader.note_entry(entry, format!("{}: has no effect: {why}", printable(&entry.key)));

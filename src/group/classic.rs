@@ -28,10 +28,14 @@ use crate::limits::LEADER_METADATA_WAIT;
 use crate::status::GroupStatus;
 use crate::wire::{
     Api, Code, HeartbeatRequest, JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse, LeaveGroupRequest,
-    MemberIdentity, SyncGroupRequest, SyncGroupRequestAssignment, SyncGroupResponse,
+    MemberIdentity, SyncGroupRequest, SyncGroupRequestAssignment, SyncGroupResponse, Versions,
 };
 
 const PROTOCOL_TYPE: &str = "consumer";
+/// From this version of JoinGroup on, a new member is given its id at once, and joins again with it.
+const JOIN_WITH_MEMBER_ID: i16 = 4;
+/// This is the first version of JoinGroup that can carry a `group.instance.id`.
+pub(super) const JOIN_WITH_INSTANCE_ID: i16 = 5;
 
 enum ClassicState {
     /// A JoinGroup is in flight, or is next.
@@ -109,7 +113,7 @@ impl ClassicMember {
         }
     }
 
-    pub(super) fn request(&mut self, session: &Session) -> (Request, Option<ReplyTimeout>) {
+    pub(super) fn request(&mut self, session: &Session, versions: &Versions) -> (Request, Option<ReplyTimeout>) {
         if matches!(self.state, ClassicState::Rejoin) && may_rejoin(session) {
             self.state = ClassicState::Join;
         }
@@ -118,12 +122,19 @@ impl ClassicMember {
         let generation_id = self.generation;
         let group_instance_id = session.settings.instance_id.clone();
         if matches!(session.lifecycle, Lifecycle::Leaving { .. }) {
-            let members = vec![MemberIdentity { member_id, group_instance_id, reason: Some("stopping".into()) }];
-            return (Request::LeaveGroup(LeaveGroupRequest { group_id, members }), Some(session.heartbeat_timeout()));
+            let members = vec![MemberIdentity {
+                member_id: member_id.clone(),
+                group_instance_id,
+                reason: Some("stopping".into()),
+            }];
+            return (
+                Request::LeaveGroup(LeaveGroupRequest { group_id, member_id, members }),
+                Some(session.heartbeat_timeout()),
+            );
         }
         let must_heartbeat = self.must_heartbeat_first;
         self.must_heartbeat_first = false;
-        let rebalance_timeout = self.join_or_sync_timeout(session);
+        let rebalance_timeout = self.join_or_sync_timeout(session, versions);
         match &self.state {
             ClassicState::Join if !must_heartbeat => (Request::JoinGroup(self.join(session)), rebalance_timeout),
             ClassicState::Sync(assignments) if !must_heartbeat => {
@@ -147,12 +158,13 @@ impl ClassicMember {
 
     /// The coordinator may hold a join or a sync for minutes, and from here that looks just like a cut network. So a
     /// member with partitions disconnects now and then, renews its lease with a heartbeat, and asks again.
-    fn join_or_sync_timeout(&self, session: &Session) -> Option<ReplyTimeout> {
+    fn join_or_sync_timeout(&self, session: &Session, versions: &Versions) -> Option<ReplyTimeout> {
+        let gives_ids_at_once = versions.best(Api::JoinGroup).is_none_or(|version| version >= JOIN_WITH_MEMBER_ID);
         if session.partitions.has_claims() {
             Some(ReplyTimeout { after: session.reply_timeout(), action: OnTimeout::Reconnect })
         } else if !self.member_id.is_empty() {
             Some(ReplyTimeout { after: session.timeout, action: OnTimeout::FindCoordinator })
-        } else if session.settings.instance_id.is_none() {
+        } else if session.settings.instance_id.is_none() && gives_ids_at_once {
             // This join only fetches a member id, so the coordinator never holds it.
             Some(session.heartbeat_timeout())
         } else {

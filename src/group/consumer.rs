@@ -2,6 +2,7 @@
 //!
 //! | State | Is | Next |
 //! | --- | --- | --- |
+//! | Describing | The epoch is 0, and `group.protocol` is `auto` | Joining, or the classic protocol if the group has classic members |
 //! | Joining | The epoch is 0 | Resolving, when a heartbeat is accepted |
 //! | Resolving | The assignment has a topic id that the metadata cannot name yet | Stable |
 //! | Stable | Every assigned topic has a name | Resolving, when the assignment changes |
@@ -22,7 +23,10 @@ use crate::config::{GroupProtocol, Settings};
 use crate::ids::{TopicId, TopicName, TopicPartition};
 use crate::limits::{HEARTBEATS_PER_SESSION, MIN_HEARTBEAT};
 use crate::status::GroupStatus;
-use crate::wire::{Api, Code, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, TopicPartitions, refusal};
+use crate::wire::{
+    Api, Code, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, DescribeGroupsRequest,
+    DescribeGroupsResponse, Remedy, TopicPartitions, Versions, refusal, remedy,
+};
 
 const JOIN_EPOCH: i32 = 0;
 const LEAVE_EPOCH: i32 = -1;
@@ -31,9 +35,9 @@ const STATIC_LEAVE_EPOCH: i32 = -2;
 
 type PartitionsByTopicId = BTreeMap<TopicId, BTreeSet<i32>>;
 
-/// Whether the member can go on with this protocol after a heartbeat.
+/// Whether the member can go on with this protocol after a reply.
 #[derive(PartialEq, Eq)]
-pub(super) enum HeartbeatOutcome {
+pub(super) enum ProtocolChoice {
     Continue,
     FallBackToClassic,
 }
@@ -44,6 +48,8 @@ pub(super) struct ConsumerMember {
     assignor: Option<String>,
     until_end: bool,
     has_sent: bool,
+    /// Whether the coordinator has just said that the group has no classic members. That allows one attempt to join.
+    may_convert_group: bool,
     /// The latest assignment. It is kept by topic id because its topics may not be in the view yet.
     assignment: Option<PartitionsByTopicId>,
     /// Whether every topic id of `assignment` has been turned into a name.
@@ -62,6 +68,7 @@ impl ConsumerMember {
             assignor: settings.group.remote_assignor.clone().or(settings.run.copartition.then(|| "range".into())),
             until_end: settings.run.until_end,
             has_sent: false,
+            may_convert_group: false,
             assignment: None,
             is_resolved: true,
             ids: BTreeMap::new(),
@@ -76,7 +83,12 @@ impl ConsumerMember {
 
     /// Every heartbeat carries the whole state and is answered with the whole assignment, so none depends on the
     /// last having arrived.
-    pub(super) fn request(&mut self, session: &Session) -> (Request, Option<ReplyTimeout>) {
+    pub(super) fn request(&mut self, session: &Session, versions: &Versions) -> (Request, Option<ReplyTimeout>) {
+        if self.must_describe_group(session, versions) {
+            let request = DescribeGroupsRequest { groups: vec![session.group_id.clone()] };
+            return (Request::DescribeGroups(request), Some(session.heartbeat_timeout()));
+        }
+        self.may_convert_group = false;
         self.has_sent = true;
         let instance_id = session.settings.instance_id.clone();
         let mut request = ConsumerGroupHeartbeatRequest {
@@ -91,10 +103,45 @@ impl ConsumerMember {
             request.rack_id = session.rack.clone();
             request.rebalance_timeout_ms = millis(session.rebalance_timeout);
             request.subscribed_topic_names = Some(session.topics.iter().cloned().collect());
+            // Null would mean unchanged, and a static member would keep the pattern of its predecessor.
+            request.subscribed_topic_regex = Some(String::new());
             request.server_assignor = self.assignor.clone();
             request.topic_partitions = Some(self.claims(session));
         }
         (Request::ConsumerGroupHeartbeat(request), Some(session.heartbeat_timeout()))
+    }
+
+    /// Kafka converts a classic group when a member joins it with this protocol, and its own assignor then replaces
+    /// the members'. `auto` must not do that, so it looks before each attempt to join, also after being fenced.
+    fn must_describe_group(&self, session: &Session, versions: &Versions) -> bool {
+        self.epoch == JOIN_EPOCH
+            && !self.may_convert_group
+            && session.settings.protocol == GroupProtocol::Auto
+            && session.lifecycle == Lifecycle::Running
+            && versions.best(Api::DescribeGroups).is_some()
+    }
+
+    pub(super) fn handle_description(
+        &mut self,
+        session: &mut Session,
+        now: Instant,
+        reply: &DescribeGroupsResponse,
+    ) -> ProtocolChoice {
+        let Some(group) = reply.groups.first() else {
+            session.timer.back_off(now);
+            return ProtocolChoice::Continue;
+        };
+        match group.error_code {
+            Code::NONE | Code::GROUP_ID_NOT_FOUND if group.members.is_empty() => self.may_convert_group = true,
+            _ if session.lifecycle != Lifecycle::Running => {}
+            Code::NONE => return fall_back(session, "the group has members that use it"),
+            // The classic protocol changes no group, so it is safe where the group cannot be described.
+            code if remedy(Api::DescribeGroups, code) == Remedy::Stop => {
+                return fall_back(session, format_args!("the coordinator answered DescribeGroups with {code}"));
+            }
+            code => session.handle_error(now, Api::DescribeGroups, code, None),
+        }
+        ProtocolChoice::Continue
     }
 
     /// Returns the partitions to list as owned. The coordinator may give away whatever a heartbeat leaves out, so the
@@ -116,7 +163,7 @@ impl ConsumerMember {
         now: Instant,
         sent: Instant,
         reply: ConsumerGroupHeartbeatResponse,
-    ) -> HeartbeatOutcome {
+    ) -> ProtocolChoice {
         const API: Api = Api::ConsumerGroupHeartbeat;
         let is_joining = self.epoch == JOIN_EPOCH;
         let may_fall_back = session.settings.protocol == GroupProtocol::Auto && session.lifecycle == Lifecycle::Running;
@@ -127,10 +174,7 @@ impl ConsumerMember {
             Code::NONE => self.handle_success(session, now, sent, reply),
             // The protocol is turned off, or the group is a classic one that the broker cannot convert.
             code @ (Code::UNSUPPORTED_VERSION | Code::GROUP_ID_NOT_FOUND) if is_joining && may_fall_back => {
-                tracing::info!("using the classic group protocol: the coordinator answered the newer with {code}");
-                session.timeout = session.settings.session_timeout;
-                session.interval = session.settings.heartbeat_interval;
-                return HeartbeatOutcome::FallBackToClassic;
+                return fall_back(session, format_args!("the coordinator answered the newer with {code}"));
             }
             code @ (Code::FENCED_MEMBER_EPOCH | Code::UNKNOWN_MEMBER_ID | Code::GROUP_ID_NOT_FOUND) if !is_joining => {
                 self.fence(session, code);
@@ -150,7 +194,7 @@ impl ConsumerMember {
             }
             code => session.handle_error(now, API, code, reply.error_message.as_deref()),
         }
-        HeartbeatOutcome::Continue
+        ProtocolChoice::Continue
     }
 
     fn handle_success(
@@ -264,4 +308,11 @@ impl ConsumerMember {
             ..GroupStatus::default()
         }
     }
+}
+
+fn fall_back(session: &mut Session, why: impl std::fmt::Display) -> ProtocolChoice {
+    tracing::info!("using the classic group protocol: {why}");
+    session.timeout = session.settings.session_timeout;
+    session.interval = session.settings.heartbeat_interval;
+    ProtocolChoice::FallBackToClassic
 }

@@ -1,14 +1,14 @@
 //! The group member as the conductor sees it: one interface over both protocols.
 //!
 //! The member starts with no protocol, and chooses one when it learns the coordinator's versions. With
-//! `group.protocol=auto` it falls back from KIP-848 to the classic protocol if the coordinator refuses the join.
-//! Apart from that, it moves through the states of [`Lifecycle`].
+//! `group.protocol=auto` it falls back from KIP-848 to the classic protocol if the group has classic members,
+//! or the coordinator refuses the join. Apart from that, it moves through the states of [`Lifecycle`].
 
 use std::time::{Duration, Instant};
 
 use super::assignor::partitions;
-use super::classic::ClassicMember;
-use super::consumer::{ConsumerMember, HeartbeatOutcome};
+use super::classic::{ClassicMember, JOIN_WITH_INSTANCE_ID};
+use super::consumer::{ConsumerMember, ProtocolChoice};
 use super::session::{Lifecycle, Session};
 use super::{GroupEvent, Identity, Request, Response, Wanted};
 use crate::client::View;
@@ -71,8 +71,8 @@ impl Member {
             return None;
         }
         let (request, timeout) = match self.protocol? {
-            Protocol::Classic => self.classic.request(&self.session),
-            Protocol::Consumer => self.consumer.request(&self.session),
+            Protocol::Classic => self.classic.request(&self.session, versions),
+            Protocol::Consumer => self.consumer.request(&self.session, versions),
         };
         self.session.timer.start_request(now, timeout);
         Some(request)
@@ -91,9 +91,15 @@ impl Member {
             Response::SyncGroup(reply) => self.classic.handle_sync(session, now, sent, &reply),
             Response::Heartbeat(reply) => self.classic.handle_heartbeat(session, now, sent, reply.error_code),
             Response::LeaveGroup(reply) => ClassicMember::handle_leave(session, now, reply.error_code),
+            Response::DescribeGroups(reply) => {
+                let outcome = self.consumer.handle_description(session, now, &reply);
+                if outcome == ProtocolChoice::FallBackToClassic {
+                    self.protocol = Some(Protocol::Classic);
+                }
+            }
             Response::ConsumerGroupHeartbeat(reply) => {
                 let outcome = self.consumer.handle_reply(session, now, sent, reply);
-                if outcome == HeartbeatOutcome::FallBackToClassic {
+                if outcome == ProtocolChoice::FallBackToClassic {
                     self.protocol = Some(Protocol::Classic);
                 }
             }
@@ -264,6 +270,12 @@ impl Member {
     }
 
     fn choose_protocol(&mut self, versions: &Versions) {
+        let lacks_static_members = versions.best(Api::JoinGroup).is_some_and(|version| version < JOIN_WITH_INSTANCE_ID);
+        if self.session.settings.instance_id.is_some() && lacks_static_members {
+            let message = "the coordinator does not offer static membership, which needs Kafka 2.3 or later. \
+                           Remove group.instance.id";
+            return self.session.fail(Error::new(ErrorKind::Broker, message));
+        }
         let is_offered = versions.best(Api::ConsumerGroupHeartbeat).is_some();
         self.protocol = match self.session.settings.protocol {
             GroupProtocol::Auto | GroupProtocol::Consumer if is_offered => Some(Protocol::Consumer),

@@ -39,25 +39,26 @@ macro_rules! apis {
     };
 }
 
-// The oldest versions are those with leader epochs, static membership and throttling left to the client.
+// The oldest versions are those of Kafka 0.11, which brought the record format and `read_committed`. Services that
+// imitate Kafka still offer little more. OffsetForLeaderEpoch is optional, as in Java.
 // ApiVersions stops at 3, which every supported broker answers at the first try.
 apis! {
-    Produce = 0, 7..=12, flexible from 9;
-    Fetch = 1, 11..=18, flexible from 12;
-    ListOffsets = 2, 4..=10, flexible from 6;
-    Metadata = 3, 7..=13, flexible from 9;
-    OffsetCommit = 8, 7..=10, flexible from 8;
-    OffsetFetch = 9, 5..=10, flexible from 6;
-    FindCoordinator = 10, 2..=6, flexible from 3;
-    JoinGroup = 11, 5..=9, flexible from 6;
-    Heartbeat = 12, 3..=4, flexible from 4;
-    LeaveGroup = 13, 3..=5, flexible from 4;
-    SyncGroup = 14, 3..=5, flexible from 4;
-    DescribeGroups = 15, 3..=5, flexible from 5;
+    Produce = 0, 3..=12, flexible from 9;
+    Fetch = 1, 4..=18, flexible from 12;
+    ListOffsets = 2, 2..=10, flexible from 6;
+    Metadata = 3, 4..=13, flexible from 9;
+    OffsetCommit = 8, 3..=10, flexible from 8;
+    OffsetFetch = 9, 3..=10, flexible from 6;
+    FindCoordinator = 10, 1..=6, flexible from 3;
+    JoinGroup = 11, 2..=9, flexible from 6;
+    Heartbeat = 12, 1..=4, flexible from 4;
+    LeaveGroup = 13, 1..=5, flexible from 4;
+    SyncGroup = 14, 1..=5, flexible from 4;
+    DescribeGroups = 15, 1..=5, flexible from 5;
     ListGroups = 16, 2..=4, flexible from 3;
     SaslHandshake = 17, 1..=1, flexible from 2;
     ApiVersions = 18, 0..=3, flexible from 3;
-    InitProducerId = 22, 1..=5, flexible from 2;
+    InitProducerId = 22, 0..=5, flexible from 2;
     OffsetForLeaderEpoch = 23, 3..=4, flexible from 4;
     SaslAuthenticate = 36, 0..=2, flexible from 2;
     ConsumerGroupHeartbeat = 68, 0..=1, flexible from 0;

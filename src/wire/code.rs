@@ -51,6 +51,7 @@ pub(super) const GROUP: &[Api] = &[
     Api::Heartbeat,
     Api::LeaveGroup,
     Api::ConsumerGroupHeartbeat,
+    Api::DescribeGroups,
 ];
 
 macro_rules! codes {

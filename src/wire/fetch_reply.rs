@@ -38,6 +38,7 @@ pub(crate) struct FetchedPartition {
     pub code: Code,
     pub high_watermark: i64,
     pub last_stable_offset: i64,
+    /// The offset is -1 in version 4.
     pub log_start_offset: i64,
     pub aborted: Vec<Aborted>,
     pub preferred_replica: Option<BrokerId>,
@@ -174,9 +175,13 @@ impl FetchDecoder {
             code: r.get()?,
             high_watermark: r.get()?,
             last_stable_offset: r.get()?,
-            log_start_offset: r.get()?,
+            log_start_offset: if r.version >= 5 { r.get()? } else { -1 },
             aborted: aborted(r)?,
-            preferred_replica: Some(r.get::<BrokerId>()?).filter(|replica| replica.0 >= 0),
+            preferred_replica: if r.version >= 11 {
+                Some(r.get::<BrokerId>()?).filter(|replica| replica.0 >= 0)
+            } else {
+                None
+            },
             records_len: r.length()?.unwrap_or(0),
         };
         if let Some(name) = new_name {

@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum WireError {
     #[error(
-        "the broker speaks {api} versions {} to {} and pinlane {} to {}; it supports Kafka 2.8 and later",
+        "the broker speaks {api} versions {} to {} and pinlane {} to {}; it is tested on Kafka 2.8 and later",
         theirs.0, theirs.1, ours.0, ours.1
     )]
     NoSharedVersion { api: Api, ours: (i16, i16), theirs: (i16, i16) },

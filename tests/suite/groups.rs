@@ -1,6 +1,6 @@
 //! Consumer groups, under the classic protocol and KIP-848.
 
-/// Makes two tests of each `fn scenario(group: &Group)`, one on each cluster. Each runs both protocols side by side.
+/// Makes three tests of each `fn scenario(group: &Group)`, one on each cluster. Each runs both protocols side by side.
 macro_rules! under_both_protocols {
     ($($scenario:ident),+ $(,)?) => {$(
         mod $scenario {
@@ -11,6 +11,12 @@ macro_rules! under_both_protocols {
                 at_once(&PROTOCOLS, |protocol| {
                     super::$scenario(&Group::new(&pinlane::testing::Cluster::start(3).unwrap(), protocol));
                 });
+            }
+
+            #[test]
+            #[ignore = "needs Go"]
+            fn kfake() {
+                at_once(&PROTOCOLS, |protocol| super::$scenario(&Group::new(&$crate::support::kfake::Kfake::start(), protocol)));
             }
 
             #[test]

@@ -34,6 +34,8 @@ fn order_survives_moves_there_and_back_with_chunks_still_queued(kafka: &dyn Brok
 }
 on_both!(order_survives_moves_there_and_back_with_chunks_still_queued);
 
+on_kfake!(order_survives_moves_there_and_back_with_chunks_still_queued);
+
 #[test]
 fn the_old_leaders_late_reply_is_dropped() {
     let cluster = Cluster::start(2).unwrap();

@@ -23,6 +23,7 @@ mod leaders;
 mod library;
 mod manual;
 mod offsets;
+mod old_versions;
 mod released;
 mod restarts;
 mod scale;

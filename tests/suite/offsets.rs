@@ -27,6 +27,21 @@ fn a_failed_record_is_where_the_commit_stops_and_the_next_run_starts(kafka: &dyn
     assert_eq!(drain(owning(kafka, &topic), &topic), labels(0, 50..100));
 }
 
+fn a_reset_by_duration_starts_at_the_first_record_that_is_young_enough(kafka: &dyn Brokers) {
+    let topic = kafka.topic(1);
+    kafka.fill(&topic, 10);
+    let reading = |age| {
+        let config = owning(kafka, &topic).set("run.commit", false);
+        drain(config.set("auto.offset.reset", format!("by_duration:{age}")), &topic)
+    };
+    assert_eq!(reading("P36500D"), labels(0, 0..10));
+    assert_eq!(reading("PT0S"), labels(0, 0..0));
+
+    kafka.delete_records(&topic, 0, 4);
+    let behind_the_log = owning(kafka, &topic).set("run.partitions", format!("{topic}:0@1"));
+    assert_eq!(drain(behind_the_log.set("auto.offset.reset", "by_duration:P36500D"), &topic), labels(0, 4..10));
+}
+
 fn a_stop_commits_what_was_handled_and_not_what_was_queued(kafka: &dyn Brokers) {
     let topic = kafka.topic(1);
     kafka.fill(&topic, 5000);
@@ -145,6 +160,18 @@ on_both!(
     records_deleted_ahead_of_a_slow_handler_are_reported_after_those_that_were_fetched,
     a_recreated_topic_is_read_from_its_first_record,
     an_added_partition_starts_at_its_first_record,
+    a_reset_by_duration_starts_at_the_first_record_that_is_young_enough,
+);
+
+on_kfake!(
+    a_failed_record_is_where_the_commit_stops_and_the_next_run_starts,
+    a_stop_commits_what_was_handled_and_not_what_was_queued,
+    starting_at_the_latest_offset_is_committed_before_any_record_comes,
+    records_lost_to_retention_stop_the_runtime_unless_a_policy_is_set,
+    records_deleted_ahead_of_a_slow_handler_are_reported_after_those_that_were_fetched,
+    a_recreated_topic_is_read_from_its_first_record,
+    an_added_partition_starts_at_its_first_record,
+    a_reset_by_duration_starts_at_the_first_record_that_is_young_enough,
 );
 
 #[test]

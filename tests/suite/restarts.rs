@@ -85,6 +85,11 @@ on_both!(
     a_restart_after_a_kill_loses_nothing_and_repeats_only_what_was_not_committed,
 );
 
+on_kfake!(
+    a_restart_after_sigterm_repeats_nothing,
+    a_restart_after_a_kill_loses_nothing_and_repeats_only_what_was_not_committed,
+);
+
 #[test]
 #[ignore = "needs Java, Maven and kcat"]
 fn kafkas_own_tool_shows_no_lag_on_plain_compacted_and_transactional_topics() {

@@ -108,3 +108,10 @@ on_both!(
     a_panic_stops_the_runtime_and_its_record_is_not_committed,
     a_handler_that_never_returns_stops_the_runtime_and_its_record_is_not_committed,
 );
+
+on_kfake!(
+    a_stop_ends_after_the_topic_is_deleted,
+    a_handler_can_stop_the_runtime_with_its_queue_full,
+    a_panic_stops_the_runtime_and_its_record_is_not_committed,
+    a_handler_that_never_returns_stops_the_runtime_and_its_record_is_not_committed,
+);

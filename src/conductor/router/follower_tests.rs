@@ -9,7 +9,7 @@ use crate::client::{Broker, Contacts, Leadership, Peer, Request, Topic, View};
 use crate::config::Config;
 use crate::ids::{Address, BrokerId, Position, TopicId, TopicPartition};
 use crate::partition::Partition;
-use crate::wire::Code;
+use crate::wire::{Code, Versions};
 
 const LEADER: BrokerId = BrokerId(1);
 const FOLLOWER: BrokerId = BrokerId(2);
@@ -79,8 +79,9 @@ fn only_the_leader_can_say_that_an_offset_is_out_of_range() {
     let cursor = rig.expect_at(LEADER);
     rig.router.handle_return(cursor, out_of_range, rig.now);
     rig.pass_backoff();
-    assert!(rig.router.poll_request(Peer::Broker(FOLLOWER)).is_none());
-    assert!(matches!(rig.router.poll_request(Peer::Broker(LEADER)), Some(Request::ListOffsets(_))));
+    let mut request_to = |broker| rig.router.poll_request(Peer::Broker(broker), &Versions::default(), rig.now);
+    assert!(request_to(FOLLOWER).is_none());
+    assert!(matches!(request_to(LEADER), Some(Request::ListOffsets(_))));
 }
 
 #[test]

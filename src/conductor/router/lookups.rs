@@ -13,7 +13,7 @@ use crate::partition::{OwnershipId, Start};
 use crate::wire::{
     Api, Code, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse, ListOffsetsTopic, OffsetFetchRequest,
     OffsetFetchRequestTopic, OffsetFetchResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
-    OffsetForLeaderPartition, OffsetForLeaderTopic,
+    OffsetForLeaderPartition, OffsetForLeaderTopic, Versions,
 };
 
 /// A lookup on its way.
@@ -57,7 +57,7 @@ impl Need {
 
 impl Router {
     /// Call it after `advance`, for a connection that is idle. Partitions that need another request wait their turn.
-    pub(crate) fn poll_request(&mut self, peer: Peer) -> Option<Request> {
+    pub(crate) fn poll_request(&mut self, peer: Peer, versions: &Versions, now: Instant) -> Option<Request> {
         let read_committed = self.settings.fetch.read_committed;
         let mut lookup = PendingLookup { ticket: self.tickets + 1, need: None, ownerships: Vec::new() };
         let mut queries = Queries::new();
@@ -91,6 +91,12 @@ impl Router {
         };
         self.tickets = lookup.ticket;
         self.in_flight.insert(peer, lookup);
+        // As in Java, a position goes unchecked where the leader cannot check it, as if the leader knew no such epoch.
+        if matches!(request, Request::OffsetForLeaderEpoch(_)) && versions.best(Api::OffsetForLeaderEpoch).is_none() {
+            self.finish_lookup(peer, Api::OffsetForLeaderEpoch, |_| Some((Code::NONE, Position::at(-1))), now);
+            self.deadline = Some(now);
+            return None;
+        }
         Some(request)
     }
 
@@ -125,6 +131,10 @@ impl Router {
             }
         }
         let answer = |route: &Route| {
+            // Kafka answers for a group that does not exist yet with no offsets, and some other brokers with this code.
+            if reply.error_code == Code::GROUP_ID_NOT_FOUND {
+                return Some((Code::NONE, Position::at(-1)));
+            }
             if reply.error_code.is_error() {
                 return Some((reply.error_code, Position::at(-1)));
             }

@@ -1,6 +1,6 @@
 //! One partition's way from a `Start` to a position that its leader vouches for.
 
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::channel::{Cursor, Generation};
 use crate::config::Reset;
@@ -114,6 +114,7 @@ impl Home {
             (Some(start), _) => self.aim(start, false),
             (None, None | Some(Reset::Earliest)) => self.aim(Start::Earliest, false),
             (None, Some(Reset::Latest)) => self.aim(Start::Latest, false),
+            (None, Some(Reset::ByDuration(age))) => self.aim(ago(age), false),
             (None, Some(Reset::Fail)) => {
                 Err(Error::new(ErrorKind::Offset, "there is no committed offset, and auto.offset.reset is none"))
             }
@@ -189,8 +190,9 @@ impl Home {
             _ if sought && offset > end => {
                 return Err(Error::new(ErrorKind::Offset, format!("cannot seek: {gap}")).at_offset(offset));
             }
-            Some(Reset::Earliest) => (Start::Earliest, "start"),
-            Some(Reset::Latest) => (Start::Latest, "end"),
+            Some(Reset::Earliest) => (Start::Earliest, "the start of the log"),
+            Some(Reset::Latest) => (Start::Latest, "the end of the log"),
+            Some(Reset::ByDuration(age)) => (ago(age), "the first record that is young enough"),
             None | Some(Reset::Fail) => {
                 let why = format!("{gap}. Set auto.offset.reset=earliest to continue from the start of the log");
                 return Err(Error::new(ErrorKind::Offset, why).at_offset(offset));
@@ -198,7 +200,7 @@ impl Home {
         };
         self.aim(start, false)?;
         self.owes_jump = true;
-        Ok(Some(format!("{gap}; going on from the {name} of the log, as auto.offset.reset says")))
+        Ok(Some(format!("{gap}; going on from {name}, as auto.offset.reset says")))
     }
 
     /// Takes the answer to `Need::Epoch`: where the epoch last read ends in the leader's log. It returns the
@@ -232,4 +234,9 @@ impl Home {
         self.owes_jump = true;
         Ok(Some(format!("{news}; going back to {}", end.offset)))
     }
+}
+
+/// Records carry the time of day, so this is the one place where a route reads that clock.
+fn ago(age: Duration) -> Start {
+    Start::Time(SystemTime::now().checked_sub(age).unwrap_or(SystemTime::UNIX_EPOCH))
 }

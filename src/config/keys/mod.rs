@@ -8,6 +8,7 @@ mod connection;
 mod fetch;
 mod group;
 mod partitions;
+mod pattern;
 mod process;
 mod produce;
 mod run;

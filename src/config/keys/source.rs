@@ -1,10 +1,10 @@
 //! The keys that say which partitions are read, from where, and which are committed.
 
 use std::path::PathBuf;
-
-use regex_lite::Regex;
+use std::time::Duration;
 
 use super::partitions::{self, PartitionSpec};
+use super::pattern::{self, Pattern};
 use super::topics;
 use crate::config::key::{AnyKey, keys};
 use crate::config::kinds::{FilePath, Flag, OneOf, Parsed, flag};
@@ -12,14 +12,15 @@ use crate::config::reader::Reader;
 use crate::config::text::quoted;
 use crate::config::value::Value;
 use crate::ids::TopicName;
-use crate::limits::MAX_NAME_BYTES;
 
 keys! {
     SOURCE_KEYS = "What to read";
     TOPICS: Parsed<Vec<TopicName>> = "run.topics", Parsed("a list of topics", topics::topics), Unset, Value,
         "Join `group.id` and share these topics. With no `group.id`, read all their partitions and commit nothing.";
-    PATTERN: Parsed<Pattern> = "run.pattern", Parsed("a regular expression", pattern), Unset, Value,
-        "As `run.topics`, for every topic whose whole name matches, also those created later.";
+    PATTERN: Parsed<Pattern> = "run.pattern", Parsed("a regular expression", pattern::whole_name), Unset, Value,
+        "As `run.topics`, for every topic whose whole name matches, also those created later. `(?!...)` leaves some out.";
+    BLACKLIST: Parsed<Vec<Pattern>> = "topic.blacklist", Parsed("a list of regular expressions", pattern::parts_of_names),
+        Unset, Value, "`run.pattern` leaves out a topic if one of these matches any part of its name.";
     PARTITIONS: Parsed<Vec<PartitionSpec>> = "run.partitions",
         Parsed("a list of [partitions](#partitions)", partitions::partitions), Unset, Value,
         "Own exactly these, without joining a group. Commits go to `group.id` if it is set.";
@@ -29,12 +30,8 @@ keys! {
         Is("true"), Value, "The topics whose offsets are committed to Kafka. None are without a `group.id`.";
     UNTIL: OneOf<bool> = "run.until", OneOf(&[(&["forever"], false), (&["end"], true)]), Is("forever"), Value,
         "`end` stops after the end offset that each partition had when it was assigned.";
-    RESET: OneOf<Reset> = "auto.offset.reset",
-        OneOf(&[
-            (&["earliest", "smallest", "beginning"], Reset::Earliest),
-            (&["latest", "largest", "end"], Reset::Latest),
-            (&["none", "error"], Reset::Fail),
-        ]),
+    RESET: Parsed<Reset> = "auto.offset.reset",
+        Parsed("`earliest`, `latest`, `none`, or an age such as `by_duration:PT1H`", reset),
         Unset, Value,
         "Where to go with no commit, or with an offset out of range. Unset, the first starts at the earliest \
          record and the second stops the runtime.";
@@ -60,21 +57,16 @@ pub(crate) enum Source {
 pub(crate) struct Subscription {
     pub topics: Vec<TopicName>,
     pub pattern: Option<Pattern>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Pattern {
-    /// As the user wrote it.
-    pub text: String,
-    /// Anchored at both ends, as Kafka matches.
-    pub regex: Regex,
+    /// The topics that `pattern` leaves out.
+    pub blacklist: Vec<Pattern>,
 }
 
 impl Subscription {
     /// A pattern never matches Kafka's internal topics.
     pub(crate) fn covers(&self, topic: &str, internal: bool) -> bool {
+        let matches = |pattern: &Pattern| pattern.matches(topic);
         self.topics.iter().any(|name| **name == *topic)
-            || (!internal && self.pattern.as_ref().is_some_and(|pattern| pattern.regex.is_match(topic)))
+            || (!internal && self.pattern.iter().any(matches) && !self.blacklist.iter().any(matches))
     }
 }
 
@@ -100,6 +92,8 @@ impl CommitTopics {
 pub(crate) enum Reset {
     Earliest,
     Latest,
+    /// The first record that is no older than this.
+    ByDuration(Duration),
     /// Kafka's `none`.
     Fail,
 }
@@ -119,10 +113,14 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Source {
     reader.refuse_both(PARTITIONS_FILE, PARTITIONS, "list the partitions in one place");
     let topics = reader.optional(TOPICS);
     let pattern = reader.optional(PATTERN);
+    let blacklist = reader.optional(BLACKLIST).unwrap_or_default();
+    if !reader.is_set(PATTERN) {
+        reader.unused(BLACKLIST, "it leaves topics out of `run.pattern`, which is not set");
+    }
     let partitions = reader.optional(PARTITIONS);
     let file = reader.optional(PARTITIONS_FILE);
     if topics.is_some() || pattern.is_some() {
-        Source::Subscription(Subscription { topics: topics.unwrap_or_default(), pattern })
+        Source::Subscription(Subscription { topics: topics.unwrap_or_default(), pattern, blacklist })
     } else {
         file.map_or(Source::Partitions(partitions.unwrap_or_default()), Source::File)
     }
@@ -153,15 +151,40 @@ pub(super) fn read_commit(reader: &mut Reader<'_>, source: &Source, has_group: b
     CommitTopics::None
 }
 
-fn pattern(value: &Value) -> Result<Pattern, String> {
+fn reset(value: &Value) -> Result<Reset, String> {
+    const NAMES: OneOf<Reset> = OneOf(&[
+        (&["earliest", "smallest", "beginning"], Reset::Earliest),
+        (&["latest", "largest", "end"], Reset::Latest),
+        (&["none", "error"], Reset::Fail),
+    ]);
     let text = value.single()?;
-    if text.len() > MAX_NAME_BYTES {
-        return Err(format!("is longer than {MAX_NAME_BYTES} bytes"));
+    let lower_case = text.to_ascii_lowercase();
+    let Some(age) = lower_case.strip_prefix("by_duration") else { return NAMES.find(text) };
+    let age = age.strip_prefix(':').and_then(iso_duration).map(Reset::ByDuration);
+    age.ok_or_else(|| {
+        format!("{} is not like `by_duration:P1DT2H30M`, in days, hours, minutes and seconds", quoted(text))
+    })
+}
+
+/// Reads an ISO 8601 duration in lower case. As in Java, it has no months or years, and only seconds have a fraction.
+fn iso_duration(text: &str) -> Option<Duration> {
+    let text = text.strip_prefix('p').filter(|rest| rest.ends_with(['d', 'h', 'm', 's']))?;
+    let (date, time) = text.split_once('t').unwrap_or((text, ""));
+    let mut seconds = 0.0;
+    for (mut rest, units) in [(date, &[('d', 86_400.0)][..]), (time, &[('h', 3600.0), ('m', 60.0), ('s', 1.0)])] {
+        for &(letter, unit) in units {
+            let Some((number, later)) = rest.split_once(letter) else { continue };
+            if !number.chars().all(|c| c.is_ascii_digit() || (c == '.' && letter == 's')) {
+                return None;
+            }
+            seconds += number.parse::<f64>().ok()? * unit;
+            rest = later;
+        }
+        if !rest.is_empty() {
+            return None;
+        }
     }
-    // The pattern is checked bare first, or `a)|(b` would pass by closing the group that anchors it.
-    let regex = Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$")));
-    let regex = regex.map_err(|error| format!("{} is not a regular expression: {error}", quoted(text)))?;
-    Ok(Pattern { text: text.into(), regex })
+    Duration::try_from_secs_f64(seconds).ok()
 }
 
 fn commit_topics(value: &Value) -> Result<CommitTopics, String> {

@@ -27,6 +27,11 @@ fn reference() -> String {
     for (names, why) in ignored::GROUPS {
         page += &format!("| {} | {why} |\n", code(names));
     }
+    page += "\n## Keys that are refused\n\nThese ask for a protection that pinlane lacks. An empty value, `false` or `null` \
+             is accepted.\n\n| Keys | Why |\n| --- | --- |\n";
+    for (names, why) in ignored::REFUSED {
+        page += &format!("| {} | {why} |\n", code(names));
+    }
     page
 }
 

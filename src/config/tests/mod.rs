@@ -1,5 +1,6 @@
 mod files;
 mod manual;
+mod other_clients;
 mod partitions;
 mod rules;
 mod security;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::wire::TopicPartitions;
+use crate::wire::{DescribeGroupsResponse, DescribedGroup, DescribedGroupMember, TopicPartitions};
 
 impl Rig {
     fn beat(&mut self) -> ConsumerGroupHeartbeatRequest {
@@ -21,6 +21,13 @@ impl Rig {
             heartbeat_interval_ms: 1000,
             ..reply
         }));
+    }
+
+    fn describe(&mut self, error_code: Code, classic_members: usize) {
+        assert!(matches!(self.request(), Request::DescribeGroups(_)));
+        let members = vec![DescribedGroupMember::default(); classic_members];
+        let groups = vec![DescribedGroup { error_code, members, ..Default::default() }];
+        self.reply(Response::DescribeGroups(DescribeGroupsResponse { groups, ..Default::default() }));
     }
 
     fn deny(&mut self, error_code: Code) {
@@ -244,4 +251,22 @@ fn leaving_does_not_wait_for_ever_for_a_coordinator() {
     rig.member.leave(rig.now);
     rig.wait();
     assert_eq!((rig.events().as_str(), rig.member.has_left()), ("", true));
+}
+
+#[test]
+fn auto_looks_for_classic_members_before_every_attempt_to_join() {
+    let mut rig = Rig::new(&[]);
+    rig.offer(&[(Api::ConsumerGroupHeartbeat, 1), (Api::DescribeGroups, 5)]);
+    rig.describe(Code::COORDINATOR_LOAD_IN_PROGRESS, 0);
+    rig.describe(Code::NONE, 0);
+    assert_eq!(rig.beat().subscribed_topic_regex.as_deref(), Some(""));
+    rig.grant(1, &[(1, &[0])]);
+    assert_eq!(rig.events(), "Assign t-0");
+
+    // Kafka turns a group back into a classic one when its last newer member is evicted.
+    rig.beat();
+    rig.deny(Code::UNKNOWN_MEMBER_ID);
+    assert_eq!(rig.events(), "Lose");
+    rig.describe(Code::NONE, 2);
+    assert!(matches!(rig.request(), Request::JoinGroup(_)));
 }

@@ -45,6 +45,13 @@ impl Rig {
         rig
     }
 
+    /// Makes the coordinator offer these APIs, each up to its version.
+    fn offer(&mut self, apis: &[(Api, i16)]) {
+        let offer = |&(api, max_version): &(Api, i16)| ApiVersion { api_key: api.key(), min_version: 0, max_version };
+        let api_keys = apis.iter().map(offer).collect();
+        self.versions = Versions::from(&ApiVersionsResponse { api_keys, ..Default::default() });
+    }
+
     /// Lets a metadata reply bring this topic.
     fn topic(&mut self, name: &str, id: u8, partitions: usize) {
         let partitions = vec![Leadership::default(); partitions];
@@ -158,4 +165,22 @@ fn a_member_that_never_joined_has_nothing_to_leave() {
     let mut rig = Rig::new(&[]);
     rig.member.leave(rig.now);
     assert!(rig.member.has_left() && rig.poll().is_none());
+}
+
+#[test]
+fn an_instance_id_that_the_coordinator_cannot_take_is_an_error() {
+    let mut rig = Rig::new(&[("group.instance.id", "a")]);
+    rig.offer(&[(Api::JoinGroup, 4)]);
+    assert!(rig.poll().is_none());
+    assert_eq!(rig.events(), "Fatal");
+    rig.assert_failed_with("Remove group.instance.id");
+}
+
+#[test]
+fn a_first_join_may_be_held_where_the_coordinator_gives_no_id_at_once() {
+    let mut rig = Rig::new(&[]);
+    rig.offer(&[(Api::JoinGroup, 3)]);
+    assert!(matches!(rig.request(), Request::JoinGroup(_)));
+    rig.pass(60_000);
+    assert_eq!(rig.events(), "");
 }

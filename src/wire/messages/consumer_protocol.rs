@@ -29,8 +29,16 @@ impl ConsumerProtocolSubscription {
         to_bytes(self)
     }
 
+    /// A subscription may end where an earlier version does. kafka-go writes the fields of version 0 under version 1.
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self, WireError> {
-        from_bytes(bytes).map_err(|flaw| WireError::MemberPayload { what: "subscription", flaw })
+        let as_version = |version| {
+            let [0..0x80, _, fields @ ..] = bytes else { return None };
+            let mut r = Reader::new(fields, version, false);
+            r.get().ok().filter(|_| r.remaining() == 0)
+        };
+        from_bytes(bytes)
+            .or_else(|flaw| (0..VERSION).find_map(as_version).ok_or(flaw))
+            .map_err(|flaw| WireError::MemberPayload { what: "subscription", flaw })
     }
 }
 

@@ -8,7 +8,7 @@ messages! {
         session_timeout_ms: i32,
         rebalance_timeout_ms: i32 = -1,
         member_id: String,
-        group_instance_id: Option<String>,
+        group_instance_id: Option<String> [5..],
         protocol_type: String,
         protocols: Vec<JoinGroupRequestProtocol>,
         reason: Option<String> [8..],
@@ -30,7 +30,7 @@ messages! {
     }
     JoinGroupResponseMember: Decode {
         member_id: String,
-        group_instance_id: Option<String>,
+        group_instance_id: Option<String> [5..],
         metadata: Vec<u8>,
     }
 
@@ -38,7 +38,7 @@ messages! {
         group_id: String,
         generation_id: i32,
         member_id: String,
-        group_instance_id: Option<String>,
+        group_instance_id: Option<String> [3..],
         protocol_type: Option<String> [5..],
         protocol_name: Option<String> [5..],
         assignments: Vec<SyncGroupRequestAssignment>,
@@ -59,7 +59,7 @@ messages! {
         group_id: String,
         generation_id: i32,
         member_id: String,
-        group_instance_id: Option<String>,
+        group_instance_id: Option<String> [3..],
     }
     HeartbeatResponse: Decode {
         throttle_time_ms: i32,
@@ -68,7 +68,8 @@ messages! {
 
     LeaveGroupRequest: Encode {
         group_id: String,
-        members: Vec<MemberIdentity>,
+        member_id: String [0..=2],
+        members: Vec<MemberIdentity> [3..],
     }
     MemberIdentity: Encode {
         member_id: String,
@@ -78,12 +79,39 @@ messages! {
     LeaveGroupResponse: Decode {
         throttle_time_ms: i32,
         error_code: Code,
-        members: Vec<MemberResponse>,
+        members: Vec<MemberResponse> [3..],
     }
     MemberResponse: Decode {
         member_id: String,
         _: Option<String>, // The instance id.
         error_code: Code,
+    }
+
+    DescribeGroupsRequest: Encode {
+        groups: Vec<String>,
+        _: bool [3..], // This declines the authorized operations.
+    }
+    DescribeGroupsResponse: Decode {
+        throttle_time_ms: i32,
+        groups: Vec<DescribedGroup>,
+    }
+    /// A group that does not exist, or that uses KIP-848, is described as `Dead`, with no error and no members.
+    DescribedGroup: Decode {
+        error_code: Code,
+        group_id: String,
+        group_state: String,
+        protocol_type: String,
+        protocol_data: String,
+        members: Vec<DescribedGroupMember>,
+        _: i32 [3..], // The authorized operations.
+    }
+    DescribedGroupMember: Decode {
+        member_id: String,
+        group_instance_id: Option<String> [4..],
+        client_id: String,
+        client_host: String,
+        member_metadata: Vec<u8>,
+        member_assignment: Vec<u8>,
     }
 
     /// `None` and -1 mean unchanged since the last heartbeat.
@@ -132,4 +160,5 @@ exchange!(JoinGroup: JoinGroupRequest => JoinGroupResponse);
 exchange!(SyncGroup: SyncGroupRequest => SyncGroupResponse);
 exchange!(Heartbeat: HeartbeatRequest => HeartbeatResponse);
 exchange!(LeaveGroup: LeaveGroupRequest => LeaveGroupResponse);
+exchange!(DescribeGroups: DescribeGroupsRequest => DescribeGroupsResponse);
 exchange!(ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse);

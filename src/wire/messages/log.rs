@@ -11,11 +11,11 @@ messages! {
         max_bytes: i32 = i32::MAX,
         /// This is Kafka's `IsolationLevel`, whose values are 0 and 1.
         read_committed: bool,
-        session_id: i32,
-        session_epoch: i32 = -1,
+        session_id: i32 [7..],
+        session_epoch: i32 [7..] = -1,
         topics: Vec<FetchTopic>,
-        forgotten_topics_data: Vec<ForgottenTopic>,
-        rack_id: String,
+        forgotten_topics_data: Vec<ForgottenTopic> [7..],
+        rack_id: String [11..],
         /// This field is never sent. It keeps a fetch session that was opened with topic names on a version that has
         /// names, even when every topic in this request has an id.
         by_name: bool [-1],
@@ -27,10 +27,10 @@ messages! {
     }
     FetchPartition: Encode {
         partition: i32,
-        current_leader_epoch: i32 = NO_EPOCH,
+        current_leader_epoch: i32 [9..] = NO_EPOCH,
         fetch_offset: i64,
         _: i32 [12..] = NO_EPOCH, // The last fetched epoch: OffsetForLeaderEpoch finds truncation instead.
-        _: i64 = -1, // A follower's log start offset.
+        _: i64 [5..] = -1, // A follower's log start offset.
         partition_max_bytes: i32,
     }
     ForgottenTopic: Encode {
@@ -53,7 +53,7 @@ messages! {
     }
     ListOffsetsPartition: Encode {
         partition_index: i32,
-        current_leader_epoch: i32 = NO_EPOCH,
+        current_leader_epoch: i32 [4..] = NO_EPOCH,
         /// Milliseconds since the Unix epoch, [`Self::EARLIEST`] or [`Self::LATEST`].
         timestamp: i64,
     }
@@ -71,7 +71,7 @@ messages! {
         timestamp: i64 = -1,
         /// The offset is -1 where no record is as late as the timestamp.
         offset: i64 = -1,
-        leader_epoch: i32 = NO_EPOCH,
+        leader_epoch: i32 [4..] = NO_EPOCH,
     }
 
     OffsetForLeaderEpochRequest: Encode {
@@ -113,6 +113,9 @@ pub(crate) struct FetchResponse {
 
 impl Decode for FetchResponse {
     fn decode(r: &mut Reader<'_>) -> Result<Self, Flaw> {
+        if r.version < 7 {
+            return Ok(Self { throttle_time_ms: r.get()?, ..Self::default() });
+        }
         Ok(Self { throttle_time_ms: r.get()?, error_code: r.get()?, session_id: r.get()? })
     }
 }

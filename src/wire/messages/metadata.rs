@@ -59,10 +59,10 @@ messages! {
         partition_index: i32,
         /// The id is negative while there is no leader.
         leader_id: BrokerId,
-        leader_epoch: i32 = NO_EPOCH,
+        leader_epoch: i32 [7..] = NO_EPOCH,
         replica_nodes: Vec<BrokerId>,
         isr_nodes: Vec<BrokerId>,
-        offline_replicas: Vec<BrokerId>,
+        offline_replicas: Vec<BrokerId> [5..],
     }
 }
 

@@ -8,7 +8,8 @@ messages! {
         group_id: String,
         generation_id_or_member_epoch: i32 = -1,
         member_id: String,
-        group_instance_id: Option<String>,
+        group_instance_id: Option<String> [7..],
+        _: i64 [0..=4] = -1, // This leaves the retention time to the broker.
         topics: Vec<OffsetCommitRequestTopic>,
     }
     OffsetCommitRequestTopic: Encode {
@@ -19,7 +20,7 @@ messages! {
     OffsetCommitRequestPartition: Encode {
         partition_index: i32,
         committed_offset: i64,
-        committed_leader_epoch: i32 = NO_EPOCH,
+        committed_leader_epoch: i32 [6..] = NO_EPOCH,
         _: String, // Metadata.
     }
     OffsetCommitResponse: Decode {
@@ -55,7 +56,7 @@ messages! {
         partition_index: i32,
         /// The offset is negative where nothing is committed.
         committed_offset: i64,
-        committed_leader_epoch: i32 = NO_EPOCH,
+        committed_leader_epoch: i32 [5..] = NO_EPOCH,
         _: String, // Metadata.
         error_code: Code,
     }

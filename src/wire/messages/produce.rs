@@ -44,7 +44,7 @@ messages! {
         error_code: Code,
         base_offset: i64,
         _: i64, // The log append time.
-        _: i64, // The log start offset.
+        _: i64 [5..], // The log start offset.
         record_errors: Vec<BatchIndexAndErrorMessage> [8..],
         error_message: Option<String> [8..],
     }

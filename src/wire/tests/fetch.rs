@@ -7,7 +7,8 @@ type Items = Vec<(FetchItem, Vec<u8>)>;
 
 /// A frame with its size, and the items and records in it. Topics without partitions lie around the others.
 fn reply(v: i16) -> (Vec<u8>, Items) {
-    let mut items = vec![(FetchItem::Head { throttle_ms: 9, code: Code(70), session_id: 5 }, vec![])];
+    let mut items =
+        vec![(FetchItem::Head { throttle_ms: 9, code: since(v, 7, Code(70)), session_id: since(v, 7, 5) }, vec![])];
     let mut topics = Vec::new();
     for (number, (name, count)) in [("none", 0), ("a", 3), ("none", 0), ("b", 1), ("none", 0)].into_iter().enumerate() {
         let topic_id = since(v, 13, TopicId([number as u8; 16]));
@@ -22,10 +23,10 @@ fn reply(v: i16) -> (Vec<u8>, Items) {
                 .with_error_code(index as i16)
                 .with_high_watermark(50)
                 .with_last_stable_offset(45)
-                .with_log_start_offset(10)
+                .with_log_start_offset(known_since(v, 5, 10))
                 .with_current_leader(if moved { leader.with_leader_id(2.into()).with_leader_epoch(3) } else { leader })
                 .with_aborted_transactions((index != 1).then(|| vec![transaction; aborted.len()]))
-                .with_preferred_read_replica((index - 1).into())
+                .with_preferred_read_replica(known_since(v, 11, index - 1).into())
                 .with_records((index != 1).then(|| records.clone().into()))
                 .with_unknown_tagged_field(7, "new".into());
             let expected = FetchedPartition {
@@ -35,9 +36,9 @@ fn reply(v: i16) -> (Vec<u8>, Items) {
                 code: Code(index as i16),
                 high_watermark: 50,
                 last_stable_offset: 45,
-                log_start_offset: 10,
+                log_start_offset: known_since(v, 5, 10),
                 aborted,
-                preferred_replica: (index > 0).then_some(BrokerId(index - 1)),
+                preferred_replica: (index > 0 && v >= 11).then_some(BrokerId(index - 1)),
                 records_len: records.len(),
             };
             items.push((FetchItem::Partition(expected), records));
@@ -54,7 +55,10 @@ fn reply(v: i16) -> (Vec<u8>, Items) {
     }
     items.push((FetchItem::End { endpoints: since(v, 16, vec![(BrokerId(2), address(), None)]) }, vec![]));
     let endpoint = their::NodeEndpoint::default().with_node_id(2.into()).with_host(text("host")).with_port(9092);
-    let response = theirs::FetchResponse::default().with_throttle_time_ms(9).with_error_code(70).with_session_id(5);
+    let response = theirs::FetchResponse::default()
+        .with_throttle_time_ms(9)
+        .with_error_code(since(v, 7, 70))
+        .with_session_id(since(v, 7, 5));
     (sized(&frame(&response.with_responses(topics).with_node_endpoints(since(v, 16, vec![endpoint])), v)), items)
 }
 

@@ -25,7 +25,7 @@ fn a_join_goes_both_ways() {
             .with_session_timeout_ms(8)
             .with_rebalance_timeout_ms(9)
             .with_member_id(text("m"))
-            .with_group_instance_id(Some(text("i")))
+            .with_group_instance_id(since(v, 5, Some(text("i"))))
             .with_protocol_type(text("consumer"))
             .with_protocols(vec![protocol.with_metadata("x".into())])
             .with_reason(since(v, 8, Some(text("why"))))
@@ -41,9 +41,12 @@ fn a_join_goes_both_ways() {
             .with_leader(text("l"))
             .with_skip_assignment(v >= 9)
             .with_member_id(text("m"))
-            .with_members(vec![member.with_group_instance_id(Some(text("i"))).with_metadata("x".into())]);
-        let member =
-            JoinGroupResponseMember { member_id: "o".into(), group_instance_id: some("i"), metadata: b"x".into() };
+            .with_members(vec![member.with_group_instance_id(since(v, 5, Some(text("i")))).with_metadata("x".into())]);
+        let member = JoinGroupResponseMember {
+            member_id: "o".into(),
+            group_instance_id: since(v, 5, some("i")),
+            metadata: b"x".into(),
+        };
         let expected = JoinGroupResponse {
             throttle_time_ms: 9,
             error_code: CODE,
@@ -76,7 +79,7 @@ fn a_sync_goes_both_ways() {
             .with_group_id(text("g"))
             .with_generation_id(5)
             .with_member_id(text("m"))
-            .with_group_instance_id(Some(text("i")))
+            .with_group_instance_id(since(v, 3, Some(text("i"))))
             .with_protocol_type(since(v, 5, Some(text("consumer"))))
             .with_protocol_name(since(v, 5, Some(text("range"))))
             .with_assignments(vec![assignment.with_assignment("x".into())])
@@ -110,18 +113,55 @@ fn a_heartbeat_and_a_leave_go_both_ways() {
     });
 
     let members = vec![MemberIdentity { member_id: "m".into(), group_instance_id: some("i"), reason: some("why") }];
-    reads_as(&LeaveGroupRequest { group_id: "g".into(), members }, Api::LeaveGroup.versions(), |v| {
-        let member = theirs::leave_group_request::MemberIdentity::default().with_member_id(text("m"));
-        let member = member.with_group_instance_id(Some(text("i"))).with_reason(since(v, 5, Some(text("why"))));
-        theirs::LeaveGroupRequest::default().with_group_id(text("g")).with_members(vec![member])
-    });
-    decodes::<LeaveGroupRequest, _>(Api::LeaveGroup.versions(), |_| {
+    reads_as(
+        &LeaveGroupRequest { group_id: "g".into(), member_id: "m".into(), members },
+        Api::LeaveGroup.versions(),
+        |v| {
+            let member = theirs::leave_group_request::MemberIdentity::default().with_member_id(text("m"));
+            let member = member.with_group_instance_id(Some(text("i"))).with_reason(since(v, 5, Some(text("why"))));
+            let request = theirs::LeaveGroupRequest::default().with_group_id(text("g"));
+            if v < 3 { request.with_member_id(text("m")) } else { request.with_members(vec![member]) }
+        },
+    );
+    decodes::<LeaveGroupRequest, _>(Api::LeaveGroup.versions(), |v| {
         let member = theirs::leave_group_response::MemberResponse::default().with_member_id(text("m"));
         let response = theirs::LeaveGroupResponse::default().with_throttle_time_ms(9).with_error_code(27);
-        let members = vec![MemberResponse { member_id: "m".into(), error_code: Code(25) }];
+        let members = since(v, 3, vec![MemberResponse { member_id: "m".into(), error_code: Code(25) }]);
         let expected = LeaveGroupResponse { throttle_time_ms: 9, error_code: CODE, members };
-        (response.with_members(vec![member.with_error_code(25)]), expected)
+        (response.with_members(since(v, 3, vec![member.with_error_code(25)])), expected)
     });
+}
+
+#[test]
+fn a_groups_description_goes_both_ways() {
+    use theirs::describe_groups_response as their;
+    reads_as(&DescribeGroupsRequest { groups: vec!["g".into()] }, Api::DescribeGroups.versions(), |_| {
+        theirs::DescribeGroupsRequest::default().with_groups(vec![text("g")])
+    });
+    decodes::<DescribeGroupsRequest, _>(Api::DescribeGroups.versions(), |_| {
+        let member =
+            their::DescribedGroupMember::default().with_member_id(text("m")).with_member_assignment("x".into());
+        let group = their::DescribedGroup::default().with_error_code(27).with_group_state(text("Stable"));
+        let response = theirs::DescribeGroupsResponse::default().with_groups(vec![group.with_members(vec![member])]);
+        let member =
+            DescribedGroupMember { member_id: "m".into(), member_assignment: b"x".into(), ..Default::default() };
+        let group = DescribedGroup {
+            error_code: CODE,
+            group_state: "Stable".into(),
+            members: vec![member],
+            ..Default::default()
+        };
+        (response, DescribeGroupsResponse { throttle_time_ms: 0, groups: vec![group] })
+    });
+}
+
+#[test]
+fn a_subscription_may_end_where_an_earlier_version_does_but_not_inside_a_field() {
+    // kafka-go writes version 1, the topic "t" and no user data.
+    let from_kafka_go = unhex("000100000001000174ffffffff");
+    let expected = ConsumerProtocolSubscription { topics: vec!["t".into()], ..Default::default() };
+    assert_eq!(ConsumerProtocolSubscription::from_bytes(&from_kafka_go), Ok(expected));
+    assert!(ConsumerProtocolSubscription::from_bytes(&[&from_kafka_go[..], &[0, 0, 0, 1, 0]].concat()).is_err());
 }
 
 #[test]

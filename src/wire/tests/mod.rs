@@ -29,6 +29,11 @@ fn since<T: Default>(version: i16, first: i16, value: T) -> T {
     if version >= first { value } else { T::default() }
 }
 
+/// `value` from version `first` on, and before that -1, which Kafka has for an unknown epoch or offset.
+fn known_since<T: From<i8>>(version: i16, first: i16, value: T) -> T {
+    if version >= first { value } else { T::from(-1) }
+}
+
 fn address() -> Address {
     Address { host: "host".into(), port: 9092 }
 }

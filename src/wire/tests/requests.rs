@@ -52,7 +52,8 @@ fn a_fetch_is_read_as_written() {
     };
     reads_as(&request, Api::Fetch.versions(), |v| {
         let (name, id): (theirs::TopicName, _) = (text(if v < 13 { "t" } else { "" }), since(v, 13, UUID));
-        let partition = their::FetchPartition::default().with_partition(3).with_current_leader_epoch(2);
+        let partition =
+            their::FetchPartition::default().with_partition(3).with_current_leader_epoch(known_since(v, 9, 2));
         let partition = partition.with_fetch_offset(40).with_partition_max_bytes(9);
         let topic = their::FetchTopic::default().with_topic(name.clone()).with_topic_id(id);
         let forgotten = their::ForgottenTopic::default().with_topic(name).with_topic_id(id).with_partitions(vec![4]);
@@ -61,11 +62,11 @@ fn a_fetch_is_read_as_written() {
             .with_min_bytes(1)
             .with_max_bytes(99)
             .with_isolation_level(1)
-            .with_session_id(5)
-            .with_session_epoch(6)
+            .with_session_id(since(v, 7, 5))
+            .with_session_epoch(known_since(v, 7, 6))
             .with_topics(vec![topic.with_partitions(vec![partition])])
-            .with_forgotten_topics_data(vec![forgotten])
-            .with_rack_id(text("r"))
+            .with_forgotten_topics_data(since(v, 7, vec![forgotten]))
+            .with_rack_id(since(v, 11, text("r")))
     });
 }
 
@@ -75,7 +76,9 @@ fn offset_lookups_are_read_as_a_consumers() {
     let partitions = vec![ListOffsetsPartition { partition_index: 3, current_leader_epoch: 2, timestamp: -2 }];
     let topics = vec![ListOffsetsTopic { name: "t".into(), partitions }];
     reads_as(&ListOffsetsRequest { read_committed: true, topics, timeout_ms: 8 }, Api::ListOffsets.versions(), |v| {
-        let partition = list::ListOffsetsPartition::default().with_partition_index(3).with_current_leader_epoch(2);
+        let partition = list::ListOffsetsPartition::default()
+            .with_partition_index(3)
+            .with_current_leader_epoch(known_since(v, 4, 2));
         let topic = list::ListOffsetsTopic::default().with_name(text("t"));
         theirs::ListOffsetsRequest::default()
             .with_replica_id((-1).into())
@@ -114,15 +117,15 @@ fn a_commit_is_read_as_written() {
         group_instance_id: Some("i".into()),
         topics: vec![OffsetCommitRequestTopic { name: "t".into(), topic_id: ID, partitions }],
     };
-    reads_as(&request, *Api::OffsetCommit.versions().start()..=9, |_| {
+    reads_as(&request, *Api::OffsetCommit.versions().start()..=9, |v| {
         let partition = their::OffsetCommitRequestPartition::default().with_partition_index(3);
-        let partition = partition.with_committed_offset(40).with_committed_leader_epoch(2);
+        let partition = partition.with_committed_offset(40).with_committed_leader_epoch(known_since(v, 6, 2));
         let topic = their::OffsetCommitRequestTopic::default().with_name(text("t"));
         theirs::OffsetCommitRequest::default()
             .with_group_id(text("g"))
             .with_generation_id_or_member_epoch(5)
             .with_member_id(text("m"))
-            .with_group_instance_id(Some(text("i")))
+            .with_group_instance_id(since(v, 7, Some(text("i"))))
             .with_topics(vec![topic.with_partitions(vec![partition])])
     });
     let java = "026700000005026d02690207070707070707070707070707070707020000000300000000000000280000000201000000";
@@ -204,6 +207,6 @@ fn a_broker_without_a_shared_version_is_named_with_both_ranges() {
     assert_eq!(offering(Api::Fetch, 0, 11).best(Api::Fetch), Some(11));
     assert_eq!(offering(Api::Fetch, 19, 20).best(Api::Fetch), None);
     let message = |versions: Versions| versions.pick(&FetchRequest::default()).unwrap_err().to_string();
-    assert!(message(offering(Api::Fetch, 0, 10)).contains("Fetch versions 0 to 10 and pinlane 11 to 18"));
+    assert!(message(offering(Api::Fetch, 0, 3)).contains("Fetch versions 0 to 3 and pinlane 4 to 18"));
     assert!(message(Versions::default()).contains("no version of Fetch"));
 }

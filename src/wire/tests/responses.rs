@@ -60,10 +60,10 @@ fn metadata_decodes() {
             .with_error_code(6)
             .with_partition_index(3)
             .with_leader_id(1.into())
-            .with_leader_epoch(2)
+            .with_leader_epoch(known_since(v, 7, 2))
             .with_replica_nodes(vec![1.into(), 4.into()])
             .with_isr_nodes(vec![1.into()])
-            .with_offline_replicas(vec![4.into()]);
+            .with_offline_replicas(since(v, 5, vec![4.into()]));
         let topic = their::MetadataResponseTopic::default()
             .with_name(Some(text("t")))
             .with_topic_id(since(v, 10, UUID))
@@ -80,10 +80,10 @@ fn metadata_decodes() {
             error_code: CODE,
             partition_index: 3,
             leader_id: BrokerId(1),
-            leader_epoch: 2,
+            leader_epoch: known_since(v, 7, 2),
             replica_nodes: vec![BrokerId(1), BrokerId(4)],
             isr_nodes: vec![BrokerId(1)],
-            offline_replicas: vec![BrokerId(4)],
+            offline_replicas: since(v, 5, vec![BrokerId(4)]),
         }];
         let name = "t".into();
         let topic_id = since(v, 10, ID);
@@ -126,16 +126,16 @@ fn a_coordinator_has_one_shape_at_every_version() {
 #[test]
 fn offset_lookups_decode() {
     use theirs::{list_offsets_response as list, offset_for_leader_epoch_response as epoch};
-    decodes::<ListOffsetsRequest, _>(Api::ListOffsets.versions(), |_| {
+    decodes::<ListOffsetsRequest, _>(Api::ListOffsets.versions(), |v| {
         let partition = list::ListOffsetsPartitionResponse::default().with_partition_index(3).with_error_code(6);
-        let partition = partition.with_timestamp(8).with_offset(40).with_leader_epoch(2);
+        let partition = partition.with_timestamp(8).with_offset(40).with_leader_epoch(known_since(v, 4, 2));
         let topic = list::ListOffsetsTopicResponse::default().with_name(text("t")).with_partitions(vec![partition]);
         let partition = ListOffsetsPartitionResponse {
             partition_index: 3,
             error_code: CODE,
             timestamp: 8,
             offset: 40,
-            leader_epoch: 2,
+            leader_epoch: known_since(v, 4, 2),
         };
         let topics = vec![ListOffsetsTopicResponse { name: "t".into(), partitions: vec![partition] }];
         let response = theirs::ListOffsetsResponse::default().with_throttle_time_ms(9).with_topics(vec![topic]);
@@ -179,11 +179,11 @@ fn the_answer_to_a_commit_decodes() {
 #[test]
 fn committed_offsets_have_one_shape_at_every_version() {
     use theirs::offset_fetch_response as their;
-    let expected = |name: &str, topic_id| {
+    let expected = |name: &str, topic_id, v| {
         let partition = OffsetFetchResponsePartition {
             partition_index: 3,
             committed_offset: 40,
-            committed_leader_epoch: 2,
+            committed_leader_epoch: known_since(v, 5, 2),
             error_code: CODE,
         };
         let topics = vec![OffsetFetchResponseTopic { name: name.into(), topic_id, partitions: vec![partition] }];
@@ -205,10 +205,10 @@ fn committed_offsets_have_one_shape_at_every_version() {
             response
                 .with_groups(vec![group.with_topics(topics!(OffsetFetchResponseTopics, OffsetFetchResponsePartitions))])
         };
-        (response, expected("t", TopicId::NONE))
+        (response, expected("t", TopicId::NONE, v))
     });
     let java = "0000000902026702070707070707070707070707070707070200000003000000000000002800000002027800060000000e0000";
-    assert_eq!(version_10::<OffsetFetchRequest>(java), expected("", ID));
+    assert_eq!(version_10::<OffsetFetchRequest>(java), expected("", ID, 10));
 }
 
 #[test]

@@ -1,13 +1,19 @@
 import java.io.BufferedReader;
 import java.io.FileOutputStream;
 import java.io.InputStreamReader;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import java.util.Properties;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.common.serialization.StringDeserializer;
 
-/** Starts one of Kafka's own consumers for each line of input: a file for its values, a topic, and settings. */
+/**
+ * Starts one of Kafka's own consumers for each line of input: a file for its values, a topic or a pattern that ends in
+ * a star, and settings. A consumer closes when its file is deleted.
+ */
 public class Consumers {
     public static void main(String[] args) throws Exception {
         var orders = new BufferedReader(new InputStreamReader(System.in));
@@ -31,8 +37,9 @@ public class Consumers {
         }
         try (var output = new FileOutputStream(words[0]);
              var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
-            consumer.subscribe(List.of(words[1]));
-            while (true) {
+            if (words[1].endsWith("*")) consumer.subscribe(new SubscriptionPattern(words[1]));
+            else consumer.subscribe(List.of(words[1]));
+            while (Files.exists(Path.of(words[0]))) {
                 for (var record : consumer.poll(Duration.ofMillis(200))) output.write((record.value() + "\n").getBytes());
             }
         } catch (Exception error) {

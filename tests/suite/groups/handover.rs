@@ -116,6 +116,8 @@ fn backlogs_change_hands_with_no_repeat_and_one_owner_at_a_time(group: &Group) {
 
 on_both!(an_eager_assignor_revokes_everything_and_still_repeats_nothing);
 
+on_kfake!(an_eager_assignor_revokes_everything_and_still_repeats_nothing);
+
 fn an_eager_assignor_revokes_everything_and_still_repeats_nothing(kafka: &dyn Brokers) {
     let ledger = churn(&Group::new(kafka, "classic"), |config| config.set("partition.assignment.strategy", "range"));
     assert!((0..6).all(|index| ledger.revocations()[..6].iter().any(|revoked| revoked.1 == index)));

@@ -94,17 +94,67 @@ fn a_running_classic_group_moves_to_the_newest_protocol_on_offer_one_member_at_a
     let ledger = Ledger::new();
     let mut producer = kafka.producer(&[]);
     producer.flow(&topic, 120, 0);
+    let newest = if has_kip_848(&kafka) { "consumer" } else { "classic" };
     let old = group.join(&topic, &ledger);
     await_assignments(&[&old], &[6]);
-    let mut new = Run::start(group.reading(&topic).set("group.protocol", "auto"), &ledger);
+    let mut new = Run::start(group.reading(&topic).set("group.protocol", newest), &ledger);
     await_assignments(&[&old, &new], &[3, 3]);
-    assert_eq!(
-        new.status().group().unwrap().protocol(),
-        Some(if has_kip_848(&kafka) { "consumer" } else { "classic" })
-    );
+    assert_eq!(new.status().group().unwrap().protocol(), Some(newest));
     old.stop().unwrap();
     producer.flush();
     new.expect_all(&kafka, &topic);
+}
+
+#[test]
+#[ignore = "needs Java, Maven and kcat"]
+fn a_default_member_leaves_a_classic_group_its_protocol_and_its_assignor() {
+    let kafka = shared();
+    let group = Group::new(&kafka, "auto");
+    let topic = kafka.topic(PARTITIONS);
+    let ledger = Ledger::new();
+    let mut producer = kafka.producer(&[]);
+    producer.flow(&topic, 120, 0);
+    let kcat = Peer::kcat(&group, &topic, "range");
+    wait_until("kcat reads", || !kcat.output.handled().is_empty());
+
+    let ours = group.join(&topic, &ledger);
+    let mut read = await_even_sharing(PARTITIONS as usize, &[&|| kcat.output.handled(), &|| handled(&ledger, &topic)]);
+    read.sort();
+    assert_eq!(read, [[0, 1, 2].into(), [3, 4, 5].into()]);
+    assert_eq!(ours.status().group().unwrap().protocol(), Some("classic"));
+
+    // Once the group is empty, its members may have the newest protocol, and the second follows the first.
+    kcat.stop();
+    ours.stop().unwrap();
+    let first = group.join(&topic, &ledger);
+    await_assignments(&[&first], &[6]);
+    let second = group.join(&topic, &ledger);
+    await_assignments(&[&first, &second], &[3, 3]);
+    let newest = if has_kip_848(&kafka) { "consumer" } else { "classic" };
+    assert_eq!([first, second].map(|member| member.status().group().unwrap().protocol() == Some(newest)), [true; 2]);
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn a_static_member_does_not_inherit_the_pattern_of_a_java_predecessor() {
+    let kafka = shared();
+    if !has_kip_848(&kafka) {
+        return;
+    }
+    let group = Group::new(&kafka, "consumer");
+    let topic = kafka.topic(1);
+    let other = format!("{topic}.other");
+    kafka.create_topic(&other, 2);
+    kafka.fill_partitions(&other, 1..2, 1);
+    let java = Java::start(&kafka);
+    let predecessor = java.join(&group, &format!("{topic}.*"), &["group.protocol=consumer", "group.instance.id=only"]);
+    wait_until("Java reads the other topic", || predecessor.handled().contains_key(&1));
+    drop(predecessor);
+
+    let mut ours = Run::start(group.reading(&topic).set("group.instance.id", "only"), &Ledger::new());
+    ours.wait_until("it is ready, with its own topic alone", |status| {
+        status.is_ready() && status.partitions().len() == 1
+    });
 }
 
 #[test]

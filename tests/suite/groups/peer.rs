@@ -94,7 +94,7 @@ impl Java {
         Self { orders, process: Mutex::new(process), _source: source }
     }
 
-    /// The consumer runs until the JVM is dropped.
+    /// The consumer runs until its output or the JVM is dropped.
     pub fn join(&self, group: &Group, topic: &str, settings: &[&str]) -> Output {
         let output = Output::new();
         let order = format!("{}\t{topic}\tgroup.id={}\t{}\n", output.0.path().display(), group.id, settings.join("\t"));

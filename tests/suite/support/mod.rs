@@ -2,6 +2,8 @@
 
 #[macro_use]
 pub mod brokers;
+#[macro_use]
+pub mod kfake;
 pub mod batch;
 pub mod binary;
 pub mod kafka;
