@@ -60,7 +60,7 @@ pub(super) fn describe(client: &mut ClusterClient, group: &str) -> Result<Option
 
 fn try_to_describe(client: &mut ClusterClient, group: &str) -> Result<Option<Membership>, Setback> {
     let coordinator = client.coordinator(group)?;
-    let request = DescribeGroupsRequest { groups: vec![group.into()], include_authorized_operations: false };
+    let request = DescribeGroupsRequest { groups: vec![group.into()] };
     if let Some(found) = client.call(&coordinator, &request)?.groups.into_iter().next() {
         accept(format_args!("group {group:?}"), Api::DescribeGroups, found.error_code)?;
         if found.group_state != "Dead" {

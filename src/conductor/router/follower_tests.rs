@@ -122,7 +122,7 @@ fn a_position_from_a_newer_epoch_waits_for_the_metadata_to_catch_up() {
         rig.router.handle_read(cursor.partition.id(), Generation::default().next(), Origin::Resume(position));
         rig.router.dispatches.clear();
         rig.pass_backoff();
-        assert!(rig.router.poll_request(Peer::Broker(LEADER)).is_none());
+        assert!(rig.router.poll_request(Peer::Broker(LEADER), &Versions::default(), rig.now).is_none());
         assert!(matches!(rig.router.dispatches[..], [Dispatch::RefreshMetadata]));
 
         if does_catch_up {
@@ -131,7 +131,7 @@ fn a_position_from_a_newer_epoch_waits_for_the_metadata_to_catch_up() {
         } else {
             rig.now += crate::limits::NEWER_EPOCH_WAIT;
             rig.pass_backoff();
-            assert!(matches!(rig.router.poll_request(Peer::Broker(LEADER)), Some(Request::OffsetForLeaderEpoch(_))));
+            assert!(matches!(rig.router.poll_request(Peer::Broker(LEADER), &Versions::default(), rig.now), Some(Request::OffsetForLeaderEpoch(_))));
         }
     }
 }

@@ -20,28 +20,28 @@ messages! {
 
     DescribeGroupsRequest: Encode {
         groups: Vec<String>,
-        include_authorized_operations: bool,
+        _: bool [3..], // This declines the authorized operations.
     }
     DescribeGroupsResponse: Decode {
         throttle_time_ms: i32,
         groups: Vec<DescribedGroup>,
     }
+    /// A group that does not exist, or that uses KIP-848, is described as `Dead`, with no error and no members.
     DescribedGroup: Decode {
         error_code: Code,
-        _: String, // The group id.
-        /// It is `Dead` for a group that does not exist, and for one that uses the `consumer` protocol.
+        group_id: String,
         group_state: String,
         protocol_type: String,
-        _: String, // The assignor.
+        protocol_data: String,
         members: Vec<DescribedGroupMember>,
-        _: i32, // Authorized operations.
+        _: i32 [3..], // The authorized operations.
     }
     DescribedGroupMember: Decode {
         member_id: String,
         group_instance_id: Option<String> [4..],
         client_id: String,
         client_host: String,
-        _: Vec<u8>, // The subscription.
+        member_metadata: Vec<u8>,
         member_assignment: Vec<u8>,
     }
 

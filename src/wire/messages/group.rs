@@ -87,33 +87,6 @@ messages! {
         error_code: Code,
     }
 
-    DescribeGroupsRequest: Encode {
-        groups: Vec<String>,
-        _: bool [3..], // This declines the authorized operations.
-    }
-    DescribeGroupsResponse: Decode {
-        throttle_time_ms: i32,
-        groups: Vec<DescribedGroup>,
-    }
-    /// A group that does not exist, or that uses KIP-848, is described as `Dead`, with no error and no members.
-    DescribedGroup: Decode {
-        error_code: Code,
-        group_id: String,
-        group_state: String,
-        protocol_type: String,
-        protocol_data: String,
-        members: Vec<DescribedGroupMember>,
-        _: i32 [3..], // The authorized operations.
-    }
-    DescribedGroupMember: Decode {
-        member_id: String,
-        group_instance_id: Option<String> [4..],
-        client_id: String,
-        client_host: String,
-        member_metadata: Vec<u8>,
-        member_assignment: Vec<u8>,
-    }
-
     /// `None` and -1 mean unchanged since the last heartbeat.
     ConsumerGroupHeartbeatRequest: Encode {
         group_id: String,
@@ -160,5 +133,4 @@ exchange!(JoinGroup: JoinGroupRequest => JoinGroupResponse);
 exchange!(SyncGroup: SyncGroupRequest => SyncGroupResponse);
 exchange!(Heartbeat: HeartbeatRequest => HeartbeatResponse);
 exchange!(LeaveGroup: LeaveGroupRequest => LeaveGroupResponse);
-exchange!(DescribeGroups: DescribeGroupsRequest => DescribeGroupsResponse);
 exchange!(ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse);
