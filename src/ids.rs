@@ -65,7 +65,8 @@ impl fmt::Display for TopicPartition {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (host, port) = (self.host.escape_debug(), self.port);
+        let host = self.host.escape_debug();
+        let port = self.port;
         if self.host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }

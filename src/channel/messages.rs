@@ -50,7 +50,7 @@ pub(crate) enum ToFetcher {
     Adopt(Cursor),
     Surrender(OwnershipId),
     /// The conductor could not connect to this broker, perhaps because the lanes fill its connection limit.
-    MakeRoom,
+    CloseSpareLanes,
     /// Deliver what has been fetched, then end.
     Retire,
     Halt,

@@ -41,8 +41,10 @@ impl ChunkSender {
     pub(crate) fn push(&mut self, chunk: Chunk) {
         self.has_news = true;
         if !self.overflow.is_empty() {
-            self.overflow.push_back(chunk);
-        } else if let Err(PushError::Full(chunk)) = self.ring.push(chunk) {
+            return self.overflow.push_back(chunk);
+        }
+        let pushed = self.ring.push(chunk);
+        if let Err(PushError::Full(chunk)) = pushed {
             self.overflow.push_back(chunk);
         }
     }
@@ -63,7 +65,8 @@ impl ChunkSender {
             if self.ring.is_abandoned() {
                 continue;
             }
-            if let Err(PushError::Full(chunk)) = self.ring.push(chunk) {
+            let pushed = self.ring.push(chunk);
+            if let Err(PushError::Full(chunk)) = pushed {
                 self.overflow.push_front(chunk);
                 break;
             }

@@ -47,7 +47,7 @@ pub(super) enum Command {
 #[derive(Subcommand)]
 pub(super) enum ConsumerCommand {
     /// Consume until SIGINT or SIGTERM, or with run.until=end to the end
-    Run(Sources),
+    Run(ClusterArgs),
     /// Print the effective settings with secrets hidden, or all that is wrong with them
     Check(CheckArgs),
 }
@@ -59,7 +59,7 @@ pub(super) struct Program {
     #[command(subcommand)]
     command: Option<ConsumerCommand>,
     #[command(flatten)]
-    sources: Sources,
+    sources: ClusterArgs,
 }
 
 impl Program {
@@ -71,7 +71,7 @@ impl Program {
 #[derive(Args)]
 pub(super) struct CheckArgs {
     #[command(flatten)]
-    pub sources: Sources,
+    pub sources: ClusterArgs,
     /// Also try each step from the name lookup to the group, and name the one that fails
     #[arg(long)]
     pub connect: bool,
@@ -93,7 +93,7 @@ pub(super) struct ConfigArgs {
 
 /// The settings, and the topics that the command is about.
 #[derive(Args)]
-pub(super) struct Sources {
+pub(super) struct ClusterArgs {
     #[command(flatten)]
     config: ConfigArgs,
     /// A topic, or some of its partitions as in orders:0-3; may be repeated; replaces the configuration's topics
@@ -127,7 +127,7 @@ impl ConfigArgs {
     }
 }
 
-impl Sources {
+impl ClusterArgs {
     pub(super) fn load(&self) -> Result<Config, Error> {
         self.load_after(None)
     }

@@ -21,26 +21,30 @@ pub(super) type PartitionKey = (TopicName, i32);
 pub(super) type Offsets = BTreeMap<PartitionKey, i64>;
 
 /// Why one attempt failed.
-pub(super) enum Setback {
+pub(super) enum AttemptError {
     Passing(Error),
     Lasting(Error),
 }
 
-impl From<NetError> for Setback {
+impl From<NetError> for AttemptError {
     fn from(error: NetError) -> Self {
         if error.is_fatal() { Self::Lasting(error.into()) } else { Self::Passing(error.into()) }
     }
 }
 
 /// Fails if the code is an error, which is then said to be about `subject`.
-pub(super) fn accept(subject: impl std::fmt::Display, api: Api, code: Code) -> Result<(), Setback> {
+pub(super) fn accept(subject: impl std::fmt::Display, api: Api, code: Code) -> Result<(), AttemptError> {
     if !code.is_error() {
         return Ok(());
     }
     let refusal = refusal(api, code);
     let error = Error::new(refusal.kind(), subject.to_string()).caused_by(refusal);
     let is_missing = api == Api::Metadata && code == Code::UNKNOWN_TOPIC_OR_PARTITION;
-    Err(if is_missing || remedy(api, code) == Remedy::Stop { Setback::Lasting(error) } else { Setback::Passing(error) })
+    Err(if is_missing || remedy(api, code) == Remedy::Stop {
+        AttemptError::Lasting(error)
+    } else {
+        AttemptError::Passing(error)
+    })
 }
 
 pub(super) struct ClusterClient {
@@ -55,14 +59,17 @@ impl ClusterClient {
     }
 
     /// Repeats the attempt until it succeeds, fails for good, or has had its time.
-    pub(super) fn retrying<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T, Setback>) -> Result<T, Error> {
+    pub(super) fn retrying<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Result<T, AttemptError>,
+    ) -> Result<T, Error> {
         let give_up = Instant::now() + CHECK_COORDINATOR_WAIT.min(self.settings.request_timeout);
         let mut failures = 0;
         loop {
             match attempt(self) {
                 Ok(found) => return Ok(found),
-                Err(Setback::Passing(_)) if Instant::now() < give_up => failures += 1,
-                Err(Setback::Passing(error) | Setback::Lasting(error)) => return Err(error),
+                Err(AttemptError::Passing(_)) if Instant::now() < give_up => failures += 1,
+                Err(AttemptError::Passing(error) | AttemptError::Lasting(error)) => return Err(error),
             }
             thread::sleep(self.settings.retry_backoff.after(failures).min(CHECK_COORDINATOR_WAIT));
         }
@@ -91,7 +98,7 @@ impl ClusterClient {
     }
 
     /// Describes these topics, or all of them. The topics and their partitions are sorted.
-    pub(super) fn metadata(&mut self, topics: Option<Vec<TopicName>>) -> Result<MetadataResponse, Setback> {
+    pub(super) fn metadata(&mut self, topics: Option<Vec<TopicName>>) -> Result<MetadataResponse, AttemptError> {
         let mut reply = self.call_any(&MetadataRequest { topics, ..Default::default() })?;
         reply.topics.sort_by(|a, b| a.name.cmp(&b.name));
         for topic in &mut reply.topics {
@@ -159,15 +166,16 @@ impl ClusterClient {
                 }
             }
             match partitions.iter().find(|key| !offsets.contains_key(key)) {
-                Some((topic, index)) => {
-                    Err(Setback::Passing(Error::new(ErrorKind::Unreachable, format!("{topic}-{index} has no leader"))))
-                }
+                Some((topic, index)) => Err(AttemptError::Passing(Error::new(
+                    ErrorKind::Unreachable,
+                    format!("{topic}-{index} has no leader"),
+                ))),
                 None => Ok(offsets),
             }
         })
     }
 
-    pub(super) fn coordinator(&mut self, group: &str) -> Result<Address, Setback> {
+    pub(super) fn coordinator(&mut self, group: &str) -> Result<Address, AttemptError> {
         let found = self.call_any(&FindCoordinatorRequest { key: group.into() })?;
         accept(format_args!("group {group:?}"), Api::FindCoordinator, found.error_code)?;
         Ok(found.address)

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::thread;
 
-use super::args::Sources;
+use super::args::ClusterArgs;
 use super::exit::{Exit, Outcome};
 use super::progress::ProgressDisplay;
 use super::{logs, review, signals};
@@ -21,7 +21,7 @@ struct Prepared {
 }
 
 pub(super) fn with_handler<H: Handler>(
-    sources: &Sources,
+    sources: &ClusterArgs,
     make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
 ) -> Outcome {
     let Prepared { runtime, settings, .. } = prepare(sources, false)?;
@@ -29,7 +29,7 @@ pub(super) fn with_handler<H: Handler>(
     Ok(runtime.run(make)?)
 }
 
-pub(super) fn with_sink(sources: &Sources) -> Outcome {
+pub(super) fn with_sink(sources: &ClusterArgs) -> Outcome {
     let Prepared { runtime, settings, sink: sink_settings, formats } = prepare(sources, true)?;
     logs::capture_panics();
     signals::prepare_for_sinks()?;
@@ -49,7 +49,7 @@ pub(super) fn with_sink(sources: &Sources) -> Outcome {
     }
 }
 
-fn prepare(sources: &Sources, uses_sink: bool) -> Outcome<Prepared> {
+fn prepare(sources: &ClusterArgs, uses_sink: bool) -> Outcome<Prepared> {
     let config = sources.load()?;
     let settings = config.settings()?;
     let sink = config.read(SinkSettings::read)?;

@@ -3,7 +3,7 @@
 use clap::Args;
 use serde::Serialize;
 
-use super::args::Sources;
+use super::args::ClusterArgs;
 use super::cluster::{self, ClusterClient};
 use super::exit::Outcome;
 use super::place::LogBounds;
@@ -14,7 +14,7 @@ use crate::wire::MetadataResponseTopic;
 #[derive(Args)]
 pub(super) struct TopicsArgs {
     #[command(flatten)]
-    sources: Sources,
+    sources: ClusterArgs,
     /// Print one JSON object for each partition instead of a table
     #[arg(long)]
     json: bool,

@@ -327,9 +327,11 @@ mod tests {
 
     /// Answers the next request, at the time when it is due, and returns the leader in the view.
     fn answer(metadata: &mut Metadata, leader: i32, leader_epoch: i32) -> i32 {
-        let (peer, now) = (Peer::Seed(0), metadata.deadline());
+        let peer = Peer::Seed(0);
+        let now = metadata.deadline();
         let part = MetadataResponsePartition { leader_id: BrokerId(leader), leader_epoch, ..Default::default() };
-        let (name, topic_id) = ("orders".into(), TopicId([1; 16]));
+        let name = "orders".into();
+        let topic_id = TopicId([1; 16]);
         let topics = vec![MetadataResponseTopic { name, topic_id, partitions: vec![part], ..Default::default() }];
         let response =
             MetadataResponse { brokers: vec![MetadataResponseBroker::default()], topics, ..Default::default() };

@@ -35,7 +35,7 @@ pub(crate) enum Setback {
 pub(crate) struct Committer {
     settings: Arc<Settings>,
     status: Arc<StatusCell>,
-    entries: BTreeMap<OwnershipId, Entry>,
+    entries: BTreeMap<OwnershipId, CommitState>,
     /// These go in the next commit.
     due: BTreeSet<OwnershipId>,
     failures: Failures,
@@ -74,7 +74,7 @@ impl Failures {
     }
 }
 
-struct Entry {
+struct CommitState {
     partition: Partition,
     topic_id: TopicId,
     done: Option<Position>,
@@ -88,7 +88,7 @@ struct Entry {
     changed_to: Option<i64>,
 }
 
-impl Entry {
+impl CommitState {
     /// The offset that Kafka should hold, unless a newer one is on its way.
     fn idle_offset(&self) -> Option<i64> {
         self.done.filter(|_| self.stored == self.version).map(|done| done.offset)
@@ -147,7 +147,8 @@ impl Committer {
 
     pub(crate) fn add(&mut self, partition: Partition, topic_id: TopicId) {
         if self.settings.run.commit.covers(partition.topic()) {
-            let entry = Entry { partition, topic_id, done: None, since: None, version: 0, stored: 0, changed_to: None };
+            let entry =
+                CommitState { partition, topic_id, done: None, since: None, version: 0, stored: 0, changed_to: None };
             self.entries.insert(entry.partition.id(), entry);
         }
     }
@@ -269,7 +270,7 @@ impl Committer {
         let mut topics = BTreeMap::<(TopicName, TopicId), Vec<_>>::new();
         let mut offsets = Vec::new();
         for ownership in std::mem::take(&mut self.due) {
-            let Some(Entry { partition, topic_id, done: Some(done), version, .. }) = self.entries.get(&ownership)
+            let Some(CommitState { partition, topic_id, done: Some(done), version, .. }) = self.entries.get(&ownership)
             else {
                 continue;
             };
@@ -311,7 +312,9 @@ impl Committer {
             return None;
         }
         let mut topics = BTreeMap::<(TopicName, TopicId), Vec<_>>::new();
-        for Entry { partition, topic_id, .. } in self.entries.values().filter(|entry| entry.idle_offset().is_some()) {
+        for CommitState { partition, topic_id, .. } in
+            self.entries.values().filter(|entry| entry.idle_offset().is_some())
+        {
             topics.entry((partition.name().topic.clone(), *topic_id)).or_default().push(partition.index());
         }
         if topics.is_empty() {
@@ -452,7 +455,7 @@ impl Committer {
 
     pub(crate) fn problems(&self, now: Instant) -> Vec<Problem> {
         let limit = self.settings.run.stall;
-        let is_overdue = |entry: &Entry| entry.since.is_some_and(|since| now >= since + limit);
+        let is_overdue = |entry: &CommitState| entry.since.is_some_and(|since| now >= since + limit);
         let mut problems = Vec::new();
         if let Some(error) = self.problem() {
             problems.push(Problem::new(ProblemKind::CommitFailing, format!("commits are failing: {error}")));
@@ -461,7 +464,7 @@ impl Committer {
             problems.push(Problem::new(ProblemKind::CommitFailing, text));
         }
         let changed = self.entries.values().filter_map(|entry| Some((entry, entry.changed_to?, entry.done?.offset)));
-        for (Entry { partition, .. }, theirs, ours) in changed.take(NAMED_PARTITIONS) {
+        for (CommitState { partition, .. }, theirs, ours) in changed.take(NAMED_PARTITIONS) {
             let text = format!(
                 "{partition}: another client changed the commit from {ours} to {theirs}. Restart this process to read \
                  from there; otherwise its next record will replace that commit"

@@ -97,7 +97,8 @@ impl Fetchers {
         let failed = |error| Error::new(ErrorKind::Io, "cannot start a fetcher").on_broker(id).caused_by(error);
         let fetcher = Fetcher::new(id, broker.address.clone(), wiring, now);
         let sockets = Sockets::new(self.connector.clone()).map_err(failed)?;
-        let (conductor, status) = (conductor.clone(), Arc::clone(status));
+        let conductor = conductor.clone();
+        let status = Arc::clone(status);
         let body = move || {
             let outcome =
                 catch("the fetcher", || fetch::run(fetcher, sockets)).inspect_err(|_| status.lock().thread_died = true);

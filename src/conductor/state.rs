@@ -523,7 +523,7 @@ impl Caller for Conductor {
         }
         match (closure, self.cluster.broker_id(peer)) {
             (Closure::Refused(_), Some(broker)) => {
-                self.commands.push(FetcherCommand { broker, message: ToFetcher::MakeRoom });
+                self.commands.push(FetcherCommand { broker, message: ToFetcher::CloseSpareLanes });
             }
             (Closure::Fatal(error), _) => self.fail(error.clone(), now),
             _ => {}

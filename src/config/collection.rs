@@ -6,10 +6,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::entry::{Entry, Origin};
+use super::entry::{Entry, ValueOrigin};
 use super::key::{Fallback, Show};
 use super::keys::{self, Settings, TokenProvider};
-use super::reader::{self, Reader};
+use super::reader::{self, KeyReader};
 use super::table::{APP_PREFIX, Extension, Table};
 use super::text::printable;
 use super::value::Value;
@@ -45,7 +45,7 @@ pub struct Config {
 pub(crate) struct Effective {
     pub key: String,
     pub value: String,
-    pub origin: Origin,
+    pub origin: ValueOrigin,
 }
 
 impl Config {
@@ -69,7 +69,7 @@ impl Config {
         let (syntax, lines) = file::read_settings(&path).map_err(|why| Error::new(ErrorKind::Config, why))?;
         let mut mistakes = Vec::new();
         for line in lines {
-            let origin = Origin::File { path: path.clone(), line: line.number, syntax };
+            let origin = ValueOrigin::File { path: path.clone(), line: line.number, syntax };
             match line.content {
                 Ok((key, value)) => self.insert(&key, value, origin),
                 Err(why) => mistakes.push(reader::placed(&origin, why)),
@@ -84,7 +84,7 @@ impl Config {
     /// `$${` to keep such text as it is.
     #[must_use]
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
-        self.insert(key, Value::text(value.to_string()), Origin::Set);
+        self.insert(key, Value::text(value.to_string()), ValueOrigin::Set);
         self
     }
 
@@ -116,7 +116,7 @@ impl Config {
             let Some(name) = name.to_str() else { continue };
             let Some(key) = variables::key(self.table, name) else { continue };
             let not_text = |_| Error::new(ErrorKind::Config, format!("{}: the value is not UTF-8", printable(name)));
-            self.insert(&key, Value::text(value.into_string().map_err(not_text)?), Origin::Variable(name.into()));
+            self.insert(&key, Value::text(value.into_string().map_err(not_text)?), ValueOrigin::Variable(name.into()));
         }
         Ok(self)
     }
@@ -128,7 +128,7 @@ impl Config {
 
     /// Reports values that hold a placeholder such as `${GROUP_ID}`. They are valid, and hardly ever meant.
     pub(crate) fn check_placeholders(&self) -> Result<(), Error> {
-        let mut reader = Reader::new(&self.entries);
+        let mut reader = KeyReader::new(&self.entries);
         for key in self.table.keys() {
             if let Some(why) = reader.entry(key).and_then(|entry| placeholder::find(key, &entry.written.text)) {
                 reader.refuse(key, why);
@@ -139,7 +139,7 @@ impl Config {
 
     /// Checks every key, and reports all mistakes in one error.
     pub(crate) fn settings(&self) -> Result<Settings, Error> {
-        let mut reader = Reader::new(&self.entries);
+        let mut reader = KeyReader::new(&self.entries);
         let mut settings = Settings::read(&mut reader, self.token_provider.as_ref());
         if let Some(extension) = self.table.extension {
             (extension.check)(&mut reader);
@@ -150,8 +150,8 @@ impl Config {
     }
 
     /// Reads the keys of the extension. Their notes are among those of `settings`.
-    pub(crate) fn read<T>(&self, read: impl FnOnce(&mut Reader<'_>) -> T) -> Result<T, Error> {
-        let mut reader = Reader::new(&self.entries);
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&mut KeyReader<'_>) -> T) -> Result<T, Error> {
+        let mut reader = KeyReader::new(&self.entries);
         let settings = read(&mut reader);
         reader.finish()?;
         Ok(settings)
@@ -159,7 +159,7 @@ impl Config {
 
     /// Every key that is set or has a default, in the manual's order, and then the user's own.
     pub(crate) fn effective(&self) -> Vec<Effective> {
-        let reader = Reader::new(&self.entries);
+        let reader = KeyReader::new(&self.entries);
         let given = |name: &str, entry: &Entry| Effective {
             key: printable(name),
             value: shown(self.table, name, entry),
@@ -171,7 +171,7 @@ impl Config {
             match (entry, key.fallback) {
                 (Some(entry), _) => Some(given(key.name, entry)),
                 (None, Fallback::Is(value)) => {
-                    Some(Effective { key: key.name.into(), value: value.into(), origin: Origin::Default })
+                    Some(Effective { key: key.name.into(), value: value.into(), origin: ValueOrigin::Default })
                 }
                 (None, Fallback::Unset) => None,
             }
@@ -180,7 +180,7 @@ impl Config {
         known.chain(own.map(|(name, entry)| given(name, entry))).collect()
     }
 
-    fn insert(&mut self, key: &str, written: Value, origin: Origin) {
+    fn insert(&mut self, key: &str, written: Value, origin: ValueOrigin) {
         let key = key.trim();
         let value = expand::expand(&written);
         let file = expand::whole_file(&written.text);

@@ -15,7 +15,7 @@ pub(crate) enum Syntax {
 
 /// Where a value comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub(crate) enum ValueOrigin {
     Default,
     /// `Config::set`, or the command line.
     Set,
@@ -28,7 +28,7 @@ pub(crate) enum Origin {
     },
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for ValueOrigin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Default => f.write_str("default"),
@@ -49,7 +49,7 @@ pub(super) struct Entry {
     pub value: Result<Value, String>,
     /// The file, if the whole value is one `${file:PATH}`.
     pub file: Option<PathBuf>,
-    pub origin: Origin,
+    pub origin: ValueOrigin,
     /// Mistakes are listed in the order in which their keys were given.
     pub order: usize,
 }

@@ -40,7 +40,7 @@ pub(crate) use keys::*;
 pub(crate) mod declare {
     pub(crate) use super::key::{AnyKey, Section, keys};
     pub(crate) use super::kinds::{FilePath, Millis, OneOf, Parsed, Size};
-    pub(crate) use super::reader::Reader;
+    pub(crate) use super::reader::KeyReader;
     pub(crate) use super::table::Extension;
     pub(crate) use super::value::Value;
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::entry::{Entry, Origin, Syntax};
+use super::entry::{Entry, Syntax, ValueOrigin};
 use super::key::{AnyKey, Fallback, Key, Show};
 use super::kinds::Kind;
 use super::text::printable;
@@ -10,14 +10,14 @@ use super::value::Value;
 use crate::error::{Error, ErrorKind};
 use crate::limits::MAX_MISTAKES;
 
-pub(crate) struct Reader<'a> {
+pub(crate) struct KeyReader<'a> {
     entries: &'a BTreeMap<String, Entry>,
     /// Each mistake has the `order` of its entry.
     mistakes: Vec<(usize, String)>,
     notes: Vec<String>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> KeyReader<'a> {
     pub(super) fn new(entries: &'a BTreeMap<String, Entry>) -> Self {
         Self { entries, mistakes: Vec::new(), notes: Vec::new() }
     }
@@ -65,7 +65,7 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn conflict(&mut self, key: &AnyKey, other: &AnyKey, why: &str) {
         let place = match self.entry(other).map(|entry| &entry.origin) {
-            Some(origin @ (Origin::File { .. } | Origin::Variable(_))) => format!(" ({origin})"),
+            Some(origin @ (ValueOrigin::File { .. } | ValueOrigin::Variable(_))) => format!(" ({origin})"),
             _ => String::new(),
         };
         self.refuse(key, format!("conflicts with `{}`{place}: {why}", other.name));
@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
 /// A properties file has neither quotes nor comments after a value, but people write both. Where the value's type
 /// shows that they are no part of it they are dropped; where it cannot, they are refused.
 fn without_strays(key: &AnyKey, entry: &Entry, value: Value) -> Result<Value, String> {
-    let in_properties = matches!(entry.origin, Origin::File { syntax: Syntax::Properties, .. });
+    let in_properties = matches!(entry.origin, ValueOrigin::File { syntax: Syntax::Properties, .. });
     if !in_properties || key.show != Show::Value {
         return Ok(value);
     }
@@ -127,8 +127,12 @@ fn about(entry: Option<&Entry>, name: &str, text: &str) -> String {
     }
 }
 
-pub(super) fn placed(origin: &Origin, text: String) -> String {
-    if matches!(origin, Origin::File { .. } | Origin::Variable(_)) { format!("{origin}: {text}") } else { text }
+pub(super) fn placed(origin: &ValueOrigin, text: String) -> String {
+    if matches!(origin, ValueOrigin::File { .. } | ValueOrigin::Variable(_)) {
+        format!("{origin}: {text}")
+    } else {
+        text
+    }
 }
 
 pub(super) fn report(mistakes: Vec<String>) -> Error {

@@ -2,7 +2,7 @@
 
 use super::key::{AnyKey, Section};
 use super::keys::SECTIONS;
-use super::reader::Reader;
+use super::reader::KeyReader;
 
 /// Keys under this prefix are the user's own.
 pub(super) const APP_PREFIX: &str = "app.";
@@ -14,7 +14,7 @@ const SINK_PREFIXES: &[&str] = &["sink.", "format."];
 pub(crate) struct Extension {
     pub sections: &'static [Section],
     /// Reads every one of the keys, so that their mistakes are reported together with all the others.
-    pub check: fn(&mut Reader<'_>),
+    pub check: fn(&mut KeyReader<'_>),
 }
 
 #[derive(Clone, Copy, Default)]

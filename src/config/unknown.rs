@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::entry::{Entry, Origin, Syntax};
+use super::entry::{Entry, Syntax, ValueOrigin};
 use super::ignored;
-use super::reader::Reader;
+use super::reader::KeyReader;
 use super::table::Table;
 use super::text::{nearest, printable};
 use super::value::Value;
 use crate::limits::{MAX_ECHOED_CHARS, MAX_MISTAKES};
 
-pub(super) fn check(table: Table, entries: &BTreeMap<String, Entry>, reader: &mut Reader<'_>) {
+pub(super) fn check(table: Table, entries: &BTreeMap<String, Entry>, reader: &mut KeyReader<'_>) {
     let mut others: Vec<_> = entries.iter().filter(|(name, _)| table.find(name).is_none()).collect();
     others.sort_by_key(|(_, entry)| entry.order);
     let mut unknown = 0;
@@ -41,7 +41,7 @@ pub(super) fn check(table: Table, entries: &BTreeMap<String, Entry>, reader: &mu
 /// Words the mistake for an unknown key.
 fn unknown_key(table: Table, entry: &Entry) -> String {
     let key = &entry.key;
-    let is_toml = matches!(entry.origin, Origin::File { syntax: Syntax::Toml, .. });
+    let is_toml = matches!(entry.origin, ValueOrigin::File { syntax: Syntax::Toml, .. });
     let advice = if let Some(advice) = for_spring_boot(table, key).or_else(|| misplaced(table, key, is_toml)) {
         advice
     } else if let Some(name) = nearest(key, table.spellings().chain(ignored::names())) {
@@ -58,7 +58,7 @@ fn unknown_key(table: Table, entry: &Entry) -> String {
 /// A line that has lost its place in a password or a private key must not be repeated in a message.
 pub(super) fn looks_like_a_key(table: Table, entry: &Entry) -> bool {
     let key = &entry.key;
-    let may_be_a_fragment = matches!(entry.origin, Origin::File { syntax: Syntax::Properties, .. });
+    let may_be_a_fragment = matches!(entry.origin, ValueOrigin::File { syntax: Syntax::Properties, .. });
     let is_word = key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
     let has_the_shape = !entry.written.is_empty() && (is_word || key.contains('.'));
     key.len() <= MAX_ECHOED_CHARS && (has_the_shape || !may_be_a_fragment || table.find(key).is_some())

@@ -37,7 +37,7 @@ pub(super) struct Picking<'a> {
 
 /// Why a lane was free and nothing was fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Refusal {
+enum IdleReason {
     Window,
     Memory,
 }
@@ -56,7 +56,7 @@ pub(super) struct Backlog {
     holed: VecDeque<FetchKey>,
     /// The partition picked last had more than one Fetch could bring.
     left_more: bool,
-    refusal: Option<Refusal>,
+    refusal: Option<IdleReason>,
     refused_since: Option<Instant>,
     /// What the partitions in `behind` are said to wait for.
     reason: Steady<Waiting>,
@@ -227,7 +227,7 @@ impl Backlog {
         table: &mut FetchTable,
         picking: Picking<'_>,
         is_starved: bool,
-    ) -> Result<Pick, Refusal> {
+    ) -> Result<Pick, IdleReason> {
         let Picking { lane, sizes, typical, .. } = picking;
         let key = self.behind[place];
         let state = table.get_mut(key).expect("the caller has just looked at this partition");
@@ -259,7 +259,7 @@ impl Backlog {
         };
         let Some(reservation) = self.reservations.reserve(reserved, purpose, arrival, has_window) else {
             let budget = self.reservations.budget();
-            return Err(if has_window(&budget) { Refusal::Memory } else { Refusal::Window });
+            return Err(if has_window(&budget) { IdleReason::Memory } else { IdleReason::Window });
         };
 
         let fetch_offset = state.stripes.frontier(state.position());
@@ -299,7 +299,7 @@ impl Backlog {
     /// Whether the worker is short of records, and more Fetches at once could bring them.
     pub(super) fn wants_more_lanes(&self, sizes: &Sizes) -> bool {
         let could_stripe = !sizes.allow_stripes && self.left_more && self.bytes_in_flight() > 0;
-        (could_stripe || !self.behind.is_empty()) && self.is_hungry(sizes) && self.refusal != Some(Refusal::Memory)
+        (could_stripe || !self.behind.is_empty()) && self.is_hungry(sizes) && self.refusal != Some(IdleReason::Memory)
     }
 
     pub(super) fn bytes_in_flight(&self) -> usize {

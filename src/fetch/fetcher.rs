@@ -110,7 +110,7 @@ impl Fetcher {
                         self.wiring.conductor.send(ToConductor::Returned(cursor, Return::Surrendered));
                     }
                 }
-                ToFetcher::MakeRoom => {
+                ToFetcher::CloseSpareLanes => {
                     if self.lanes.open() > 1 {
                         self.lanes.close_spare_lanes(1, connections, &mut self.planner, now);
                     }

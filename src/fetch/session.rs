@@ -109,7 +109,8 @@ mod tests {
 
     #[test]
     fn a_reset_or_a_refusal_leads_to_a_full_fetch() {
-        let (mut reset, mut refused) = (open(), open());
+        let mut reset = open();
+        let mut refused = open();
         reset.reset();
         refused.handle_reply(0, 0);
         for (session, id) in [(&mut reset, 7), (&mut refused, 0)] {

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use super::assignor::{self, Candidate, Capacity};
 use super::leader::Leader;
 use super::payload::{self, NO_GENERATION};
-use super::session::{Lifecycle, Session, millis};
+use super::session::{MemberLifecycle, Session, millis};
 use super::timer::{OnTimeout, ReplyTimeout};
 use super::{GroupEvent, Identity, Request};
 use crate::client::View;
@@ -121,7 +121,7 @@ impl ClassicMember {
         let member_id = self.member_id.clone();
         let generation_id = self.generation;
         let group_instance_id = session.settings.instance_id.clone();
-        if matches!(session.lifecycle, Lifecycle::Leaving { .. }) {
+        if matches!(session.lifecycle, MemberLifecycle::Leaving { .. }) {
             let members = vec![MemberIdentity {
                 member_id: member_id.clone(),
                 group_instance_id,
@@ -328,7 +328,7 @@ impl ClassicMember {
         if code.is_error() {
             session.handle_error(now, Api::LeaveGroup, code, None)
         } else {
-            session.lifecycle = Lifecycle::Left
+            session.lifecycle = MemberLifecycle::Left
         }
     }
 
@@ -423,5 +423,5 @@ impl ClassicMember {
 
 /// A stopping member stays in its generation, where its commits count, and the group waits until it leaves.
 fn may_rejoin(session: &Session) -> bool {
-    session.lifecycle == Lifecycle::Running && !session.partitions.has_partitions_to_revoke()
+    session.lifecycle == MemberLifecycle::Running && !session.partitions.has_partitions_to_revoke()
 }

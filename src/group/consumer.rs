@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
-use super::session::{Lifecycle, Session, millis};
+use super::session::{MemberLifecycle, Session, millis};
 use super::timer::ReplyTimeout;
 use super::{Identity, Request};
 use crate::client::View;
@@ -98,7 +98,7 @@ impl ConsumerMember {
             instance_id,
             ..Default::default()
         };
-        if !matches!(session.lifecycle, Lifecycle::Leaving { .. }) {
+        if !matches!(session.lifecycle, MemberLifecycle::Leaving { .. }) {
             request.member_epoch = self.epoch;
             request.rack_id = session.rack.clone();
             request.rebalance_timeout_ms = millis(session.rebalance_timeout);
@@ -117,7 +117,7 @@ impl ConsumerMember {
         self.epoch == JOIN_EPOCH
             && !self.may_convert_group
             && session.settings.protocol == GroupProtocol::Auto
-            && session.lifecycle == Lifecycle::Running
+            && session.lifecycle == MemberLifecycle::Running
             && versions.best(Api::DescribeGroups).is_some()
     }
 
@@ -133,7 +133,7 @@ impl ConsumerMember {
         };
         match group.error_code {
             Code::NONE | Code::GROUP_ID_NOT_FOUND if group.members.is_empty() => self.may_convert_group = true,
-            _ if session.lifecycle != Lifecycle::Running => {}
+            _ if session.lifecycle != MemberLifecycle::Running => {}
             Code::NONE => return fall_back(session, "the group has members that use it"),
             // The classic protocol changes no group, so it is safe where the group cannot be described.
             code if remedy(Api::DescribeGroups, code) == Remedy::Stop => {
@@ -166,10 +166,13 @@ impl ConsumerMember {
     ) -> ProtocolChoice {
         const API: Api = Api::ConsumerGroupHeartbeat;
         let is_joining = self.epoch == JOIN_EPOCH;
-        let may_fall_back = session.settings.protocol == GroupProtocol::Auto && session.lifecycle == Lifecycle::Running;
+        let may_fall_back =
+            session.settings.protocol == GroupProtocol::Auto && session.lifecycle == MemberLifecycle::Running;
         match reply.error_code {
-            Code::NONE if reply.member_epoch < JOIN_EPOCH && matches!(session.lifecycle, Lifecycle::Leaving { .. }) => {
-                session.lifecycle = Lifecycle::Left;
+            Code::NONE
+                if reply.member_epoch < JOIN_EPOCH && matches!(session.lifecycle, MemberLifecycle::Leaving { .. }) =>
+            {
+                session.lifecycle = MemberLifecycle::Left;
             }
             Code::NONE => self.handle_success(session, now, sent, reply),
             // The protocol is turned off, or the group is a classic one that the broker cannot convert.
@@ -245,8 +248,8 @@ impl ConsumerMember {
         self.epoch = JOIN_EPOCH;
         self.assignment = None;
         self.is_resolved = true;
-        if matches!(session.lifecycle, Lifecycle::Leaving { .. }) {
-            session.lifecycle = Lifecycle::Left;
+        if matches!(session.lifecycle, MemberLifecycle::Leaving { .. }) {
+            session.lifecycle = MemberLifecycle::Left;
         }
     }
 

@@ -2,14 +2,14 @@
 //!
 //! The member starts with no protocol, and chooses one when it learns the coordinator's versions. With
 //! `group.protocol=auto` it falls back from KIP-848 to the classic protocol if the group has classic members,
-//! or the coordinator refuses the join. Apart from that, it moves through the states of [`Lifecycle`].
+//! or the coordinator refuses the join. Apart from that, it moves through the states of [`MemberLifecycle`].
 
 use std::time::{Duration, Instant};
 
 use super::assignor::partitions;
 use super::classic::{ClassicMember, JOIN_WITH_INSTANCE_ID};
 use super::consumer::{ConsumerMember, ProtocolChoice};
-use super::session::{Lifecycle, Session};
+use super::session::{MemberLifecycle, Session};
 use super::{GroupEvent, Identity, Request, Response, Wanted};
 use crate::client::View;
 use crate::config::{GroupProtocol, Settings, Subscription};
@@ -19,7 +19,7 @@ use crate::status::GroupStatus;
 use crate::wire::{Api, Code, Versions};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Protocol {
+enum GroupProtocolKind {
     Classic,
     Consumer,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Member {
     copartition: bool,
     session: Session,
     /// This is `None` until the coordinator's versions are known. Only the chosen protocol is ever stepped.
-    protocol: Option<Protocol>,
+    protocol: Option<GroupProtocolKind>,
     classic: ClassicMember,
     consumer: ConsumerMember,
     /// The revision of the view that the subscription was resolved against.
@@ -64,15 +64,15 @@ impl Member {
     pub(crate) fn poll_request(&mut self, now: Instant, view: &View, versions: &Versions) -> Option<Request> {
         self.is_connected = true;
         self.observe(now, view);
-        if self.protocol.is_none() && self.session.lifecycle == Lifecycle::Running {
+        if self.protocol.is_none() && self.session.lifecycle == MemberLifecycle::Running {
             self.choose_protocol(versions);
         }
         if self.request_due(now)? > now {
             return None;
         }
         let (request, timeout) = match self.protocol? {
-            Protocol::Classic => self.classic.request(&self.session, versions),
-            Protocol::Consumer => self.consumer.request(&self.session, versions),
+            GroupProtocolKind::Classic => self.classic.request(&self.session, versions),
+            GroupProtocolKind::Consumer => self.consumer.request(&self.session, versions),
         };
         self.session.timer.start_request(now, timeout);
         Some(request)
@@ -83,7 +83,7 @@ impl Member {
         // A reply that waited in the socket while the process was frozen must not hide that the lease ran out.
         session.check_lease(now);
         let Some(sent) = session.timer.end_request() else { return };
-        if session.lifecycle == Lifecycle::Left {
+        if session.lifecycle == MemberLifecycle::Left {
             return;
         }
         match reply {
@@ -94,13 +94,13 @@ impl Member {
             Response::DescribeGroups(reply) => {
                 let outcome = self.consumer.handle_description(session, now, &reply);
                 if outcome == ProtocolChoice::FallBackToClassic {
-                    self.protocol = Some(Protocol::Classic);
+                    self.protocol = Some(GroupProtocolKind::Classic);
                 }
             }
             Response::ConsumerGroupHeartbeat(reply) => {
                 let outcome = self.consumer.handle_reply(session, now, sent, reply);
                 if outcome == ProtocolChoice::FallBackToClassic {
-                    self.protocol = Some(Protocol::Classic);
+                    self.protocol = Some(GroupProtocolKind::Classic);
                 }
             }
             _ => unreachable!("a member makes no other request"),
@@ -126,7 +126,7 @@ impl Member {
         if let Some(event) = self.session.events.pop_front() {
             return Some(event);
         }
-        if self.session.lifecycle == Lifecycle::Left {
+        if self.session.lifecycle == MemberLifecycle::Left {
             return None;
         }
         if let Some(event) = self.session.timer.poll_timeout(now) {
@@ -135,7 +135,7 @@ impl Member {
         // Copartitioned topics come in one call, so none may be added while another is unknown.
         let may_add = !(self.copartition && self.has_unknown_partitions(view));
         // A stopping runtime is already draining everything, and leaving releases it.
-        let is_running = self.session.lifecycle == Lifecycle::Running;
+        let is_running = self.session.lifecycle == MemberLifecycle::Running;
         let change = if is_running { self.session.partitions.reconcile(view, may_add) } else { None };
         if change.is_none() {
             return self.poll_refresh(now, view);
@@ -149,7 +149,7 @@ impl Member {
     /// Notes that the partitions of the last `Revoke` are drained and committed.
     pub(crate) fn handle_released(&mut self, _now: Instant) {
         self.session.partitions.release();
-        if self.protocol == Some(Protocol::Consumer) {
+        if self.protocol == Some(GroupProtocolKind::Consumer) {
             self.session.timer.heartbeat_now();
         }
     }
@@ -166,13 +166,13 @@ impl Member {
     /// Returns what a commit must carry, or `None` while a commit cannot succeed, or must not be tried.
     pub(crate) fn identity(&self) -> Option<Identity> {
         if !self.session.partitions.is_leased()
-            || !matches!(self.session.lifecycle, Lifecycle::Running | Lifecycle::Stopping)
+            || !matches!(self.session.lifecycle, MemberLifecycle::Running | MemberLifecycle::Stopping)
         {
             return None;
         }
         match self.protocol? {
-            Protocol::Classic => self.classic.identity(&self.session),
-            Protocol::Consumer => self.consumer.identity(&self.session),
+            GroupProtocolKind::Classic => self.classic.identity(&self.session),
+            GroupProtocolKind::Consumer => self.consumer.identity(&self.session),
         }
     }
 
@@ -184,8 +184,10 @@ impl Member {
         }
         match (code, self.protocol) {
             (Code::FENCED_INSTANCE_ID, _) => self.session.handle_error(now, Api::OffsetCommit, code, None),
-            (Code::UNKNOWN_MEMBER_ID, Some(Protocol::Consumer)) => self.consumer.fence(&mut self.session, code),
-            (_, Some(Protocol::Classic)) => self.classic.handle_commit_refused(&mut self.session, code),
+            (Code::UNKNOWN_MEMBER_ID, Some(GroupProtocolKind::Consumer)) => {
+                self.consumer.fence(&mut self.session, code)
+            }
+            (_, Some(GroupProtocolKind::Classic)) => self.classic.handle_commit_refused(&mut self.session, code),
             _ => {}
         }
         // Whatever else the refusal meant, the next heartbeat will say.
@@ -200,9 +202,9 @@ impl Member {
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let last_polled = self.last_polled?;
         let leave_by = match self.session.lifecycle {
-            Lifecycle::Left => return None,
-            Lifecycle::Leaving { until } => Some(until),
-            Lifecycle::Running | Lifecycle::Stopping => None,
+            MemberLifecycle::Left => return None,
+            MemberLifecycle::Leaving { until } => Some(until),
+            MemberLifecycle::Running | MemberLifecycle::Stopping => None,
         };
         // A request that is overdue waits for the connection, which may be throttled or authenticating.
         let request_at = match self.request_due(last_polled) {
@@ -219,8 +221,8 @@ impl Member {
     pub(crate) fn is_settled(&self) -> bool {
         let session = &self.session;
         let is_stable = match self.protocol {
-            Some(Protocol::Classic) => self.classic.is_stable(),
-            Some(Protocol::Consumer) => self.consumer.is_stable(),
+            Some(GroupProtocolKind::Classic) => self.classic.is_stable(),
+            Some(GroupProtocolKind::Consumer) => self.consumer.is_stable(),
             None => false,
         };
         let is_complete = is_stable && session.is_assignment_complete();
@@ -230,40 +232,43 @@ impl Member {
 
     /// Notes that the runtime is draining. The member stays for its commits, and no `Assign` or `Revoke` follows.
     pub(crate) fn begin_stop(&mut self) {
-        if self.session.lifecycle == Lifecycle::Running {
-            self.session.lifecycle = Lifecycle::Stopping;
+        if self.session.lifecycle == MemberLifecycle::Running {
+            self.session.lifecycle = MemberLifecycle::Stopping;
         }
     }
 
     /// Starts to leave the group. Call it after the last commit.
     pub(crate) fn leave(&mut self, now: Instant) {
         let session = &mut self.session;
-        if !matches!(session.lifecycle, Lifecycle::Running | Lifecycle::Stopping) {
+        if !matches!(session.lifecycle, MemberLifecycle::Running | MemberLifecycle::Stopping) {
             return;
         }
         session.partitions.clear();
         let must_tell_coordinator = match self.protocol {
-            Some(Protocol::Classic) => self.classic.prepare_to_leave(session),
-            Some(Protocol::Consumer) => self.consumer.may_be_known(),
+            Some(GroupProtocolKind::Classic) => self.classic.prepare_to_leave(session),
+            Some(GroupProtocolKind::Consumer) => self.consumer.may_be_known(),
             None => false,
         };
-        session.lifecycle =
-            if must_tell_coordinator { Lifecycle::Leaving { until: now + LEAVE_PATIENCE } } else { Lifecycle::Left };
+        session.lifecycle = if must_tell_coordinator {
+            MemberLifecycle::Leaving { until: now + LEAVE_PATIENCE }
+        } else {
+            MemberLifecycle::Left
+        };
     }
 
     /// Whether the coordinator tells a topic from an earlier one of the same name.
     pub(crate) fn is_assigned_by_id(&self) -> bool {
-        self.protocol == Some(Protocol::Consumer)
+        self.protocol == Some(GroupProtocolKind::Consumer)
     }
 
     pub(crate) fn has_left(&self) -> bool {
-        self.session.lifecycle == Lifecycle::Left
+        self.session.lifecycle == MemberLifecycle::Left
     }
 
     pub(crate) fn status(&self) -> GroupStatus {
         let status = match self.protocol {
-            Some(Protocol::Classic) => self.classic.status(),
-            Some(Protocol::Consumer) => self.consumer.status(),
+            Some(GroupProtocolKind::Classic) => self.classic.status(),
+            Some(GroupProtocolKind::Consumer) => self.consumer.status(),
             None => GroupStatus::default(),
         };
         GroupStatus { id: self.session.group_id.clone(), ..status }
@@ -278,8 +283,8 @@ impl Member {
         }
         let is_offered = versions.best(Api::ConsumerGroupHeartbeat).is_some();
         self.protocol = match self.session.settings.protocol {
-            GroupProtocol::Auto | GroupProtocol::Consumer if is_offered => Some(Protocol::Consumer),
-            GroupProtocol::Auto | GroupProtocol::Classic => Some(Protocol::Classic),
+            GroupProtocol::Auto | GroupProtocol::Consumer if is_offered => Some(GroupProtocolKind::Consumer),
+            GroupProtocol::Auto | GroupProtocol::Classic => Some(GroupProtocolKind::Classic),
             GroupProtocol::Consumer => {
                 let message = "the coordinator does not offer group.protocol=consumer, which needs Kafka 4.0 or later. \
                                Set group.protocol=classic, or leave it unset";
@@ -293,9 +298,9 @@ impl Member {
     fn observe(&mut self, now: Instant, view: &View) {
         let session = &mut self.session;
         session.check_lease(now);
-        if matches!(session.lifecycle, Lifecycle::Leaving { until } if now >= until) {
+        if matches!(session.lifecycle, MemberLifecycle::Leaving { until } if now >= until) {
             tracing::warn!("could not leave the group, which will wait for this member's session to expire");
-            session.lifecycle = Lifecycle::Left;
+            session.lifecycle = MemberLifecycle::Left;
         }
         if self.revision != view.revision {
             self.revision = view.revision;
@@ -307,8 +312,8 @@ impl Member {
             }
         }
         match self.protocol {
-            Some(Protocol::Classic) => self.classic.observe(session, now, view),
-            Some(Protocol::Consumer) => self.consumer.observe(session, view),
+            Some(GroupProtocolKind::Classic) => self.classic.observe(session, now, view),
+            Some(GroupProtocolKind::Consumer) => self.consumer.observe(session, view),
             None => {}
         }
     }
@@ -317,12 +322,12 @@ impl Member {
         let session = &self.session;
         // Joining with half a subscription would only cause a second rebalance.
         let is_resolved = self.revision > 0 || self.subscription.pattern.is_none();
-        let may_join = session.lifecycle == Lifecycle::Running && is_resolved && !session.topics.is_empty();
+        let may_join = session.lifecycle == MemberLifecycle::Running && is_resolved && !session.topics.is_empty();
         let interval = match (session.lifecycle, self.protocol?) {
-            (Lifecycle::Left, _) => None,
-            (Lifecycle::Leaving { .. }, _) => Some(Duration::ZERO),
-            (_, Protocol::Classic) => self.classic.request_interval(session, may_join),
-            (_, Protocol::Consumer) => self.consumer.request_interval(session, may_join),
+            (MemberLifecycle::Left, _) => None,
+            (MemberLifecycle::Leaving { .. }, _) => Some(Duration::ZERO),
+            (_, GroupProtocolKind::Classic) => self.classic.request_interval(session, may_join),
+            (_, GroupProtocolKind::Consumer) => self.consumer.request_interval(session, may_join),
         };
         session.timer.next_request_at(now, interval?)
     }

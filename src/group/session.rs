@@ -14,7 +14,7 @@ use crate::wire::{Api, Code, Remedy, refusal, remedy};
 
 /// How far the member is on its way out of the group. It only ever moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Lifecycle {
+pub(super) enum MemberLifecycle {
     Running,
     /// The runtime is draining. The member still heartbeats, so that its last commits count.
     Stopping,
@@ -47,7 +47,7 @@ pub(super) struct Session {
     pub interval: Duration,
     /// The subscription, with its pattern resolved.
     pub topics: BTreeSet<TopicName>,
-    pub lifecycle: Lifecycle,
+    pub lifecycle: MemberLifecycle,
     pub partitions: OwnedPartitions,
     pub timer: RequestTimer,
     pub events: VecDeque<GroupEvent>,
@@ -68,7 +68,7 @@ impl Session {
             timeout: group.session_timeout,
             interval: group.heartbeat_interval,
             topics: BTreeSet::new(),
-            lifecycle: Lifecycle::Running,
+            lifecycle: MemberLifecycle::Running,
             partitions: OwnedPartitions::default(),
             timer: RequestTimer::new(settings.net.retry_backoff),
             events: VecDeque::new(),
@@ -173,11 +173,11 @@ impl Session {
 
     /// Ends the membership. A member that was leaving anyway has nothing to report.
     pub(super) fn fail(&mut self, error: Error) {
-        if matches!(self.lifecycle, Lifecycle::Running | Lifecycle::Stopping) {
+        if matches!(self.lifecycle, MemberLifecycle::Running | MemberLifecycle::Stopping) {
             self.lose_partitions("the membership has failed");
             self.events.push_back(GroupEvent::Fatal(error));
         }
-        self.lifecycle = Lifecycle::Left;
+        self.lifecycle = MemberLifecycle::Left;
     }
 }
 

@@ -34,7 +34,8 @@ impl BlockingConnection {
     /// Connects with `credentials` in place of the configured ones.
     pub(super) fn probe(connector: &Connector, address: &Address, credentials: Credentials) -> Result<Self, NetError> {
         Self::open(address, |waker| {
-            let (helpers, credentials) = (connector.helpers(waker), Task::finished(Ok(credentials)));
+            let helpers = connector.helpers(waker);
+            let credentials = Task::finished(Ok(credentials));
             Connection::new(connector.clone(), address, SOCKET, helpers, credentials, Instant::now()).without_probes()
         })
     }
@@ -58,7 +59,9 @@ impl BlockingConnection {
     /// Like `call`, for a small Fetch: returns the reply undecoded, from its size on.
     #[cfg(feature = "cli")]
     pub(crate) fn call_raw<R: ApiRequest>(&mut self, request: &R) -> Result<(Sent, Vec<u8>), NetError> {
-        let (sent, mut frame, mut piece) = (self.send(request)?, Vec::new(), [0; 4096]);
+        let sent = self.send(request)?;
+        let mut frame = Vec::new();
+        let mut piece = [0; 4096];
         let length = |frame: &[u8]| frame.first_chunk().map_or(4, |size| 4 + u32::from_be_bytes(*size) as usize);
         // Past the limit it returns what it has, for the decoder to refuse.
         while frame.len() < length(&frame) && length(&frame) <= crate::limits::MAX_REPLY_BYTES {

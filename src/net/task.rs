@@ -27,7 +27,8 @@ impl Helpers {
     pub(super) fn spawn<T: Send + 'static>(&self, job: impl FnOnce() -> Result<T, Cause> + Send + 'static) -> Task<T> {
         let (sender, receiver) = bounded(1);
         let Self { waker, running } = self.clone();
-        let started = if running.fetch_add(1, Relaxed) < MAX_HELPER_THREADS {
+        let others = running.fetch_add(1, Relaxed);
+        let started = if others < MAX_HELPER_THREADS {
             thread::Builder::new().name("pinlane-dial".into()).spawn(move || {
                 // Either fails only when the connection has gone, or its deadline is about to end the wait.
                 let _ = sender.send(job());

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::delivery::{Claim, Delivery, Outcome, Receipt};
+use super::delivery::{BatchReceipt, Delivery, Receipt, SendOutcome};
 use super::message::{Message, cannot_write};
 use super::partitioner::partition_of;
 use crate::config::ProducerSettings;
@@ -28,12 +28,12 @@ pub(super) struct TopicBuffer {
 struct PartitionBuffer {
     has_leader: bool,
     /// Only the last one takes more records.
-    batches: VecDeque<OpenBatch>,
+    batches: VecDeque<FillingBatch>,
 }
 
-pub(super) struct OpenBatch {
+pub(super) struct FillingBatch {
     pub builder: BatchBuilder,
-    pub claim: Claim,
+    pub claim: BatchReceipt,
     /// When its first record was sent.
     pub since: Instant,
 }
@@ -72,8 +72,8 @@ impl Unrouted {
         self.size + BATCH_OVERHEAD_BYTES
     }
 
-    fn fail(self, error: Error) -> (Claim, Outcome) {
-        (Claim { bytes: self.charge(), receipts: vec![self.receipt] }, Err(error))
+    fn fail(self, error: Error) -> (BatchReceipt, SendOutcome) {
+        (BatchReceipt { bytes: self.charge(), receipts: vec![self.receipt] }, Err(error))
     }
 }
 
@@ -112,7 +112,7 @@ impl TopicBuffer {
     }
 
     /// Takes new metadata: whether each partition has a leader. `as_of` is when it was asked for.
-    pub(super) fn route(&mut self, leaders: &[bool], as_of: Instant, settled: &mut Vec<(Claim, Outcome)>) {
+    pub(super) fn route(&mut self, leaders: &[bool], as_of: Instant, settled: &mut Vec<(BatchReceipt, SendOutcome)>) {
         // A topic that was created anew may have fewer partitions.
         while self.partitions.len() > leaders.len() {
             let index = self.partitions.len() - 1;
@@ -150,7 +150,7 @@ impl TopicBuffer {
         })
     }
 
-    pub(super) fn take_batch(&mut self, index: usize) -> Option<OpenBatch> {
+    pub(super) fn take_batch(&mut self, index: usize) -> Option<FillingBatch> {
         let count = self.partitions.len();
         let batches = &mut self.partitions.get_mut(index)?.batches;
         let batch = batches.pop_front()?;
@@ -161,7 +161,12 @@ impl TopicBuffer {
     }
 
     /// Fails the messages that wait for metadata and were sent by `time`.
-    pub(super) fn fail_unrouted(&mut self, time: Instant, error: &Error, settled: &mut Vec<(Claim, Outcome)>) {
+    pub(super) fn fail_unrouted(
+        &mut self,
+        time: Instant,
+        error: &Error,
+        settled: &mut Vec<(BatchReceipt, SendOutcome)>,
+    ) {
         let count = self.unrouted.partition_point(|message| message.since <= time);
         if count > 0 {
             let error = cannot_write(&self.name, error.clone());
@@ -175,7 +180,7 @@ impl TopicBuffer {
         index: usize,
         time: Instant,
         error: &Error,
-        settled: &mut Vec<(Claim, Outcome)>,
+        settled: &mut Vec<(BatchReceipt, SendOutcome)>,
     ) {
         let Some(PartitionBuffer { batches, .. }) = self.partitions.get_mut(index) else { return };
         let count = batches.partition_point(|batch| batch.since <= time);
@@ -205,16 +210,16 @@ impl TopicBuffer {
         self.sticky
     }
 
-    fn has_space(&self, batch: &OpenBatch, size: usize) -> bool {
+    fn has_space(&self, batch: &FillingBatch, size: usize) -> bool {
         batch.builder.size() + size <= self.settings.batch_bytes
     }
 
-    fn batch_with_space(&mut self, index: usize, size: usize, since: impl FnOnce() -> Instant) -> &mut OpenBatch {
+    fn batch_with_space(&mut self, index: usize, size: usize, since: impl FnOnce() -> Instant) -> &mut FillingBatch {
         let has_space = self.partitions[index].batches.back().is_some_and(|batch| self.has_space(batch, size));
         let batches = &mut self.partitions[index].batches;
         if !has_space {
-            let claim = Claim { receipts: Vec::new(), bytes: 0 };
-            batches.push_back(OpenBatch { builder: BatchBuilder::new(self.settings.codec), claim, since: since() });
+            let claim = BatchReceipt { receipts: Vec::new(), bytes: 0 };
+            batches.push_back(FillingBatch { builder: BatchBuilder::new(self.settings.codec), claim, since: since() });
         }
         let last = batches.len() - 1;
         &mut batches[last]

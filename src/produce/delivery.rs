@@ -12,9 +12,9 @@ use crate::error::Error;
 use crate::sync::lock;
 
 /// The partition and offset at which a record is stored, or why it is not.
-pub(super) type Outcome = Result<(i32, i64), Error>;
+pub(super) type SendOutcome = Result<(i32, i64), Error>;
 
-type Callback = Box<dyn FnOnce(Outcome) + Send>;
+type OnOutcome = Box<dyn FnOnce(SendOutcome) + Send>;
 
 /// The outcome of one [`Producer::send`](crate::Producer::send): the partition and the offset at which the record is
 /// stored. Await it on any executor, or [`wait`](Self::wait). Dropping it cancels nothing.
@@ -34,9 +34,9 @@ struct Outcomes {
 #[derive(Default)]
 struct OutcomeState {
     /// Runs of records, each with the outcome of its first. There are several only if the batch was split.
-    known: Vec<(Range<u32>, Outcome)>,
+    known: Vec<(Range<u32>, SendOutcome)>,
     wakers: Vec<(u32, Waker)>,
-    callbacks: Vec<(u32, Callback)>,
+    callbacks: Vec<(u32, OnOutcome)>,
 }
 
 /// The duty to report on a run of consecutive records of one batch.
@@ -48,14 +48,14 @@ pub(super) struct Receipt {
 }
 
 impl OutcomeState {
-    fn get(&self, index: u32) -> Option<Outcome> {
+    fn get(&self, index: u32) -> Option<SendOutcome> {
         let (records, first) = self.known.iter().find(|(records, _)| records.contains(&index))?;
         Some(advance(first, index - records.start))
     }
 }
 
 /// The outcome of the record that comes `count` after this one. An offset that the broker did not give stays -1.
-pub(super) fn advance(first: &Outcome, count: u32) -> Outcome {
+pub(super) fn advance(first: &SendOutcome, count: u32) -> SendOutcome {
     first.clone().map(|(partition, offset)| (partition, if offset < 0 { offset } else { offset + i64::from(count) }))
 }
 
@@ -75,7 +75,7 @@ impl Delivery {
     }
 
     /// Calls `callback` with the outcome. It may run on the producer's thread, so it must not block.
-    pub(crate) fn then(self, callback: impl FnOnce(Outcome) + Send + 'static) {
+    pub(crate) fn then(self, callback: impl FnOnce(SendOutcome) + Send + 'static) {
         let mut state = lock(&self.outcomes.state);
         match state.get(self.index) {
             Some(outcome) => {
@@ -134,7 +134,7 @@ impl Receipt {
     }
 
     /// Reports the outcome of the first record. The others lie at the offsets that follow.
-    pub(super) fn settle(&mut self, first: &Outcome) {
+    pub(super) fn settle(&mut self, first: &SendOutcome) {
         let records = std::mem::replace(&mut self.records, 0..0);
         let mut state = lock(&self.outcomes.state);
         state.known.push((records.clone(), first.clone()));
@@ -161,7 +161,7 @@ impl Drop for Receipt {
 }
 
 /// What must be reported and given back once a batch has its outcome.
-pub(super) struct Claim {
+pub(super) struct BatchReceipt {
     /// In the order of the batch's records.
     pub receipts: Vec<Receipt>,
     /// What the records count against `buffer.memory`.

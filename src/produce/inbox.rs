@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use mio::Waker;
 
 use super::buffer::TopicBuffer;
-use super::delivery::{Claim, Delivery, Outcome, advance};
+use super::delivery::{BatchReceipt, Delivery, SendOutcome, advance};
 use super::message::{Message, cannot_write};
 use super::stopped;
 use crate::channel::{Pending, Promise, Started};
@@ -174,7 +174,7 @@ impl Inbox {
     }
 
     /// Reports the outcomes, and only then gives the memory back, so that a flush completes after its deliveries.
-    pub(super) fn settle(&self, settled: Vec<(Claim, Outcome)>) {
+    pub(super) fn settle(&self, settled: Vec<(BatchReceipt, SendOutcome)>) {
         if settled.is_empty() {
             return;
         }

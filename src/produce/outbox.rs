@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::buffer::Backlogged;
-use super::delivery::{Claim, Outcome};
+use super::delivery::{BatchReceipt, SendOutcome};
 use super::inbox::Inbox;
-use super::writer::{PartitionWriter, Refusal};
+use super::writer::{PartitionWriter, ProduceRefusal};
 use crate::client::{Caller, Closure, ClusterCache, Peer, Request, Response, View, Wanted};
 use crate::config::{Backoff, NetSettings, ProducerSettings};
 use crate::error::{Error, ErrorKind};
@@ -37,7 +37,7 @@ pub(super) struct Outbox {
     in_flight: BTreeMap<Peer, Vec<TopicPartition>>,
     /// The latest thing that went wrong since the last write.
     trouble: Option<Error>,
-    settled: Vec<(Claim, Outcome)>,
+    settled: Vec<(BatchReceipt, SendOutcome)>,
 }
 
 struct ReadyPartition {
@@ -407,11 +407,11 @@ fn leader(view: &View, partition: &TopicPartition) -> Option<BrokerId> {
     view.leadership(partition, TopicId::NONE)?.leader.filter(|id| view.brokers.contains_key(id))
 }
 
-fn classify(code: Code) -> Refusal {
+fn classify(code: Code) -> ProduceRefusal {
     match code {
-        Code::MESSAGE_TOO_LARGE | Code::RECORD_LIST_TOO_LARGE => Refusal::OfSize,
-        Code::INVALID_RECORD | Code::INVALID_TIMESTAMP => Refusal::OfRecord,
-        _ => Refusal::OfBatch,
+        Code::MESSAGE_TOO_LARGE | Code::RECORD_LIST_TOO_LARGE => ProduceRefusal::OfSize,
+        Code::INVALID_RECORD | Code::INVALID_TIMESTAMP => ProduceRefusal::OfRecord,
+        _ => ProduceRefusal::OfBatch,
     }
 }
 

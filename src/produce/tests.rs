@@ -68,7 +68,9 @@ fn log(cluster: &Cluster, partition: i32) -> Vec<u8> {
 }
 
 fn read<T>(cluster: &Cluster, partition: i32, pick: impl Fn(Codec, crate::record::Fields<'_>) -> T) -> Vec<T> {
-    let (log, mut decompressor, mut picked) = (log(cluster, partition), Decompressor::default(), Vec::new());
+    let log = log(cluster, partition);
+    let mut decompressor = Decompressor::default();
+    let mut picked = Vec::new();
     let mut rest = &log[..];
     while let Some(header) = BatchHeader::parse(rest).unwrap() {
         header.check_crc(rest).unwrap();

@@ -7,8 +7,8 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::buffer::OpenBatch;
-use super::delivery::{Claim, Outcome};
+use super::buffer::FillingBatch;
+use super::delivery::{BatchReceipt, SendOutcome};
 use crate::error::Error;
 use crate::ids::TopicPartition;
 use crate::limits::KIB;
@@ -35,12 +35,12 @@ struct SealedBatch {
     stamp: ProducerStamp,
     /// How often it has been sent with that stamp.
     sends: u32,
-    claim: Claim,
+    claim: BatchReceipt,
     since: Instant,
 }
 
 impl SealedBatch {
-    fn new(builder: BatchBuilder, claim: Claim, since: Instant) -> Self {
+    fn new(builder: BatchBuilder, claim: BatchReceipt, since: Instant) -> Self {
         Self { count: builder.count() as u32, stamp: builder.producer, bytes: builder.finish(), sends: 0, claim, since }
     }
 
@@ -73,8 +73,8 @@ impl SealedBatch {
             receipts.extend(receipt);
         }
         // The second half is settled last, so it holds the memory of both.
-        let second_claim = Claim { receipts: rest.into(), bytes: self.claim.bytes };
-        [Self::new(first, Claim { receipts, bytes: 0 }, self.since), Self::new(second, second_claim, self.since)]
+        let second_claim = BatchReceipt { receipts: rest.into(), bytes: self.claim.bytes };
+        [Self::new(first, BatchReceipt { receipts, bytes: 0 }, self.since), Self::new(second, second_claim, self.since)]
     }
 }
 
@@ -110,7 +110,7 @@ impl PartitionWriter {
     }
 
     /// Compresses a batch, which takes no more records from now on.
-    pub(super) fn seal(&mut self, mut batch: OpenBatch, stamp: ProducerStamp) {
+    pub(super) fn seal(&mut self, mut batch: FillingBatch, stamp: ProducerStamp) {
         batch.builder.producer = stamp;
         self.batches.push_back(SealedBatch::new(batch.builder, batch.claim, batch.since));
     }
@@ -130,7 +130,7 @@ impl PartitionWriter {
         Some(batch.bytes.clone())
     }
 
-    pub(super) fn handle_written(&mut self, base_offset: i64, settled: &mut Vec<(Claim, Outcome)>) {
+    pub(super) fn handle_written(&mut self, base_offset: i64, settled: &mut Vec<(BatchReceipt, SendOutcome)>) {
         self.is_in_flight = false;
         self.failures = 0;
         let Some(batch) = self.batches.pop_front() else { return };
@@ -148,18 +148,23 @@ impl PartitionWriter {
     }
 
     /// The broker will never take the batch as it is. If one record may be to blame, the others get their own try.
-    pub(super) fn handle_refused(&mut self, error: Error, refusal: Refusal, settled: &mut Vec<(Claim, Outcome)>) {
+    pub(super) fn handle_refused(
+        &mut self,
+        error: Error,
+        refusal: ProduceRefusal,
+        settled: &mut Vec<(BatchReceipt, SendOutcome)>,
+    ) {
         self.is_in_flight = false;
         let Some(batch) = self.batches.pop_front() else { return };
         if batch.sends > 1 {
             self.renounce_id();
         }
         let may_shrink = batch.header().codec() != Codec::Zstd && batch.bytes.len() > KIB;
-        if refusal != Refusal::OfBatch && batch.count > 1 {
+        if refusal != ProduceRefusal::OfBatch && batch.count > 1 {
             let [first, second] = batch.halve();
             self.batches.push_front(second);
             self.batches.push_front(first);
-        } else if refusal == Refusal::OfSize && may_shrink {
+        } else if refusal == ProduceRefusal::OfSize && may_shrink {
             // A topic's limit applies after compression, so the strongest codec may bring the record under it.
             let [builder, _] = batch.rebuild(Codec::Zstd, 1);
             self.batches.push_front(SealedBatch::new(builder, batch.claim, batch.since));
@@ -176,7 +181,7 @@ impl PartitionWriter {
     }
 
     /// Fails the batches that were begun by `time`, unless a broker has one now.
-    pub(super) fn fail_until(&mut self, time: Instant, error: &Error, settled: &mut Vec<(Claim, Outcome)>) {
+    pub(super) fn fail_until(&mut self, time: Instant, error: &Error, settled: &mut Vec<(BatchReceipt, SendOutcome)>) {
         if self.is_in_flight || self.since().is_none_or(|since| since > time) {
             return;
         }
@@ -188,7 +193,7 @@ impl PartitionWriter {
 
 /// What a broker has refused for good.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Refusal {
+pub(super) enum ProduceRefusal {
     OfSize,
     /// Something in one of the records, such as its timestamp.
     OfRecord,

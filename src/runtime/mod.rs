@@ -24,7 +24,7 @@ use crate::memory::BufferPool;
 use crate::metrics::status::State;
 use crate::metrics::{StatusCell, WorkerGauges};
 use crate::net::Connector;
-use crate::worker::{Engine, Failure, Handler, Stream, Wiring};
+use crate::worker::{Engine, Failure, Handler, Stream, WorkerWiring};
 
 /// A consumer that has been configured and not yet started.
 ///
@@ -162,7 +162,7 @@ impl Runtime {
                 pool: Arc::clone(&pool),
                 gauges: Arc::clone(&gauges),
             });
-            let wiring = Wiring {
+            let wiring = WorkerWiring {
                 index,
                 settings: Arc::clone(&self.settings),
                 inbox,

@@ -55,15 +55,17 @@ impl Worker {
             Error::new(ErrorKind::Handler, "cannot build the handler").caused_by(failure.into_parts().0)
         };
         let handler = catch("building the handler", || make(&self)).and_then(|made| made.map_err(failed));
+        let mut pinned_to = None;
         if let Some(id) = core {
             let is_pinned = core_affinity::set_for_current(core_affinity::CoreId { id });
             if is_pinned {
+                pinned_to = Some(id);
                 gauges.core.set(id as i64);
             } else {
                 tracing::warn!("worker {} could not be pinned to core {id}, and runs unpinned", self.index);
             }
         }
-        let _registration = pinned.register(self.index, gauges);
+        let _registration = pinned.register(self.index, pinned_to, gauges);
         let outcome = catch("a worker", || Runner::new(engine, handler, dead_letters).run());
         if let Err(panic) = outcome {
             self.handle.status.lock().thread_died = true;

@@ -44,7 +44,7 @@ struct ProcessLink {
 }
 
 /// The connection has been reset.
-struct Reset;
+struct ConnectionReset;
 
 struct TcpConnection {
     process: usize,
@@ -136,7 +136,7 @@ impl VirtualNetwork {
                 }
                 match connection.send_request(request, world) {
                     Ok(()) => self.advance(id, world),
-                    Err(Reset) => self.close(id, world),
+                    Err(ConnectionReset) => self.close(id, world),
                 }
             }
             SocketCall::Close => self.close(id, world),
@@ -174,7 +174,7 @@ impl VirtualNetwork {
 }
 
 impl TcpConnection {
-    fn send_request(&mut self, request: ClientRequest, world: &mut World) -> Result<(), Reset> {
+    fn send_request(&mut self, request: ClientRequest, world: &mut World) -> Result<(), ConnectionReset> {
         let is_lost = draw_loss(world)?;
         if !is_lost {
             self.exchange = Exchange::Travelling(draw_delay(world) + world.scenario.link.latency, Box::new(request));
@@ -183,10 +183,10 @@ impl TcpConnection {
     }
 
     /// Does all that is due, and returns when more will be.
-    fn advance(&mut self, link: &mut ProcessLink, world: &mut World) -> Result<Option<Instant>, Reset> {
-        let receiver = self.receiver.upgrade().ok_or(Reset)?;
+    fn advance(&mut self, link: &mut ProcessLink, world: &mut World) -> Result<Option<Instant>, ConnectionReset> {
+        let receiver = self.receiver.upgrade().ok_or(ConnectionReset)?;
         if self.accepted_as.is_some_and(|id| !world.cluster.model.is_connected(id)) {
-            return Err(Reset);
+            return Err(ConnectionReset);
         }
         let blocked_until = link.cut_until.max(Some(world.cluster.frozen_until(self.broker)));
         if blocked_until > Some(world.now) {
@@ -210,10 +210,10 @@ impl TcpConnection {
     }
 
     /// Has the broker accept the connection and answer ApiVersions, which is all of a connection's setup here.
-    fn accept(&mut self, world: &mut World) -> Result<Versions, Reset> {
+    fn accept(&mut self, world: &mut World) -> Result<Versions, ConnectionReset> {
         const VERSION: i16 = 3;
         let model = &mut world.cluster.model;
-        let id = model.connect(self.broker).ok_or(Reset)?;
+        let id = model.connect(self.broker).ok_or(ConnectionReset)?;
         self.accepted_as = Some(id);
         let mut frame = Vec::new();
         wire::encode_request(&mut frame, &ApiVersionsRequest::default(), VERSION, 0, "pinlane");
@@ -225,7 +225,7 @@ impl TcpConnection {
         Ok(Versions::from(&offer))
     }
 
-    fn hand_over(&mut self, request: ClientRequest, world: &mut World) -> Result<(), Reset> {
+    fn hand_over(&mut self, request: ClientRequest, world: &mut World) -> Result<(), ConnectionReset> {
         let id = self.accepted_as.expect("requests follow setup");
         if world.scenario.has_followers {
             let follower = next_broker(self.broker);
@@ -238,7 +238,7 @@ impl TcpConnection {
         self.poll_broker(world)
     }
 
-    fn poll_broker(&mut self, world: &mut World) -> Result<(), Reset> {
+    fn poll_broker(&mut self, world: &mut World) -> Result<(), ConnectionReset> {
         let id = self.accepted_as.expect("requests follow setup");
         match world.cluster.model.poll(world.now, id) {
             NextStep::Read => {}
@@ -288,11 +288,11 @@ impl ReplyInTransit {
         }
     }
 
-    fn deliver(&mut self, receiver: &mut ReceiveBuffer, now: Instant) -> Result<(), Reset> {
+    fn deliver(&mut self, receiver: &mut ReceiveBuffer, now: Instant) -> Result<(), ConnectionReset> {
         while let Some((_, piece)) = self.travelling.pop_front_if(|(arrival, _)| *arrival <= now) {
             receiver.deliver(piece, now);
         }
-        if self.is_cut_short && self.travelling.is_empty() { Err(Reset) } else { Ok(()) }
+        if self.is_cut_short && self.travelling.is_empty() { Err(ConnectionReset) } else { Ok(()) }
     }
 
     fn next_due(&self) -> Option<Instant> {
@@ -303,11 +303,11 @@ impl ReplyInTransit {
 }
 
 /// Draws whether a message is lost in silence. It may be lost to a reset instead.
-fn draw_loss(world: &mut World) -> Result<bool, Reset> {
+fn draw_loss(world: &mut World) -> Result<bool, ConnectionReset> {
     if !world.happens(world.scenario.hazards.loss) {
         return Ok(false);
     }
-    if world.rng.bool() { Ok(true) } else { Err(Reset) }
+    if world.rng.bool() { Ok(true) } else { Err(ConnectionReset) }
 }
 
 /// Draws when a message sets out.

@@ -83,7 +83,7 @@ impl VirtualWorker {
             pool: Arc::clone(&pool),
             gauges: Arc::clone(&gauges),
         });
-        let worker_wiring = worker::Wiring {
+        let worker_wiring = worker::WorkerWiring {
             index,
             settings: Arc::clone(&wiring.settings),
             inbox,

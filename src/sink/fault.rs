@@ -7,9 +7,9 @@ use crate::{BoxError, Context, Failure};
 /// A full disk or a dead child also takes the earlier records that were buffered. After an error from `record`, even
 /// `Failure::fatal`, the runtime would flush and commit those. An error from `flush` commits nothing further.
 #[derive(Default)]
-pub(super) struct Fault(Option<BoxError>);
+pub(super) struct PendingError(Option<BoxError>);
 
-impl Fault {
+impl PendingError {
     pub(super) fn is_held(&self) -> bool {
         self.0.is_some()
     }

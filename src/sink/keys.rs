@@ -4,7 +4,7 @@ use super::exec::keys::{self as exec, ExecSettings};
 use super::file::keys::{self as file, FileSettings};
 use super::format::keys::{self as format, Formats};
 use super::stdout::keys::{self as stdout, SinkFormat};
-use crate::config::declare::{AnyKey, Extension, OneOf, Reader, Section, keys};
+use crate::config::declare::{AnyKey, Extension, KeyReader, OneOf, Section, keys};
 
 /// Every key of every sink, for `Config::extended`.
 pub(crate) const SINK_KEYS: Extension = Extension {
@@ -58,7 +58,7 @@ pub(crate) enum SinkSettings {
 }
 
 impl SinkSettings {
-    pub(crate) fn read(reader: &mut Reader<'_>) -> Self {
+    pub(crate) fn read(reader: &mut KeyReader<'_>) -> Self {
         let stated = reader.optional(TYPE);
         let is_misspelled = stated.is_none() && reader.is_set(TYPE);
         if !is_misspelled {
@@ -85,7 +85,7 @@ impl SinkSettings {
 }
 
 impl KeyOwner {
-    fn check(&self, reader: &mut Reader<'_>, stated: Option<SinkType>) {
+    fn check(&self, reader: &mut KeyReader<'_>, stated: Option<SinkType>) {
         let name = self.name;
         if self.sink == stated.unwrap_or(SinkType::Stdout) {
             for key in self.required {

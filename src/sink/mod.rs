@@ -35,11 +35,11 @@ pub(crate) struct RunTerms {
 
 /// What the workers' handlers share.
 pub(crate) struct Sink {
-    shared: SharedState,
+    shared: SinkResources,
     formats: Formats,
 }
 
-enum SharedState {
+enum SinkResources {
     Stdout(SinkFormat),
     Discard,
     File(Arc<SinkDirectory>),
@@ -58,12 +58,14 @@ pub(crate) fn check(settings: &SinkSettings) -> Option<Result<String, String>> {
 impl Sink {
     pub(crate) fn open(settings: &SinkSettings, formats: Formats, run: &RunTerms) -> Result<Self, BoxError> {
         let shared = match settings.clone() {
-            SinkSettings::Stdout(format) => SharedState::Stdout(format),
-            SinkSettings::Discard => SharedState::Discard,
-            SinkSettings::File(file) => SharedState::File(Arc::new(SinkDirectory::lock(&file.path, file.roll_bytes)?)),
+            SinkSettings::Stdout(format) => SinkResources::Stdout(format),
+            SinkSettings::Discard => SinkResources::Discard,
+            SinkSettings::File(file) => {
+                SinkResources::File(Arc::new(SinkDirectory::lock(&file.path, file.roll_bytes)?))
+            }
             SinkSettings::Exec(exec) => {
                 let work_ahead = limits::EXEC_WORK_AHEAD.min(exec.timeout / 4).min(run.drain / 8);
-                SharedState::Exec(ExecProgram {
+                SinkResources::Exec(ExecProgram {
                     command: exec.command,
                     timeout: exec.timeout,
                     work_ahead,
@@ -79,24 +81,25 @@ impl Sink {
     pub(crate) fn explain(&self, error: &Error) -> String {
         match (&self.shared, error.kind(), error.partition(), error.source()) {
             (_, ErrorKind::Handler, None, Some(cause)) => format!("the sink failed: {cause}"),
-            (SharedState::File(root), ErrorKind::Offset, Some((topic, index)), _) => match root.directory(topic, index)
-            {
-                path if path.exists() => format!(
-                    "{error}\nReading resumes after the files in {path:?}. Move that directory aside to start from the \
+            (SinkResources::File(root), ErrorKind::Offset, Some((topic, index)), _) => {
+                match root.directory(topic, index) {
+                    path if path.exists() => format!(
+                        "{error}\nReading resumes after the files in {path:?}. Move that directory aside to start from the \
                      commit instead"
-                ),
-                _ => error.to_string(),
-            },
+                    ),
+                    _ => error.to_string(),
+                }
+            }
             _ => error.to_string(),
         }
     }
 
     pub(crate) fn handler(&self, worker: &Worker) -> Result<Box<dyn Handler>, Failure> {
         Ok(match &self.shared {
-            SharedState::Stdout(format) => Box::new(StdoutSink::new(*format, self.formats)),
-            SharedState::Discard => Box::new(handler_fn(|_| Ok(()))),
-            SharedState::File(root) => Box::new(FileSink::new(Arc::clone(root), self.formats)),
-            SharedState::Exec(program) => Box::new(ExecSink::start(program, self.formats, worker)?),
+            SinkResources::Stdout(format) => Box::new(StdoutSink::new(*format, self.formats)),
+            SinkResources::Discard => Box::new(handler_fn(|_| Ok(()))),
+            SinkResources::File(root) => Box::new(FileSink::new(Arc::clone(root), self.formats)),
+            SinkResources::Exec(program) => Box::new(ExecSink::start(program, self.formats, worker)?),
         })
     }
 }

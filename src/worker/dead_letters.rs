@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use super::Wiring;
+use super::WorkerWiring;
 use super::queue::QueueState;
 use super::queues::Queues;
 use crate::channel::{AckId, Rejection, Sender, ToWorker, Verdict};
@@ -33,7 +33,7 @@ pub(super) struct DeadLetters {
 }
 
 impl DeadLetters {
-    pub(super) fn new(wiring: &Wiring) -> Self {
+    pub(super) fn new(wiring: &WorkerWiring) -> Self {
         Self {
             settings: Arc::clone(&wiring.settings),
             gauges: Arc::clone(&wiring.gauges),

@@ -23,7 +23,7 @@ use crate::partition::{Partition, Revoke};
 use crate::sync::lock;
 
 /// An engine's ties to the other threads.
-pub(crate) struct Wiring {
+pub(crate) struct WorkerWiring {
     pub index: usize,
     pub settings: Arc<Settings>,
     pub inbox: Receiver<ToWorker>,
@@ -37,7 +37,7 @@ pub(crate) struct Wiring {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Next {
+pub(super) enum WorkerStep {
     /// Call [`Engine::begin_call`], make the call, and report how it went.
     Call,
     /// The open turn has a record ready.
@@ -57,7 +57,7 @@ enum Recipient {
     Stream,
 }
 
-enum Lifecycle {
+enum WorkerLifecycle {
     Running,
     /// No partition will be assigned any more.
     Stopping,
@@ -66,7 +66,7 @@ enum Lifecycle {
 }
 
 pub(crate) struct Engine {
-    pub(super) wiring: Wiring,
+    pub(super) wiring: WorkerWiring,
     pub(super) requests: Requests,
     pub(super) scheduler: Scheduler,
     pub(super) dead_letters: DeadLetters,
@@ -77,11 +77,11 @@ pub(crate) struct Engine {
     flush_due: Instant,
     rings: Vec<ChunkReceiver>,
     recipient: Recipient,
-    lifecycle: Lifecycle,
+    lifecycle: WorkerLifecycle,
 }
 
 impl Engine {
-    pub(crate) fn new(wiring: Wiring, has_handler: bool, now: Instant) -> Self {
+    pub(crate) fn new(wiring: WorkerWiring, has_handler: bool, now: Instant) -> Self {
         Self {
             requests: Requests::new(wiring.sender.clone()),
             scheduler: Scheduler::new(&wiring, has_handler),
@@ -92,7 +92,7 @@ impl Engine {
             flush_due: now + wiring.settings.run.flush,
             rings: Vec::new(),
             recipient: if has_handler { Recipient::Handler { is_idle_due: false } } else { Recipient::Stream },
-            lifecycle: Lifecycle::Running,
+            lifecycle: WorkerLifecycle::Running,
             wiring,
         }
     }
@@ -114,8 +114,8 @@ impl Engine {
     /// How the runtime ended, once the conductor has said.
     pub(super) fn outcome(&self) -> Option<&Result<(), Error>> {
         match &self.lifecycle {
-            Lifecycle::Finished(outcome) => Some(outcome),
-            Lifecycle::Running | Lifecycle::Stopping => None,
+            WorkerLifecycle::Finished(outcome) => Some(outcome),
+            WorkerLifecycle::Running | WorkerLifecycle::Stopping => None,
         }
     }
 
@@ -126,7 +126,7 @@ impl Engine {
     // What to do next
 
     /// Takes in all that has happened and says what to do. Asking twice gives the same answer.
-    pub(super) fn next(&mut self, now: Instant) -> Next {
+    pub(super) fn next(&mut self, now: Instant) -> WorkerStep {
         // The lease is read before the inbox, because the conductor reports a loss first and clears the lease second.
         let has_lapsed = self.wiring.lease.load().is_some_and(|lease| lease <= now);
         self.catch_up(now);
@@ -162,19 +162,19 @@ impl Engine {
         }
     }
 
-    fn choose(&mut self, has_lapsed: bool, now: Instant) -> Next {
+    fn choose(&mut self, has_lapsed: bool, now: Instant) -> WorkerStep {
         if self.outcome().is_some() {
-            return Next::Drained;
+            return WorkerStep::Drained;
         }
         // With a lapsed lease another member may own the partitions, so nothing is delivered or flushed.
         if has_lapsed && self.calls.front().is_none_or(|call| call.callback == Callback::Flush) {
-            return Next::Wait(now + LAPSED_LEASE_RECHECK);
+            return WorkerStep::Wait(now + LAPSED_LEASE_RECHECK);
         }
         if let Some(call) = self.calls.front() {
-            return call.not_before.filter(|time| *time > now).map_or(Next::Call, Next::Wait);
+            return call.not_before.filter(|time| *time > now).map_or(WorkerStep::Call, WorkerStep::Wait);
         }
-        if matches!(self.lifecycle, Lifecycle::Stopping) && self.scheduler.queues.is_empty() {
-            return Next::Drained;
+        if matches!(self.lifecycle, WorkerLifecycle::Stopping) && self.scheduler.queues.is_empty() {
+            return WorkerStep::Drained;
         }
         if let Some(ready) = self.scheduler.find_records(now) {
             self.requests.attempt = ready.attempt;
@@ -184,23 +184,23 @@ impl Engine {
             if let Recipient::Handler { is_idle_due } = &mut self.recipient {
                 *is_idle_due = true;
             }
-            return Next::Records;
+            return WorkerStep::Records;
         }
         if let Recipient::Handler { is_idle_due: is_due @ true } = &mut self.recipient {
             *is_due = false;
             self.calls.push(Callback::Idle, Vec::new());
-            return Next::Call;
+            return WorkerStep::Call;
         }
         if self.scheduler.has_ready() {
-            return Next::Wait(now);
+            return WorkerStep::Wait(now);
         }
         if self.scheduler.queues.needs_last_flush() && !self.scheduler.is_halted() {
             self.calls.plan_flush();
-            return Next::Wait(now);
+            return WorkerStep::Wait(now);
         }
         self.scheduler.decoder.trim();
         let deadlines = [self.scheduler.deadline(), self.dead_letters.deadline(now)];
-        Next::Wait(deadlines.into_iter().flatten().fold(self.flush_due, Instant::min))
+        WorkerStep::Wait(deadlines.into_iter().flatten().fold(self.flush_due, Instant::min))
     }
 
     // Messages from other threads
@@ -238,8 +238,8 @@ impl Engine {
                 }
             }
             ToWorker::Stop | ToWorker::Finish(_) if self.outcome().is_some() => {}
-            ToWorker::Stop => self.lifecycle = Lifecycle::Stopping,
-            ToWorker::Finish(outcome) => self.lifecycle = Lifecycle::Finished(outcome),
+            ToWorker::Stop => self.lifecycle = WorkerLifecycle::Stopping,
+            ToWorker::Finish(outcome) => self.lifecycle = WorkerLifecycle::Finished(outcome),
         }
     }
 

@@ -3,8 +3,8 @@
 //! | Part | Owns |
 //! | --- | --- |
 //! | `runner`, `stream` | The thread, the clock and the user's code. Each drives one engine |
-//! | `engine` | The inbox. It decides what happens next, and passes each event to the part below that it concerns |
-//! | `calls` | The calls other than `record` that are due, and the flush timer |
+//! | `engine` | The inbox and the flush timer. It decides what happens next, and passes each event to the part below that it concerns |
+//! | `calls` | The calls other than `record` that are due |
 //! | `acks` | Which partitions each open `Ack` holds back |
 //! | `dead_letters` | The way to the dead-letter topic, and the rejected records that wait for it |
 //! | `scheduler` | Whose turn it is, and the timers of retries |
@@ -31,7 +31,7 @@ mod turn;
 
 pub use context::{Context, Span};
 pub(crate) use dead_letters::DeadLetterWriter;
-pub(crate) use engine::{Engine, Wiring};
+pub(crate) use engine::{Engine, WorkerWiring};
 pub use failure::Failure;
 pub use handler::{Handler, handler_fn};
 pub(crate) use runner::{Progress, Runner};

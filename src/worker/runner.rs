@@ -1,10 +1,9 @@
 //! Drives an engine with a handler, and decides what each kind of failure leads to.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::calls::Callback;
-use super::engine::{Engine, Next, later};
+use super::engine::{Engine, WorkerStep, later};
 use super::failure::FailureKind;
 use super::queue::Streak;
 use super::sleep::Sleeper;
@@ -61,10 +60,10 @@ impl<H: Handler> Runner<H> {
     /// Makes one call, or delivers one run of records.
     pub(crate) fn step(&mut self, clock: impl Fn() -> Instant) -> Progress {
         match self.engine.next(clock()) {
-            Next::Records => self.deliver(clock),
-            Next::Call => self.call(clock),
-            Next::Wait(deadline) => return Progress::Wait(deadline),
-            Next::Drained => return Progress::Finished,
+            WorkerStep::Records => self.deliver(clock),
+            WorkerStep::Call => self.call(clock),
+            WorkerStep::Wait(deadline) => return Progress::Wait(deadline),
+            WorkerStep::Drained => return Progress::Finished,
         }
         Progress::Busy
     }
@@ -109,11 +108,11 @@ impl<H: Handler> Runner<H> {
 
     /// Makes a dead letter of a record that has failed for good, or else stops the runtime.
     fn reject_record(&mut self, cause: BoxError, now: Instant) {
-        let Engine { scheduler, requests, dead_letters, wiring, .. } = &mut self.engine;
+        let Engine { scheduler, requests, dead_letters, .. } = &mut self.engine;
         let Some(turn) = &mut scheduler.turn else { return };
         let Some(queue) = scheduler.queues.get_mut(turn.partition.id()) else { return };
         let attempts = &mut queue.attempts;
-        let delivered = wiring.gauges.records.load(Relaxed);
+        let delivered = scheduler.delivered;
         // Good records of another topic must not hide that one partition is being drained.
         let streak = self.streak.length(delivered).max(attempts.dead_letters.length(attempts.delivered));
         if let Some(error) = dead_letters.refusal(turn.partition.topic(), streak) {

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::Wiring;
+use super::WorkerWiring;
 use super::ownership_list::OwnershipList;
 use super::queue::{Queue, QueueState, ReadState, Retry};
 use super::queues::Queues;
@@ -46,6 +46,8 @@ pub(super) struct Scheduler {
     pub queues: Queues,
     pub turn: Option<Turn>,
     pub decoder: Decoder,
+    /// The number of records that the handler has been given, over all partitions.
+    pub delivered: u64,
     ready: OwnershipList,
     /// When each failed record is to be tried again.
     retries: BTreeSet<(Instant, OwnershipId)>,
@@ -62,7 +64,7 @@ pub(super) struct ReadyRecord {
 }
 
 impl Scheduler {
-    pub(super) fn new(wiring: &Wiring, has_handler: bool) -> Self {
+    pub(super) fn new(wiring: &WorkerWiring, has_handler: bool) -> Self {
         Self {
             settings: Arc::clone(&wiring.settings),
             conductor: wiring.conductor.clone(),
@@ -70,6 +72,7 @@ impl Scheduler {
             queues: Queues::new(wiring.conductor.clone(), wiring.settings.run.drain, has_handler),
             turn: None,
             decoder: Decoder::new(wiring.settings.fetch.check_crcs),
+            delivered: 0,
             ready: OwnershipList::default(),
             retries: BTreeSet::new(),
             stalls: Stalls::new(Arc::clone(&wiring.pool)),
@@ -194,6 +197,7 @@ impl Scheduler {
             let each = now.saturating_duration_since(turn.since).div_f64(delivered as f64);
             self.gauges.handler.record(each, delivered);
             self.gauges.records.fetch_add(delivered, Relaxed);
+            self.delivered += delivered;
             queue.note_delivered(delivered);
         }
         if queue.position() != Some(turn.position) {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::Context;
 use super::calls::Callback;
-use super::engine::{Engine, Next, later};
+use super::engine::{Engine, WorkerStep, later};
 use super::sleep::Sleeper;
 use crate::channel::{Pending, Started, ToConductor};
 use crate::error::Error;
@@ -153,11 +153,11 @@ impl Stream {
 
     fn look(&mut self, now: Instant) -> Found {
         match self.engine.next(now) {
-            Next::Records => Found::Record,
-            Next::Call => Found::Call,
-            Next::Wait(deadline) => Found::Nothing(deadline),
-            Next::Drained if self.engine.outcome().is_some() => Found::End,
-            Next::Drained => {
+            WorkerStep::Records => Found::Record,
+            WorkerStep::Call => Found::Call,
+            WorkerStep::Wait(deadline) => Found::Nothing(deadline),
+            WorkerStep::Drained if self.engine.outcome().is_some() => Found::End,
+            WorkerStep::Drained => {
                 if !self.has_exited {
                     self.has_exited = true;
                     self.engine.tell(ToConductor::Exited(self.engine.wiring.index));

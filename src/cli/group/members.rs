@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::Error;
-use crate::cli::cluster::{ClusterClient, Setback, accept};
+use crate::cli::cluster::{AttemptError, ClusterClient, accept};
 use crate::ids::TopicName;
 use crate::wire::{
     Api, Code, ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, DescribeGroupsRequest, DescribedConsumerGroup,
@@ -18,7 +18,7 @@ pub(super) struct GroupRow {
 }
 
 /// What the coordinator knows of a group.
-pub(super) struct Membership {
+pub(super) struct CoordinatorView {
     pub state: String,
     pub members: Vec<MemberRow>,
 }
@@ -54,11 +54,11 @@ pub(super) fn list(client: &mut ClusterClient) -> Result<Vec<GroupRow>, Error> {
 }
 
 /// Returns `None` if the coordinator does not know the group.
-pub(super) fn describe(client: &mut ClusterClient, group: &str) -> Result<Option<Membership>, Error> {
+pub(super) fn describe(client: &mut ClusterClient, group: &str) -> Result<Option<CoordinatorView>, Error> {
     client.retrying(|client| try_to_describe(client, group))
 }
 
-fn try_to_describe(client: &mut ClusterClient, group: &str) -> Result<Option<Membership>, Setback> {
+fn try_to_describe(client: &mut ClusterClient, group: &str) -> Result<Option<CoordinatorView>, AttemptError> {
     let coordinator = client.coordinator(group)?;
     let request = DescribeGroupsRequest { groups: vec![group.into()] };
     if let Some(found) = client.call(&coordinator, &request)?.groups.into_iter().next() {
@@ -88,10 +88,10 @@ fn try_to_describe(client: &mut ClusterClient, group: &str) -> Result<Option<Mem
             partitions: flatten(topics),
         }
     });
-    Ok(Some(Membership { state: found.group_state, members: members.collect() }))
+    Ok(Some(CoordinatorView { state: found.group_state, members: members.collect() }))
 }
 
-fn classic(group: DescribedGroup) -> Membership {
+fn classic(group: DescribedGroup) -> CoordinatorView {
     let is_consumer = group.protocol_type == "consumer";
     let members = group.members.into_iter().map(|it| {
         let assignment = ConsumerProtocolAssignment::from_bytes(&it.member_assignment).ok().filter(|_| is_consumer);
@@ -105,7 +105,7 @@ fn classic(group: DescribedGroup) -> Membership {
             partitions: flatten(topics),
         }
     });
-    Membership { state: group.group_state, members: members.collect() }
+    CoordinatorView { state: group.group_state, members: members.collect() }
 }
 
 fn flatten(topics: impl Iterator<Item = (TopicName, Vec<i32>)>) -> Vec<(TopicName, i32)> {

@@ -9,8 +9,8 @@ use std::path::Path;
 use clap::Args;
 use serde::Serialize;
 
-use self::members::{MemberRow, Membership};
-use super::args::Sources;
+use self::members::{CoordinatorView, MemberRow};
+use super::args::ClusterArgs;
 use super::cluster::{self, ClusterClient, Offsets, PartitionKey};
 use super::exit::{Exit, Outcome};
 use super::place::{self, LogBounds, LogPlace};
@@ -22,7 +22,7 @@ pub(super) struct GroupArgs {
     /// The group; without it, the configuration's group.id, or else a list of all groups
     name: Option<String>,
     #[command(flatten)]
-    sources: Sources,
+    sources: ClusterArgs,
     /// Show the offsets that a reset would commit: earliest, latest, an offset, an RFC 3339 time or an age such as 2h
     #[arg(long, value_name = "WHERE", value_parser = place::parse)]
     reset: Option<LogPlace>,
@@ -100,7 +100,7 @@ fn list(client: &mut ClusterClient, json: bool) -> Outcome {
 fn describe(
     client: &mut ClusterClient,
     group: &str,
-    membership: &Membership,
+    membership: &CoordinatorView,
     commits: &Offsets,
     named: Option<Vec<PartitionKey>>,
     json: bool,

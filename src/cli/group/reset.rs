@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::cli::cluster::{ClusterClient, Offsets, Setback, accept};
+use crate::cli::cluster::{AttemptError, ClusterClient, Offsets, accept};
 use crate::cli::exit::Outcome;
 use crate::cli::text::{self, or_dash};
 use crate::error::{Error, ErrorKind};
@@ -43,7 +43,7 @@ pub(super) fn commit(client: &mut ClusterClient, group: &str, offsets: &Offsets)
         for topic in client.call(&coordinator, &request)?.topics {
             for partition in topic.partitions {
                 if partition.error_code == Code::UNKNOWN_MEMBER_ID {
-                    return Err(Setback::Lasting(has_members(group)));
+                    return Err(AttemptError::Lasting(has_members(group)));
                 }
                 let subject =
                     format!("{}-{} was not reset, though others may be", topic.name, partition.partition_index);
@@ -52,7 +52,7 @@ pub(super) fn commit(client: &mut ClusterClient, group: &str, offsets: &Offsets)
             }
         }
         if accepted < offsets.len() {
-            return Err(Setback::Passing(Error::new(
+            return Err(AttemptError::Passing(Error::new(
                 ErrorKind::Broker,
                 "the coordinator did not confirm every offset",
             )));

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use clap::{Args, value_parser};
 
-use self::selection::{Selection, Selector, Tails, tail_finder};
-use super::args::{Sources, without_source};
+use self::selection::{RecordFilter, Selector, Tails, tail_finder};
+use super::args::{ClusterArgs, without_source};
 use super::cluster::{self, ClusterClient, PartitionKey};
 use super::exit::{Exit, Outcome};
 use super::place::{self, LogBounds, LogPlace};
@@ -37,7 +37,7 @@ const IGNORED_KEYS: &[&str] = &[
 #[derive(Args)]
 pub(super) struct ReadArgs {
     #[command(flatten)]
-    sources: Sources,
+    sources: ClusterArgs,
     /// Only the last N records of each partition
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=1_000_000))]
     last: Option<u32>,
@@ -81,7 +81,7 @@ pub(super) fn run(options: &ReadArgs) -> Outcome {
             range.end = i64::MAX;
         }
     }
-    let selection = Selection { ranges, key, count: options.count.unwrap_or(u64::MAX) };
+    let selection = RecordFilter { ranges, key, count: options.count.unwrap_or(u64::MAX) };
     let Some(runtime) = runtime(&config, &selection, options.follow)? else { return Ok(()) };
     let handle = runtime.handle();
     signals::on_stop(move || handle.stop())?;
@@ -139,7 +139,7 @@ fn keep_last(config: &Config, ranges: &mut Ranges, key: Option<&[u8]>, count: us
         let stretch = |range: &Range<i64>| range.start.max(range.end.saturating_sub(length))..range.end;
         let stretches: Ranges =
             unsettled.iter().map(|(partition, range)| (partition.clone(), stretch(range))).collect();
-        let selection = Selection { ranges: stretches.clone(), key: key.map(Vec::from), count: u64::MAX };
+        let selection = RecordFilter { ranges: stretches.clone(), key: key.map(Vec::from), count: u64::MAX };
         let tails = Tails::default();
         if let Some(runtime) = runtime(config, &selection, false)? {
             let shared = Arc::clone(&tails);
@@ -162,7 +162,7 @@ fn keep_last(config: &Config, ranges: &mut Ranges, key: Option<&[u8]>, count: us
 }
 
 /// Returns `None` if there is nothing to read.
-fn runtime(config: &Config, selection: &Selection, follows: bool) -> Result<Option<Runtime>, Error> {
+fn runtime(config: &Config, selection: &RecordFilter, follows: bool) -> Result<Option<Runtime>, Error> {
     let ranges = selection.ranges.iter().filter(|(_, range)| !range.is_empty());
     let entries: Vec<String> =
         ranges.map(|((topic, index), range)| format!("{topic}:{index}@{}", range.start)).collect();
@@ -175,7 +175,7 @@ fn runtime(config: &Config, selection: &Selection, follows: bool) -> Result<Opti
 
 fn select<H: Handler>(
     runtime: Runtime,
-    selection: Selection,
+    selection: RecordFilter,
     make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
 ) -> Result<(), Error> {
     let selection = Arc::new(selection);

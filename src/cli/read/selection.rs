@@ -9,7 +9,7 @@ use crate::sync::lock;
 use crate::{Context, Failure, Handle, Handler, Partition, Record, Start};
 
 /// Which records are wanted.
-pub(super) struct Selection {
+pub(super) struct RecordFilter {
     pub ranges: BTreeMap<PartitionKey, Range<i64>>,
     pub key: Option<Vec<u8>>,
     /// The most records in all.
@@ -18,7 +18,7 @@ pub(super) struct Selection {
 
 /// Passes the selected records on to another handler.
 pub(super) struct Selector<H> {
-    selection: Arc<Selection>,
+    selection: Arc<RecordFilter>,
     inner: H,
     handle: Handle,
     ends: HashMap<Partition, i64>,
@@ -26,7 +26,7 @@ pub(super) struct Selector<H> {
 }
 
 impl<H> Selector<H> {
-    pub(super) fn new(selection: Arc<Selection>, inner: H, handle: Handle) -> Self {
+    pub(super) fn new(selection: Arc<RecordFilter>, inner: H, handle: Handle) -> Self {
         Self { selection, inner, handle, ends: HashMap::new(), passed: 0 }
     }
 }

@@ -2,7 +2,7 @@
 
 /// The start of each value.
 #[derive(Clone, Copy)]
-pub(super) struct Stamp {
+pub(super) struct ValuePrefix {
     /// Tells this trial's records from any others in the topic.
     pub trial: u64,
     /// The record's number in its partition, given by the producer, so the check does not rest on offsets.
@@ -11,7 +11,7 @@ pub(super) struct Stamp {
     pub planned: u64,
 }
 
-impl Stamp {
+impl ValuePrefix {
     pub(super) const BYTES: usize = 24;
 
     pub(super) fn write(self, value: &mut [u8]) {

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use super::arrivals::Stamp;
+use super::arrivals::ValuePrefix;
 use super::{Trial, TrialPlan};
 use crate::config::ProducerSettings;
 use crate::limits::TRIAL_PATIENCE;
@@ -11,13 +11,13 @@ use crate::net::Connector;
 use crate::wire::Codec;
 use crate::{Config, Error, Message, Producer};
 
-pub(super) struct Load<'a> {
+pub(super) struct TrialLoad<'a> {
     producer: Producer,
     plan: &'a TrialPlan,
     partitions: usize,
 }
 
-impl<'a> Load<'a> {
+impl<'a> TrialLoad<'a> {
     /// Writes an empty record to each partition, so that connecting is not measured and a refusal comes early.
     pub(super) fn connect(config: &Config, plan: &'a TrialPlan, partitions: usize) -> Result<Self, Error> {
         let net = config.settings()?.net;
@@ -48,7 +48,8 @@ impl<'a> Load<'a> {
                 break;
             }
             thread::sleep(planned.saturating_sub(now));
-            Stamp { trial: trial.id, number: sent[partition], planned: planned.as_nanos() as u64 }.write(&mut value);
+            ValuePrefix { trial: trial.id, number: sent[partition], planned: planned.as_nanos() as u64 }
+                .write(&mut value);
             self.producer.send(Message::to(&self.plan.topic).partition(partition as i32).value(&value))?;
             sent[partition] += 1;
         }

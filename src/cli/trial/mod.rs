@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 
-use self::arrivals::{PartitionArrivals, Stamp, Verdict};
+use self::arrivals::{PartitionArrivals, ValuePrefix, Verdict};
 use super::exit::{Exit, Outcome};
 use super::text;
 use crate::admin::report::{LatencyJson, StatusJson};
 use crate::limits::TRIAL_PATIENCE;
 use crate::{Config, Context, Failure, Handle, Handler, Partition, Record, Runtime, Start, Status};
 
-pub(super) const MIN_VALUE_BYTES: usize = Stamp::BYTES;
+pub(super) const MIN_VALUE_BYTES: usize = ValuePrefix::BYTES;
 
 /// The stage from a record's planned send to the handler.
 pub(super) const TOTAL: &str = "end_to_end";
@@ -163,7 +163,7 @@ impl Checker {
 
 impl Handler for Checker {
     fn record(&mut self, record: Record<'_>, _: &mut Context<'_>) -> Result<(), Failure> {
-        if let Some(stamp) = record.value().and_then(Stamp::read).filter(|stamp| stamp.trial == self.trial.id) {
+        if let Some(stamp) = record.value().and_then(ValuePrefix::read).filter(|stamp| stamp.trial == self.trial.id) {
             let now = self.trial.began.elapsed().as_nanos() as u64;
             let mut arrivals = lock(&self.arrivals);
             arrivals.nanos.saturating_record(now.saturating_sub(stamp.planned));
@@ -194,7 +194,7 @@ struct Supervisor<'a> {
 impl Supervisor<'_> {
     fn run(&self, config: &Config, mut watch: impl FnMut(u64, &Status) -> Outcome) -> Outcome<TrialResults> {
         let partitions = self.await_start()?;
-        let load = load::Load::connect(config, self.plan, partitions)?;
+        let load = load::TrialLoad::connect(config, self.plan, partitions)?;
         let started = Instant::now();
         let sent = thread::scope(|scope| {
             let producer = scope.spawn(|| load.send(self.trial));

@@ -3,20 +3,27 @@
 //! A wanted partition is pending until any earlier ownership of it has ended. It is then placed on a worker, and goes
 //! through the [`OwnershipState`]s: `Active`, `Draining` and `Committing`, or from any of those to `Lost`.
 
-mod leaving;
 mod placement;
+mod uncommitted;
 mod unread;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
 use std::time::Instant;
 
+use self::placement::{Placement, unequal_counts};
+use self::uncommitted::uncommitted;
 use self::unread::Unread;
 use super::Wiring;
 use crate::channel::{Promise, ToWorker};
+use crate::client::Metadata;
+use crate::commit::Committer;
 use crate::error::Error;
-use crate::ids::{TopicId, TopicName, TopicPartition};
-use crate::partition::{OwnershipId, Partition, Start};
+use crate::group::Member;
+use crate::ids::{Position, TopicId, TopicName, TopicPartition};
+use crate::limits::MISSING_GRACE;
+use crate::partition::{OwnershipId, Partition, Revoke, Start};
+use crate::sync::lock;
 
 /// What the conductor must do for the assignments, in order.
 pub(super) enum Action {
@@ -144,6 +151,307 @@ impl Assignments {
             pending.inherits = false;
         }
         pending.promises.extend(promise.map(Promise::fork));
+    }
+
+    /// Places each pending partition on a worker, unless its previous owner is still draining it.
+    pub(super) fn place_pending(&mut self, metadata: &Metadata) {
+        if self.pending.is_empty() {
+            return;
+        }
+        let copartition = self.wiring.settings.run.copartition;
+        let busy: BTreeSet<_> = self.leaving.keys().map(|ownership| self.owned[ownership].partition.index()).collect();
+        let is_free =
+            |name: &TopicPartition| !(self.current.contains_key(name) || copartition && busy.contains(&name.index));
+        let placed: Vec<_> = self.pending.extract_if(.., |name, _| is_free(name)).collect();
+        if placed.is_empty() {
+            return;
+        }
+        let new_topics = placed.iter().map(|(name, _)| &name.topic);
+        if copartition && let Some(error) = unequal_counts(self.topics().chain(new_topics), &metadata.view) {
+            self.actions.push_back(Action::Fail(error));
+            return;
+        }
+
+        let mut placement = Placement::new(copartition, &self.closed);
+        for owned in self.owned.values() {
+            if owned.state == OwnershipState::Active {
+                placement.count(&owned.partition);
+            }
+            // A worker that has yet to hear of a loss gets that partition back, so two never have it at once.
+            if copartition || owned.state == OwnershipState::Lost {
+                placement.anchor(&owned.partition);
+            }
+        }
+        let mut calls = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+        for (name, pending) in placed {
+            let Some(worker) = placement.choose(&name) else { return };
+            let (starts, promises) = calls.entry(worker).or_default();
+            starts.push((self.own(name, worker, &pending, metadata), pending.start));
+            promises.extend(pending.promises);
+        }
+        for (worker, (starts, mut promises)) in calls {
+            // A stream's own thread may be the one that waits, and it will hear at its next poll.
+            let kept = if self.wiring.has_streams { std::mem::take(&mut promises) } else { Vec::new() };
+            for promise in &promises {
+                promise.needs(&self.wiring.workers[worker].thread, None);
+            }
+            self.actions.push_back(Action::Tell(worker, ToWorker::Assign(starts, promises)));
+            for promise in kept {
+                self.settle(promise, Ok(()));
+            }
+        }
+    }
+
+    fn own(
+        &mut self,
+        name: TopicPartition,
+        worker: usize,
+        pending: &PendingAssignment,
+        metadata: &Metadata,
+    ) -> Partition {
+        let fallback = if metadata.is_new(&name) { Some(Start::Earliest) } else { pending.fallback };
+        let topic_id = metadata.view.topic_id(&name.topic);
+        let partition = Partition::new(name.clone(), worker);
+        let owned = Owned {
+            partition: partition.clone(),
+            topic_id,
+            state: OwnershipState::Active,
+            start: pending.start,
+            fallback,
+            is_finished: false,
+            broken: None,
+            promises: Vec::new(),
+        };
+        self.owned.insert(partition.id(), owned);
+        self.current.insert(name, partition.id());
+        self.actions.push_back(Action::Own(partition.clone(), topic_id, fallback));
+        self.unfinished += 1;
+        self.has_changed = true;
+        partition
+    }
+
+    /// Begins a clean handover. The promise is settled after the last commit.
+    pub(super) fn revoke(
+        &mut self,
+        names: impl IntoIterator<Item = TopicPartition>,
+        promise: Option<&Promise>,
+        now: Instant,
+    ) {
+        let mut calls = BTreeMap::<_, Vec<_>>::new();
+        for name in names {
+            for overtaken in self.pending.remove(&name).into_iter().flat_map(|pending| pending.promises) {
+                self.settle(overtaken, Ok(()));
+            }
+            let Some(owned) = self.current.get(&name).and_then(|ownership| self.owned.get_mut(ownership)) else {
+                continue;
+            };
+            let partition = owned.partition.clone();
+            let state = owned.state;
+            owned.promises.extend(promise.map(Promise::fork));
+            if let Some(promise) = promise.filter(|_| state != OwnershipState::Committing) {
+                promise.needs(&self.wiring.workers[partition.worker()].thread, Some(&partition));
+            }
+            if state == OwnershipState::Active {
+                self.end_delivery(partition.id(), OwnershipState::Draining);
+                self.leaving.insert(partition.id(), now + self.wiring.settings.run.drain);
+                calls.entry(partition.worker()).or_default().push(partition);
+            }
+        }
+        self.tell(calls, Revoke::Clean);
+    }
+
+    /// Hands over all that a worker has, and gives it no more. With `pass_on`, other workers take its partitions up.
+    pub(super) fn close(&mut self, worker: usize, pass_on: bool, now: Instant) {
+        if !pass_on {
+            self.pending.clear();
+        }
+        if self.closed[worker] {
+            return;
+        }
+        self.closed[worker] = true;
+        let own = self
+            .owned
+            .values()
+            .filter(|owned| owned.partition.worker() == worker && owned.state == OwnershipState::Active);
+        let successor = |owned: &Owned| PendingAssignment {
+            start: owned.start,
+            fallback: owned.fallback,
+            inherits: true,
+            promises: Vec::new(),
+        };
+        let successors: Vec<_> = own.map(|owned| (owned.partition.name().clone(), successor(owned))).collect();
+        if successors.is_empty() {
+            // An empty revocation brings the handler's last flush about.
+            self.actions.push_back(Action::Tell(worker, ToWorker::Revoke(Vec::new(), Revoke::Clean)));
+        }
+        self.revoke(successors.iter().map(|(name, _)| name.clone()), None, now);
+        self.actions.push_back(Action::Tell(worker, ToWorker::Stop));
+        if pass_on {
+            self.pending.extend(successors);
+        }
+    }
+
+    /// Gives everything up without a commit.
+    pub(super) fn lose_all(&mut self) {
+        self.pending.clear();
+        let ownerships: Vec<_> = self.current.values().copied().collect();
+        if !ownerships.is_empty() {
+            self.give_up(ownerships, "the group no longer counts this process as the owner");
+        }
+    }
+
+    /// A topic that was deleted and created again is read from its start. Its old offsets mean nothing.
+    pub(super) fn handle_view(&mut self, metadata: &Metadata, member: Option<&Member>) {
+        let is_replaced = |owned: &&Owned| owned.topic_id.differs_from(metadata.view.topic_id(owned.partition.topic()));
+        let replaced = self.current.values().map(|ownership| &self.owned[ownership]).filter(is_replaced);
+        let replaced: Vec<_> = replaced.map(|owned| (owned.partition.clone(), owned.state)).collect();
+        let topics: BTreeSet<_> = replaced.iter().map(|(partition, _)| partition.topic()).collect();
+        for topic in topics {
+            tracing::warn!("topic {topic:?} was deleted and created again; reading it from its start");
+        }
+        for (partition, state) in &replaced {
+            // A group that goes by topic ids sees new partitions, and may give them to another member. One that goes by
+            // names revokes those that the new topic lacks. Without a group, those are dropped here.
+            let exists = metadata.view.leadership(partition.name(), TopicId::NONE).is_some();
+            if member.map_or(!exists, Member::is_assigned_by_id) {
+                self.pending.remove(partition.name());
+            } else if *state == OwnershipState::Active || self.pending.contains_key(partition.name()) {
+                let pending =
+                    PendingAssignment { start: Start::Earliest, fallback: None, inherits: false, promises: Vec::new() };
+                let pending = self.pending.entry(partition.name().clone()).or_insert(pending);
+                pending.start = Start::Earliest;
+                pending.inherits = false;
+            }
+        }
+        self.lose(replaced.iter().map(|(partition, _)| partition.id()).collect(), &Ok(()));
+    }
+
+    pub(super) fn handle_released(&mut self, ownership: OwnershipId, done: Option<Position>) {
+        let Some(owned) = self.owned.get_mut(&ownership) else { return };
+        match owned.state {
+            OwnershipState::Lost => _ = self.owned.remove(&ownership),
+            OwnershipState::Draining => {
+                owned.state = OwnershipState::Committing;
+                let partition = owned.partition.clone();
+                if let (Some(done), Some(next)) = (done, partition.shared().worker.position.get())
+                    && done.offset < next
+                {
+                    tracing::info!(
+                        "{partition}: offsets {} to {} are not done, and will be delivered again",
+                        done.offset,
+                        next - 1
+                    );
+                }
+                self.carry_position(&partition, done.map(|done| done.offset));
+            }
+            OwnershipState::Active | OwnershipState::Committing => {}
+        }
+    }
+
+    /// Ends the handovers whose last commit is stored, and those that have run out of time.
+    pub(super) fn advance(&mut self, committer: &Committer, metadata: &Metadata, now: Instant) {
+        let mut finished = Vec::new();
+        let mut overdue = Vec::new();
+        for (&ownership, &deadline) in &self.leaving {
+            let Owned { partition, state, .. } = &self.owned[&ownership];
+            let is_deleted = || metadata.missing_for(partition.topic(), now).is_some_and(|time| time >= MISSING_GRACE);
+            if *state == OwnershipState::Committing && (committer.is_stored(ownership) || is_deleted()) {
+                finished.push(ownership);
+            } else if now >= deadline || (*state == OwnershipState::Committing && committer.is_dead()) {
+                overdue.push(ownership);
+            }
+        }
+        for ownership in finished {
+            self.end(ownership, &Ok(()));
+            self.owned.remove(&ownership);
+        }
+        if !overdue.is_empty() {
+            let why = if overdue.iter().any(|ownership| self.owned[ownership].state == OwnershipState::Draining) {
+                "callbacks or Acks did not finish within run.drain.ms".to_owned()
+            } else if let Some(cause) = committer.problem() {
+                format!("the last commit failed ({cause})")
+            } else {
+                "the last commit was not stored within run.drain.ms".to_owned()
+            };
+            self.give_up(overdue, &why);
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.leaving.values().min().copied()
+    }
+
+    fn give_up(&mut self, ownerships: Vec<OwnershipId>, why: &str) {
+        let partitions: Vec<_> = ownerships.iter().map(|ownership| self.owned[ownership].partition.clone()).collect();
+        let error = uncommitted(&partitions, why);
+        for partition in &partitions {
+            let shared = partition.shared();
+            let done = lock(&shared.worker.watermark).map(|(done, _)| done.offset);
+            if self.owned[&partition.id()].state == OwnershipState::Draining {
+                self.carry_position(partition, done.or(shared.conductor.committed.get()).or(shared.worker.start.get()));
+            }
+        }
+        self.actions
+            .push_back(Action::ReportUncommitted(error.clone(), partitions.iter().map(Partition::worker).collect()));
+        self.lose(ownerships, &Err(error));
+    }
+
+    /// Has the next worker go on from where a closing stream was done.
+    fn carry_position(&mut self, partition: &Partition, done: Option<i64>) {
+        if let (Some(successor), Some(done)) =
+            (self.pending.get_mut(partition.name()).filter(|pending| pending.inherits), done)
+        {
+            successor.start = Start::Offset(done);
+        }
+    }
+
+    fn lose(&mut self, ownerships: Vec<OwnershipId>, outcome: &Result<(), Error>) {
+        let mut calls = BTreeMap::<_, Vec<_>>::new();
+        for ownership in ownerships {
+            let Owned { partition, state, .. } = &self.owned[&ownership];
+            let partition = partition.clone();
+            let is_released = *state == OwnershipState::Committing;
+            self.end_delivery(ownership, OwnershipState::Lost);
+            self.end(ownership, outcome);
+            if is_released {
+                self.owned.remove(&ownership);
+            } else {
+                calls.entry(partition.worker()).or_default().push(partition);
+            }
+        }
+        self.tell(calls, Revoke::Lost);
+    }
+
+    fn end_delivery(&mut self, ownership: OwnershipId, state: OwnershipState) {
+        let Some(owned) = self.owned.get_mut(&ownership) else { return };
+        let was_active = owned.state == OwnershipState::Active;
+        owned.state = state;
+        if was_active {
+            owned.partition.deactivate();
+            if !owned.is_finished {
+                self.unfinished -= 1;
+                if self.wiring.settings.run.until_end {
+                    self.unread.insert(owned.partition.name(), owned.topic_id);
+                }
+            }
+            self.actions.push_back(Action::StopReading(ownership));
+        }
+    }
+
+    fn end(&mut self, ownership: OwnershipId, outcome: &Result<(), Error>) {
+        let Some(owned) = self.owned.get_mut(&ownership) else { return };
+        owned.partition.disown();
+        self.current.remove(owned.partition.name());
+        self.leaving.remove(&ownership);
+        owned.broken = None;
+        self.has_changed = true;
+        self.actions.push_back(Action::StopCommitting(ownership));
+        self.actions.extend(owned.promises.drain(..).map(|promise| Action::Settle(promise, outcome.clone())));
+    }
+
+    fn tell(&mut self, calls: BTreeMap<usize, Vec<Partition>>, how: Revoke) {
+        self.actions
+            .extend(calls.into_iter().map(|(worker, ended)| Action::Tell(worker, ToWorker::Revoke(ended, how))));
     }
 
     pub(super) fn settle(&mut self, promise: Promise, outcome: Result<(), Error>) {

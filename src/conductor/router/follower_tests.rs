@@ -27,7 +27,8 @@ impl Rig {
         let config = Config::new().set("bootstrap.servers", "localhost:9092").set("run.partitions", "t");
         let settings = config.set("auto.offset.reset", "latest").set("metadata.max.age.ms", 60_000).settings().unwrap();
         let now = Instant::now();
-        let (router, contacts) = (Router::new(Arc::new(settings)), Contacts::new(Vec::new(), 0, now));
+        let router = Router::new(Arc::new(settings));
+        let contacts = Contacts::new(Vec::new(), 0, now);
         let mut rig = Self { router, view: View::default(), contacts, now };
         for id in [LEADER, FOLLOWER] {
             let address = Address { host: "localhost".into(), port: 9092 };
@@ -131,7 +132,10 @@ fn a_position_from_a_newer_epoch_waits_for_the_metadata_to_catch_up() {
         } else {
             rig.now += crate::limits::NEWER_EPOCH_WAIT;
             rig.pass_backoff();
-            assert!(matches!(rig.router.poll_request(Peer::Broker(LEADER), &Versions::default(), rig.now), Some(Request::OffsetForLeaderEpoch(_))));
+            assert!(matches!(
+                rig.router.poll_request(Peer::Broker(LEADER), &Versions::default(), rig.now),
+                Some(Request::OffsetForLeaderEpoch(_))
+            ));
         }
     }
 }

@@ -1,27 +1,39 @@
-//! The router's requests to leaders and the coordinator, and what their responses do to a route.
+//! The router's requests to leaders and the coordinator, and the reading of their responses.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::Router;
-use super::route::{CursorPlace, Need, Route, StartStep};
+use super::route::{CursorPlace, Need, Route};
 use crate::client::{Peer, Request};
-use crate::config::Source;
-use crate::error::Error;
+use crate::config::Settings;
 use crate::ids::{Position, TopicId, TopicName, TopicPartition};
 use crate::partition::{OwnershipId, Start};
 use crate::wire::{
-    Api, Code, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse, ListOffsetsTopic, OffsetFetchRequest,
+    Code, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse, ListOffsetsTopic, OffsetFetchRequest,
     OffsetFetchRequestTopic, OffsetFetchResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
-    OffsetForLeaderPartition, OffsetForLeaderTopic, Versions,
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
+
+/// The lookups in flight, of which each peer has at most one.
+#[derive(Default)]
+pub(super) struct Lookups {
+    in_flight: BTreeMap<Peer, PendingLookup>,
+    /// The number of the newest lookup.
+    tickets: u64,
+}
 
 /// A lookup on its way.
 pub(super) struct PendingLookup {
-    ticket: u64,
+    pub ticket: u64,
     /// What the leader was asked, or `None` if the coordinator was asked for commits.
-    need: Option<Need>,
-    ownerships: Vec<OwnershipId>,
+    pub need: Option<Need>,
+    pub ownerships: Vec<OwnershipId>,
+}
+
+/// A lookup to which routes are being added.
+pub(super) struct DraftLookup {
+    pending: PendingLookup,
+    queries: Queries,
 }
 
 /// One partition's part of a lookup.
@@ -55,173 +67,109 @@ impl Need {
     }
 }
 
-impl Router {
-    /// Call it after `advance`, for a connection that is idle. Partitions that need another request wait their turn.
-    pub(crate) fn poll_request(&mut self, peer: Peer, versions: &Versions, now: Instant) -> Option<Request> {
-        let read_committed = self.settings.fetch.read_committed;
-        let mut lookup = PendingLookup { ticket: self.tickets + 1, need: None, ownerships: Vec::new() };
-        let mut queries = Queries::new();
-        for ownership in std::mem::take(self.waiting.get_mut(&peer)?) {
-            let Some(route) = self.routes.get_mut(&ownership) else { continue };
-            let CursorPlace::Home(home) = &mut route.place else { continue };
-            let (_, current_leader_epoch) = route.seen;
-            let mut timestamp = 0;
-            if peer != Peer::Offsets {
-                let until_end = self.settings.run.until_end;
-                let Some(need) = home.need(current_leader_epoch, until_end, read_committed) else { continue };
-                let first_need = *lookup.need.get_or_insert(need);
-                if !first_need.travels_with(need) {
-                    continue;
-                }
-                timestamp = need.listing(read_committed).map_or(0, |(_, timestamp)| timestamp);
-            }
-            home.ticket = Some(lookup.ticket);
-            lookup.ownerships.push(ownership);
-            let position_epoch = home.cursor.position.epoch;
-            let query = Query { index: route.partition.index(), current_leader_epoch, position_epoch, timestamp };
-            queries.entry((route.partition.name().topic.clone(), route.topic_id)).or_default().push(query);
-        }
+impl Lookups {
+    pub(super) fn begin(&self) -> DraftLookup {
+        let pending = PendingLookup { ticket: self.tickets + 1, need: None, ownerships: Vec::new() };
+        DraftLookup { pending, queries: Queries::new() }
+    }
+
+    /// Makes the request and counts it as in flight, unless it has no partitions.
+    pub(super) fn send(&mut self, draft: DraftLookup, peer: Peer, settings: &Settings) -> Option<Request> {
+        let DraftLookup { pending, queries } = draft;
         if queries.is_empty() {
             return None;
         }
-        let request = match lookup.need.map(|need| need.listing(read_committed)) {
-            None => offset_fetch(self.settings.group.id.clone().unwrap_or_default(), queries),
+        let request = match pending.need.map(|need| need.listing(settings.fetch.read_committed)) {
+            None => offset_fetch(settings.group.id.clone().unwrap_or_default(), queries),
             Some(None) => offset_for_leader_epoch(queries),
-            Some(Some((read_committed, _))) => list_offsets(read_committed, self.settings.net.request_timeout, queries),
+            Some(Some((read_committed, _))) => list_offsets(read_committed, settings.net.request_timeout, queries),
         };
-        self.tickets = lookup.ticket;
-        self.in_flight.insert(peer, lookup);
-        // As in Java, a position goes unchecked where the leader cannot check it, as if the leader knew no such epoch.
-        if matches!(request, Request::OffsetForLeaderEpoch(_)) && versions.best(Api::OffsetForLeaderEpoch).is_none() {
-            self.finish_lookup(peer, Api::OffsetForLeaderEpoch, |_| Some((Code::NONE, Position::at(-1))), now);
-            self.deadline = Some(now);
-            return None;
-        }
+        self.tickets = pending.ticket;
+        self.in_flight.insert(peer, pending);
         Some(request)
     }
 
-    pub(crate) fn handle_offsets(&mut self, peer: Peer, reply: ListOffsetsResponse, now: Instant) {
-        let mut answers = Answers::new();
-        for topic in reply.topics {
-            for part in topic.partitions {
-                let name = TopicPartition { topic: topic.name.clone(), index: part.partition_index };
-                answers.insert(name, (part.error_code, Position { offset: part.offset, epoch: part.leader_epoch }));
-            }
-        }
-        self.finish_lookup(peer, Api::ListOffsets, |route| answers.get(route.partition.name()).copied(), now);
+    /// The ownerships in the lookup that is in flight to a peer.
+    pub(super) fn asked(&self, peer: Peer) -> &[OwnershipId] {
+        self.in_flight.get(&peer).map_or(&[], |lookup| &lookup.ownerships)
     }
 
-    pub(crate) fn handle_epochs(&mut self, peer: Peer, reply: OffsetForLeaderEpochResponse, now: Instant) {
-        let mut answers = Answers::new();
-        for topic in reply.topics {
-            for part in topic.partitions {
-                let name = TopicPartition { topic: topic.topic.clone(), index: part.partition };
-                answers.insert(name, (part.error_code, Position { offset: part.end_offset, epoch: part.leader_epoch }));
+    pub(super) fn finish(&mut self, peer: Peer) -> Option<PendingLookup> {
+        self.in_flight.remove(&peer)
+    }
+}
+
+impl DraftLookup {
+    /// Adds a route, unless it needs another kind of request than those before it.
+    pub(super) fn add(&mut self, route: &mut Route, peer: Peer, settings: &Settings) {
+        let CursorPlace::Home(home) = &mut route.place else { return };
+        let (_, current_leader_epoch) = route.seen;
+        let mut timestamp = 0;
+        if peer != Peer::Offsets {
+            let read_committed = settings.fetch.read_committed;
+            let Some(need) = home.need(current_leader_epoch, settings.run.until_end, read_committed) else { return };
+            let first_need = *self.pending.need.get_or_insert(need);
+            if !first_need.travels_with(need) {
+                return;
             }
+            timestamp = need.listing(read_committed).map_or(0, |(_, timestamp)| timestamp);
         }
-        self.finish_lookup(peer, Api::OffsetForLeaderEpoch, |route| answers.get(route.partition.name()).copied(), now);
+        home.ticket = Some(self.pending.ticket);
+        self.pending.ownerships.push(route.partition.id());
+        let position_epoch = home.cursor.position.epoch;
+        let query = Query { index: route.partition.index(), current_leader_epoch, position_epoch, timestamp };
+        self.queries.entry((route.partition.name().topic.clone(), route.topic_id)).or_default().push(query);
     }
+}
 
-    pub(crate) fn handle_commits(&mut self, reply: OffsetFetchResponse, now: Instant) {
-        let mut answers = BTreeMap::new();
-        for topic in &reply.topics {
-            for part in &topic.partitions {
-                let commit = Position { offset: part.committed_offset, epoch: part.committed_leader_epoch };
-                answers.insert((&*topic.name, topic.topic_id, part.partition_index), (part.error_code, commit));
-            }
-        }
-        let answer = |route: &Route| {
-            // Kafka answers for a group that does not exist yet with no offsets, and some other brokers with this code.
-            if reply.error_code == Code::GROUP_ID_NOT_FOUND {
-                return Some((Code::NONE, Position::at(-1)));
-            }
-            if reply.error_code.is_error() {
-                return Some((reply.error_code, Position::at(-1)));
-            }
-            // A reply names a topic one way or the other, by its version.
-            let (topic, index) = (route.partition.topic(), route.partition.index());
-            answers.get(&(topic, TopicId::NONE, index)).or(answers.get(&("", route.topic_id, index))).copied()
-        };
-        let asked = self.in_flight.get(&Peer::Offsets).into_iter().flat_map(|lookup| &lookup.ownerships);
-        let found = asked.filter_map(|ownership| self.routes.get(ownership)).filter_map(|route| {
-            let (code, commit) = answer(route)?;
-            (!code.is_error()).then_some((route, commit.offset))
-        });
-        log_commits(&found.collect::<Vec<_>>(), matches!(self.settings.run.source, Source::Subscription(_)));
-        self.finish_lookup(Peer::Offsets, Api::OffsetFetch, answer, now);
-    }
-
-    pub(crate) fn handle_closed(&mut self, peer: Peer, now: Instant) {
-        self.finish_lookup(peer, Api::ListOffsets, |_| None, now);
-    }
-
-    /// A partition that the reply leaves out is asked about again: silence never means that there is no offset.
-    fn finish_lookup(
-        &mut self,
-        peer: Peer,
-        api: Api,
-        answer: impl Fn(&Route) -> Option<(Code, Position)>,
-        now: Instant,
-    ) {
-        let Some(lookup) = self.in_flight.remove(&peer) else { return };
-        for ownership in lookup.ownerships {
-            let Some(route) = self.routes.get_mut(&ownership) else { continue };
-            let CursorPlace::Home(home) = &mut route.place else { continue };
-            if home.ticket != Some(lookup.ticket) {
-                continue;
-            }
-            home.ticket = None;
-            let may_be_absent = match (lookup.need, home.step) {
-                (None | Some(Need::Epoch), _) => true,
-                (Some(need), step) => need != Need::StopOffset && matches!(step, StartStep::Find(0..)),
-            };
-            match answer(route) {
-                Some((code, _)) if code.is_error() => self.handle_refusal(ownership, peer, api, code, now),
-                Some((_, found)) if found.offset >= 0 || may_be_absent => {
-                    if let Err(error) = self.apply(ownership, lookup.need, found) {
-                        self.fail_partition(ownership, error);
-                    }
-                }
-                _ => self.back_off(ownership, now),
-            }
+pub(super) fn listed_offsets(reply: ListOffsetsResponse) -> Answers {
+    let mut answers = Answers::new();
+    for topic in reply.topics {
+        for part in topic.partitions {
+            let name = TopicPartition { topic: topic.name.clone(), index: part.partition_index };
+            answers.insert(name, (part.error_code, Position { offset: part.offset, epoch: part.leader_epoch }));
         }
     }
+    answers
+}
 
-    fn apply(&mut self, ownership: OwnershipId, need: Option<Need>, found: Position) -> Result<(), Error> {
-        let Some(Route { place: CursorPlace::Home(home), partition, fallback, seen, .. }) =
-            self.routes.get_mut(&ownership)
-        else {
-            return Ok(());
-        };
-        let reset = self.settings.fetch.reset;
-        let shared = partition.shared();
-        let (news, counter) = match need {
-            None if found.offset < 0 => return home.aim_without_commit(*fallback, reset),
-            None => {
-                shared.conductor.committed.set(found.offset);
-                home.cursor.position = found;
-                home.step = StartStep::Floor { sought: false };
-                return Ok(());
-            }
-            Some(Need::StopOffset) => {
-                shared.conductor.stop_offset.set(found.offset);
-                shared.cursor.end.set(found.offset);
-                return Ok(());
-            }
-            Some(Need::Epoch) => (home.handle_epoch(found, seen.1, reset)?, &mut self.counters.truncations),
-            Some(Need::Offset { .. }) => (home.handle_offset(found, reset)?, &mut self.counters.gaps),
-        };
-        if let Some(news) = news {
-            tracing::warn!("{partition}: {news}");
-            shared.forget_ends();
-            *counter += 1;
+pub(super) fn epoch_ends(reply: OffsetForLeaderEpochResponse) -> Answers {
+    let mut answers = Answers::new();
+    for topic in reply.topics {
+        for part in topic.partitions {
+            let name = TopicPartition { topic: topic.topic.clone(), index: part.partition };
+            answers.insert(name, (part.error_code, Position { offset: part.end_offset, epoch: part.leader_epoch }));
         }
-        Ok(())
+    }
+    answers
+}
+
+/// Returns a function that finds a route's commit in the reply.
+pub(super) fn commits(reply: &OffsetFetchResponse) -> impl Fn(&Route) -> Option<(Code, Position)> {
+    let mut answers = BTreeMap::new();
+    for topic in &reply.topics {
+        for part in &topic.partitions {
+            let commit = Position { offset: part.committed_offset, epoch: part.committed_leader_epoch };
+            answers.insert((&*topic.name, topic.topic_id, part.partition_index), (part.error_code, commit));
+        }
+    }
+    move |route: &Route| {
+        // Kafka answers for a group that does not exist yet with no offsets, and some other brokers with this code.
+        if reply.error_code == Code::GROUP_ID_NOT_FOUND {
+            return Some((Code::NONE, Position::at(-1)));
+        }
+        if reply.error_code.is_error() {
+            return Some((reply.error_code, Position::at(-1)));
+        }
+        // A reply names a topic one way or the other, by its version.
+        let topic = route.partition.topic();
+        let index = route.partition.index();
+        answers.get(&(topic, TopicId::NONE, index)).or(answers.get(&("", route.topic_id, index))).copied()
     }
 }
 
 /// Says which partitions have no commit, and which have one that overrides the `@` in `run.partitions`.
-fn log_commits(commits: &[(&Route, i64)], is_subscription: bool) {
+pub(super) fn log_commits(commits: &[(&Route, i64)], is_subscription: bool) {
     let and_others = |count: usize| if count == 0 { String::new() } else { format!(" and {count} more") };
     let mut new = commits.iter().filter(|(_, offset)| *offset < 0);
     if let Some((route, _)) = new.next() {

@@ -24,17 +24,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use self::lookups::PendingLookup;
+use self::lookups::{Lookups, commits, epoch_ends, listed_offsets, log_commits};
 use self::route::{CursorPlace, Home, Need, Route, StartStep};
 use crate::channel::{Cursor, Generation, Origin, Return, Stamp};
-use crate::client::{Contacts, Peer, View};
-use crate::config::Settings;
+use crate::client::{Contacts, Peer, Request, View};
+use crate::config::{Settings, Source};
 use crate::error::Error;
 use crate::ids::{Address, BrokerId, NO_EPOCH, Position, TopicId};
 use crate::limits::{METADATA_INTERVAL, NAMED_PARTITIONS, NEWER_EPOCH_WAIT, REPORTED_FAILURES};
 use crate::metrics::status::Counters;
 use crate::partition::{OwnershipId, Partition, Start, Waiting};
-use crate::wire::{Api, Code, Remedy, refusal, remedy};
+use crate::wire::{
+    Api, Code, ListOffsetsResponse, OffsetFetchResponse, OffsetForLeaderEpochResponse, Remedy, Versions, refusal,
+    remedy,
+};
 
 /// What the conductor must do for the router, in order.
 pub(crate) enum Dispatch {
@@ -58,9 +61,7 @@ pub(crate) struct Router {
     /// The peers that cursors at home wait for, each with the routes that have a lookup for it. `advance` fills it.
     waiting: BTreeMap<Peer, Vec<OwnershipId>>,
     deadline: Option<Instant>,
-    in_flight: BTreeMap<Peer, PendingLookup>,
-    /// The number of the newest lookup.
-    tickets: u64,
+    lookups: Lookups,
     dispatches: Vec<Dispatch>,
     counters: Counters,
 }
@@ -75,8 +76,7 @@ impl Router {
             addresses: BTreeMap::new(),
             waiting: BTreeMap::new(),
             deadline: None,
-            in_flight: BTreeMap::new(),
-            tickets: 0,
+            lookups: Lookups::default(),
             dispatches: Vec::new(),
             counters: Counters::default(),
         }
@@ -192,7 +192,8 @@ impl Router {
 
     /// The error reaches the worker behind all that was fetched before it.
     fn fail_partition(&mut self, ownership: OwnershipId, error: Error) {
-        if let CursorPlace::Home(Home { mut cursor, .. }) = self.replace(ownership, CursorPlace::Nowhere) {
+        let former = self.replace(ownership, CursorPlace::Nowhere);
+        if let CursorPlace::Home(Home { mut cursor, .. }) = former {
             let stamp = cursor.stamp();
             let error = error.in_partition(cursor.partition.name());
             self.dispatches.push(Dispatch::Marker(cursor.partition, stamp, Err(error)));
@@ -347,7 +348,8 @@ impl Router {
         home.cursor.leader_epoch = *epoch;
         home.cursor.topic_id = *topic_id;
         let lent = CursorPlace::Lent { broker, since: now, from: home.cursor.position.offset, recalled: false };
-        if let CursorPlace::Home(Home { mut cursor, owes_jump, .. }) = self.replace(ownership, lent) {
+        let former = self.replace(ownership, lent);
+        if let CursorPlace::Home(Home { mut cursor, owes_jump, .. }) = former {
             let Cursor { partition, position, .. } = &cursor;
             tracing::debug!(
                 topic = partition.topic(),
@@ -361,6 +363,113 @@ impl Router {
             }
             self.dispatches.push(Dispatch::Lend(broker, cursor));
         }
+    }
+
+    /// Call it after `advance`, for a connection that is idle. Partitions that need another request wait their turn.
+    pub(crate) fn poll_request(&mut self, peer: Peer, versions: &Versions, now: Instant) -> Option<Request> {
+        let mut lookup = self.lookups.begin();
+        for ownership in std::mem::take(self.waiting.get_mut(&peer)?) {
+            if let Some(route) = self.routes.get_mut(&ownership) {
+                lookup.add(route, peer, &self.settings);
+            }
+        }
+        let request = self.lookups.send(lookup, peer, &self.settings)?;
+        // As in Java, a position goes unchecked where the leader cannot check it, as if the leader knew no such epoch.
+        if matches!(request, Request::OffsetForLeaderEpoch(_)) && versions.best(Api::OffsetForLeaderEpoch).is_none() {
+            self.finish_lookup(peer, Api::OffsetForLeaderEpoch, |_| Some((Code::NONE, Position::at(-1))), now);
+            self.deadline = Some(now);
+            return None;
+        }
+        Some(request)
+    }
+
+    pub(crate) fn handle_offsets(&mut self, peer: Peer, reply: ListOffsetsResponse, now: Instant) {
+        let answers = listed_offsets(reply);
+        self.finish_lookup(peer, Api::ListOffsets, |route| answers.get(route.partition.name()).copied(), now);
+    }
+
+    pub(crate) fn handle_epochs(&mut self, peer: Peer, reply: OffsetForLeaderEpochResponse, now: Instant) {
+        let answers = epoch_ends(reply);
+        self.finish_lookup(peer, Api::OffsetForLeaderEpoch, |route| answers.get(route.partition.name()).copied(), now);
+    }
+
+    pub(crate) fn handle_commits(&mut self, reply: OffsetFetchResponse, now: Instant) {
+        let answer = commits(&reply);
+        let asked = self.lookups.asked(Peer::Offsets).iter();
+        let found = asked.filter_map(|ownership| self.routes.get(ownership)).filter_map(|route| {
+            let (code, commit) = answer(route)?;
+            (!code.is_error()).then_some((route, commit.offset))
+        });
+        log_commits(&found.collect::<Vec<_>>(), matches!(self.settings.run.source, Source::Subscription(_)));
+        self.finish_lookup(Peer::Offsets, Api::OffsetFetch, answer, now);
+    }
+
+    pub(crate) fn handle_closed(&mut self, peer: Peer, now: Instant) {
+        self.finish_lookup(peer, Api::ListOffsets, |_| None, now);
+    }
+
+    /// A partition that the reply leaves out is asked about again: silence never means that there is no offset.
+    fn finish_lookup(
+        &mut self,
+        peer: Peer,
+        api: Api,
+        answer: impl Fn(&Route) -> Option<(Code, Position)>,
+        now: Instant,
+    ) {
+        let Some(lookup) = self.lookups.finish(peer) else { return };
+        for ownership in lookup.ownerships {
+            let Some(route) = self.routes.get_mut(&ownership) else { continue };
+            let CursorPlace::Home(home) = &mut route.place else { continue };
+            if home.ticket != Some(lookup.ticket) {
+                continue;
+            }
+            home.ticket = None;
+            let may_be_absent = match (lookup.need, home.step) {
+                (None | Some(Need::Epoch), _) => true,
+                (Some(need), step) => need != Need::StopOffset && matches!(step, StartStep::Find(0..)),
+            };
+            match answer(route) {
+                Some((code, _)) if code.is_error() => self.handle_refusal(ownership, peer, api, code, now),
+                Some((_, found)) if found.offset >= 0 || may_be_absent => {
+                    if let Err(error) = self.apply(ownership, lookup.need, found) {
+                        self.fail_partition(ownership, error);
+                    }
+                }
+                _ => self.back_off(ownership, now),
+            }
+        }
+    }
+
+    fn apply(&mut self, ownership: OwnershipId, need: Option<Need>, found: Position) -> Result<(), Error> {
+        let Some(Route { place: CursorPlace::Home(home), partition, fallback, seen, .. }) =
+            self.routes.get_mut(&ownership)
+        else {
+            return Ok(());
+        };
+        let reset = self.settings.fetch.reset;
+        let shared = partition.shared();
+        let (news, counter) = match need {
+            None if found.offset < 0 => return home.aim_without_commit(*fallback, reset),
+            None => {
+                shared.conductor.committed.set(found.offset);
+                home.cursor.position = found;
+                home.step = StartStep::Floor { sought: false };
+                return Ok(());
+            }
+            Some(Need::StopOffset) => {
+                shared.conductor.stop_offset.set(found.offset);
+                shared.cursor.end.set(found.offset);
+                return Ok(());
+            }
+            Some(Need::Epoch) => (home.handle_epoch(found, seen.1, reset)?, &mut self.counters.truncations),
+            Some(Need::Offset { .. }) => (home.handle_offset(found, reset)?, &mut self.counters.gaps),
+        };
+        if let Some(news) = news {
+            tracing::warn!("{partition}: {news}");
+            shared.forget_ends();
+            *counter += 1;
+        }
+        Ok(())
     }
 
     pub(crate) fn serves(&self, broker: BrokerId) -> bool {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::config::key::Key;
 use crate::config::kinds::Millis;
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 
 /// A delay that doubles with each failure in a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ impl Backoff {
     }
 }
 
-pub(super) fn read(reader: &mut Reader<'_>, first: &Key<Millis>, max: &Key<Millis>) -> Backoff {
+pub(super) fn read(reader: &mut KeyReader<'_>, first: &Key<Millis>, max: &Key<Millis>) -> Backoff {
     let backoff = Backoff { first: reader.value(first), max: reader.value(max) };
     // A ceiling that was set outranks a first delay that was not.
     if reader.is_set(first) { backoff } else { Backoff { first: backoff.first.min(backoff.max), ..backoff } }

@@ -8,7 +8,7 @@ use super::security::{self, PROTOCOLS, SECURITY_PROTOCOL, Security, TokenProvide
 use super::source::AUTO_CREATE;
 use crate::config::key::keys;
 use crate::config::kinds::{INT32, Millis, Name, Or, Parsed, Size};
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 use crate::ids::Address;
 use crate::limits::METADATA_INTERVAL;
 
@@ -60,7 +60,7 @@ pub(crate) struct NetSettings {
     pub security: Security,
 }
 
-pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) -> NetSettings {
+pub(super) fn read(reader: &mut KeyReader<'_>, provider: Option<&TokenProvider>) -> NetSettings {
     let metadata_max_age = reader.value(METADATA_MAX_AGE);
     let bootstrap = bootstrap(reader);
     NetSettings {
@@ -79,7 +79,7 @@ pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) ->
     }
 }
 
-fn bootstrap(reader: &mut Reader<'_>) -> Vec<Address> {
+fn bootstrap(reader: &mut KeyReader<'_>) -> Vec<Address> {
     if !reader.is_set(BOOTSTRAP) {
         reader.refuse(BOOTSTRAP, "is required: the `host:port` of at least one broker");
     }

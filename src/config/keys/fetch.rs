@@ -6,7 +6,7 @@ use super::connection::RACK;
 use super::source::{ISOLATION, RESET, Reset};
 use crate::config::key::keys;
 use crate::config::kinds::{Count, Flag, INT32, Millis, Size};
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 use crate::limits::MAX_LANES;
 
 keys! {
@@ -38,7 +38,7 @@ pub(crate) struct FetchSettings {
     pub reset: Option<Reset>,
 }
 
-pub(super) fn read(reader: &mut Reader<'_>) -> FetchSettings {
+pub(super) fn read(reader: &mut KeyReader<'_>) -> FetchSettings {
     FetchSettings {
         min_bytes: reader.value(FETCH_MIN_BYTES),
         max_bytes: reader.value(FETCH_MAX_BYTES),

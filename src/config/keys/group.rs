@@ -6,7 +6,7 @@ use super::run::{COPARTITION, MAX_POLL_INTERVAL, RunSettings};
 use super::source::{PATTERN, TOPICS};
 use crate::config::key::{AnyKey, keys};
 use crate::config::kinds::{Count, Millis, Name, OneOf, Parsed};
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 use crate::config::value::Value;
 use crate::limits::MAX_LISTED_PARTITIONS;
 
@@ -71,7 +71,7 @@ pub(crate) enum Assignor {
     Weighted,
 }
 
-pub(super) fn read(reader: &mut Reader<'_>, run: &RunSettings) -> GroupSettings {
+pub(super) fn read(reader: &mut KeyReader<'_>, run: &RunSettings) -> GroupSettings {
     if !reader.is_set(GROUP_ID) && reader.mention(GROUP_ID).is_some_and(|entry| !entry.written.is_empty()) {
         reader.refuse(GROUP_ID, "expands to nothing, which would read every partition and commit none");
     }
@@ -107,7 +107,7 @@ pub(super) fn read(reader: &mut Reader<'_>, run: &RunSettings) -> GroupSettings 
     group
 }
 
-fn choose_protocol(reader: &mut Reader<'_>, group: &mut GroupSettings) {
+fn choose_protocol(reader: &mut KeyReader<'_>, group: &mut GroupSettings) {
     let stated = group.protocol;
     if group.remote_assignor.is_some() {
         if stated == GroupProtocol::Classic {
@@ -130,7 +130,7 @@ fn choose_protocol(reader: &mut Reader<'_>, group: &mut GroupSettings) {
     }
 }
 
-fn choose_assignors(reader: &mut Reader<'_>, group: &mut GroupSettings, copartition: bool) {
+fn choose_assignors(reader: &mut KeyReader<'_>, group: &mut GroupSettings, copartition: bool) {
     let mut require = |assignor: Assignor, key: &AnyKey, why: &str| {
         if group.assignors.iter().any(|&other| other != assignor) {
             reader.conflict(key, STRATEGY, why);

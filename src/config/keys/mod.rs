@@ -32,7 +32,7 @@ pub(crate) use self::source::CommitTopics;
 pub(crate) use self::source::{Reset, Source, Subscription};
 pub(crate) use self::topics::topic_name;
 use super::key::Section;
-use super::reader::Reader;
+use super::reader::KeyReader;
 use crate::error::Error;
 use crate::ids::Address;
 
@@ -69,7 +69,7 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// Reads every subject. The mistakes and the notes stay in `reader`.
-    pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>) -> Self {
+    pub(super) fn read(reader: &mut KeyReader<'_>, provider: Option<&TokenProvider>) -> Self {
         let net = connection::read(reader, provider);
         let fetch = fetch::read(reader);
         let run = run::read(reader, reader.is_set(group::GROUP_ID));

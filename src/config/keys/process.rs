@@ -5,7 +5,7 @@ use tracing::level_filters::LevelFilter;
 use super::address;
 use crate::config::key::keys;
 use crate::config::kinds::{OneOf, Or, Parsed};
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 use crate::ids::Address;
 
 keys! {
@@ -40,6 +40,6 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-pub(super) fn read_log(reader: &mut Reader<'_>) -> LogSettings {
+pub(super) fn read_log(reader: &mut KeyReader<'_>) -> LogSettings {
     LogSettings { format: reader.value(LOG_FORMAT), level: reader.value(LOG_LEVEL) }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::config::key::{AnyKey, keys};
 use crate::config::kinds::{Millis, OneOf, Size};
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 use crate::error::Error;
 use crate::limits::{MAX_MESSAGE_BYTES, MAX_SIZE_BYTES};
 use crate::wire::Codec;
@@ -51,19 +51,19 @@ pub(crate) enum Partitioner {
 
 impl Default for ProducerSettings {
     fn default() -> Self {
-        read_values(&mut Reader::new(&Default::default()))
+        read_values(&mut KeyReader::new(&Default::default()))
     }
 }
 
 /// A consumer may share its file with any other client's producer. So a value that is wrong here is a mistake only to
 /// a `Producer`, and a runtime just notes that it does not use these keys.
-pub(super) fn read(reader: &mut Reader<'_>) -> Result<ProducerSettings, Error> {
+pub(super) fn read(reader: &mut KeyReader<'_>) -> Result<ProducerSettings, Error> {
     let keys: [&AnyKey; 6] = [COMPRESSION, LINGER, BATCH_SIZE, BUFFER_MEMORY, DELIVERY_TIMEOUT, PARTITIONER];
     for key in keys {
         reader.unused(key, "it is a producer's setting");
     }
     let entries = keys.iter().filter_map(|key| Some((key.name.to_owned(), reader.entry(key)?.clone()))).collect();
-    let mut own_reader = Reader::new(&entries);
+    let mut own_reader = KeyReader::new(&entries);
     let settings = read_values(&mut own_reader);
     if settings.linger >= settings.delivery_timeout {
         own_reader.conflict(LINGER, DELIVERY_TIMEOUT, "a record would fail before it is sent");
@@ -71,7 +71,7 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Result<ProducerSettings, Error> {
     own_reader.finish().map(|_| settings)
 }
 
-fn read_values(reader: &mut Reader<'_>) -> ProducerSettings {
+fn read_values(reader: &mut KeyReader<'_>) -> ProducerSettings {
     ProducerSettings {
         codec: reader.value(COMPRESSION),
         linger: reader.value(LINGER),

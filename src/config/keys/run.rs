@@ -8,7 +8,7 @@ use super::source::{self, CommitTopics, Source, UNTIL};
 use super::topics;
 use crate::config::key::keys;
 use crate::config::kinds::{Count, Flag, INT32, Millis, OneOf, Or, Parsed, Size, range};
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 use crate::config::text::quoted;
 use crate::config::value::Value;
 use crate::ids::TopicName;
@@ -87,7 +87,7 @@ pub(crate) enum Pin {
     Cores(Vec<usize>),
 }
 
-pub(super) fn read(reader: &mut Reader<'_>, has_group: bool) -> RunSettings {
+pub(super) fn read(reader: &mut KeyReader<'_>, has_group: bool) -> RunSettings {
     let source_given = source::is_given(reader);
     let source = source::read(reader);
     let dead_letter_topic = reader.optional(DEAD_LETTER_TOPIC);

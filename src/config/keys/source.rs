@@ -8,7 +8,7 @@ use super::pattern::{self, Pattern};
 use super::topics;
 use crate::config::key::{AnyKey, keys};
 use crate::config::kinds::{FilePath, Flag, OneOf, Parsed, flag};
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 use crate::config::text::quoted;
 use crate::config::value::Value;
 use crate::ids::TopicName;
@@ -99,12 +99,12 @@ pub(crate) enum Reset {
 }
 
 /// Says whether any key names a source. An empty `run.partitions` does, and leaves the choice to `Handle::assign`.
-pub(super) fn is_given(reader: &Reader<'_>) -> bool {
+pub(super) fn is_given(reader: &KeyReader<'_>) -> bool {
     let sources: [&AnyKey; 3] = [TOPICS, PATTERN, PARTITIONS_FILE];
     sources.iter().any(|key| reader.is_set(key)) || reader.mention(PARTITIONS).is_some()
 }
 
-pub(super) fn read(reader: &mut Reader<'_>) -> Source {
+pub(super) fn read(reader: &mut KeyReader<'_>) -> Source {
     for owned in [PARTITIONS as &AnyKey, PARTITIONS_FILE] {
         for shared in [TOPICS as &AnyKey, PATTERN] {
             reader.refuse_both(owned, shared, "either subscribe to topics or own partitions");
@@ -135,7 +135,7 @@ pub(super) fn reads(source: &Source, topic: &TopicName) -> Option<bool> {
     }
 }
 
-pub(super) fn read_commit(reader: &mut Reader<'_>, source: &Source, has_group: bool) -> CommitTopics {
+pub(super) fn read_commit(reader: &mut KeyReader<'_>, source: &Source, has_group: bool) -> CommitTopics {
     let commit = reader.value(COMMIT);
     if let CommitTopics::Only(topics) = &commit
         && let Some(topic) = topics.iter().find(|topic| reads(source, topic) == Some(false))

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::{Scratch, TABLE, assert_refused, config, fixture, refusal, settings, sink};
 use crate::config::Config;
-use crate::config::entry::Origin;
+use crate::config::entry::ValueOrigin;
 use crate::limits::{MAX_CONFIG_FILE_BYTES, MAX_MISTAKES};
 use crate::sink::SinkSettings;
 
@@ -151,7 +151,8 @@ fn later_wins_across_spellings_and_an_empty_value_restores_the_default() {
 #[test]
 fn variables_and_files_are_brought_in_once() {
     let scratch = Scratch::new();
-    let (plain, keyed) = (scratch.write("plain", "${env:PATH}\r\n"), scratch.write("keyed", "a=1\nb=2\n"));
+    let plain = scratch.write("plain", "${env:PATH}\r\n");
+    let keyed = scratch.write("keyed", "a=1\nb=2\n");
     let get = |value: String| Config::new().set("app.x", value).get("app.x").map(String::from);
     assert_eq!(get("<${env:PATH}>".into()), Some(format!("<{}>", std::env::var("PATH").unwrap())));
     assert_eq!(get(format!("${{file:{}}}", plain.display())).unwrap(), "${env:PATH}");
@@ -193,10 +194,10 @@ fn other_clients_keys_are_noted_and_change_nothing() {
 fn effective_settings_say_where_each_value_is_from() {
     let effective = Config::new().load(fixture("billing.toml")).unwrap().set("run.workers", 8).effective();
     let line = |key: &str| effective.iter().find(|line| line.key == key).map(|line| (&*line.value, &line.origin));
-    assert_eq!(line("run.workers"), Some(("8", &Origin::Set)));
-    assert_eq!(line("run.lanes"), Some(("32", &Origin::Default)));
-    assert!(matches!(line("run.topics"), Some((r#"["orders", "refunds"]"#, Origin::File { line: 15, .. }))));
-    assert!(matches!(line("sasl.password"), Some(("(hidden)", Origin::File { line: 12, .. }))));
+    assert_eq!(line("run.workers"), Some(("8", &ValueOrigin::Set)));
+    assert_eq!(line("run.lanes"), Some(("32", &ValueOrigin::Default)));
+    assert!(matches!(line("run.topics"), Some((r#"["orders", "refunds"]"#, ValueOrigin::File { line: 15, .. }))));
+    assert!(matches!(line("sasl.password"), Some(("(hidden)", ValueOrigin::File { line: 12, .. }))));
     assert_eq!(line("client.rack"), None);
 }
 

@@ -1,7 +1,7 @@
 //! Vendors' files, credentials, and that no secret is ever shown.
 
 use super::{Scratch, assert_refused, config, fixture, refusal, settings};
-use crate::config::{Config, Identity, Login, Roots, Sasl, Secret, Security, Token};
+use crate::config::{ClientCertificate, Config, Login, Roots, Sasl, Secret, Security, Token};
 
 const SASL: &str = "security.protocol=SASL_SSL";
 const JAAS: &str = "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required";
@@ -58,7 +58,7 @@ fn vendors_files_with_a_client_certificate_load_unedited() {
     ] {
         let Security { tls: Some(tls), sasl: None } = security(vendor(name)) else { panic!("{name}") };
         assert_eq!(tls.roots, Roots::Given(file(roots)));
-        assert_eq!(tls.identity, Some(Identity { certificate: file(certificate), key: file(key) }));
+        assert_eq!(tls.identity, Some(ClientCertificate { certificate: file(certificate), key: file(key) }));
     }
 }
 

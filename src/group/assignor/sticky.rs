@@ -81,7 +81,7 @@ fn claims(members: &[&Candidate], topics: &[(&TopicName, &Topic)]) -> Vec<Vec<Cl
 /// How many partitions of each topic each member gets.
 struct Quotas {
     topics: Vec<TopicQuota>,
-    loads: Vec<Load>,
+    loads: Vec<MemberLoad>,
 }
 
 /// One topic's quotas. Each vector has an entry for each member.
@@ -100,12 +100,12 @@ impl TopicQuota {
 }
 
 #[derive(Clone, Copy)]
-struct Load {
+struct MemberLoad {
     partitions: usize,
     workers: u32,
 }
 
-impl Load {
+impl MemberLoad {
     /// Orders members by what their last partition adds to the sum of `partitions² / workers`. Keeping that sum low
     /// is the Sainte-Laguë method, which favours neither large nor small members.
     fn compare(self, other: Self) -> Ordering {
@@ -122,7 +122,7 @@ impl Quotas {
     /// Starts from what each member owns and may keep.
     fn new(members: &[&Candidate], topics: &[(&TopicName, &Topic)], claims: &[Vec<Claim>]) -> Self {
         let mut loads: Vec<_> =
-            members.iter().map(|member| Load { partitions: 0, workers: member.capacity.workers }).collect();
+            members.iter().map(|member| MemberLoad { partitions: 0, workers: member.capacity.workers }).collect();
         let mut quotas = Vec::new();
         for (&(name, _), claims) in topics.iter().zip(claims) {
             let cap = |member: &Candidate| member.capacity.per_topic.map_or(usize::MAX, |cap| cap as usize);

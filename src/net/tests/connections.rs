@@ -204,7 +204,8 @@ fn a_refused_port_is_not_fatal() {
 #[test]
 fn the_next_address_is_tried_when_one_refuses() {
     let ((_held, closed), open) = (closed_port(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (mut poll, now) = (Poll::new().unwrap(), Instant::now());
+    let mut poll = Poll::new().unwrap();
+    let now = Instant::now();
     let mut dial = Dial::new(vec![closed, open.local_addr().unwrap()], Token(0), now + PATIENCE);
     while dial.drive(&settings(Security::default()), poll.registry(), now).unwrap().is_none() {
         poll.poll(&mut Events::with_capacity(4), Some(PATIENCE)).unwrap();

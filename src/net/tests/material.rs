@@ -2,11 +2,11 @@ use std::fs;
 
 use super::tls::Authority;
 use super::*;
-use crate::config::{Identity, Roots, Secret, Tls};
+use crate::config::{ClientCertificate, Roots, Secret, Tls};
 use crate::error::{Error, ErrorKind};
 
 fn load(roots: Secret, identity: Option<(Secret, Secret)>) -> Result<(), Error> {
-    let identity = identity.map(|(certificate, key)| Identity { certificate, key });
+    let identity = identity.map(|(certificate, key)| ClientCertificate { certificate, key });
     let tls = Tls { roots: Roots::Given(roots), identity, passwords: Default::default(), verify_hostname: true };
     Connector::new(&settings(Security { tls: Some(tls), sasl: None })).map(drop)
 }

@@ -128,7 +128,8 @@ struct Harness {
 
 impl Harness {
     fn dial(security: Security, address: &Address) -> Self {
-        let (poll, now) = (Poll::new().unwrap(), Instant::now());
+        let poll = Poll::new().unwrap();
+        let now = Instant::now();
         let waker = Arc::new(Waker::new(poll.registry(), Token(1)).unwrap());
         Self { connection: connector(security).dial(address, Token(0), &waker, now), poll, now }
     }
@@ -173,7 +174,9 @@ impl Harness {
 
     /// Takes `length` bytes through `read`, in buffers of awkward sizes.
     fn read_raw(&mut self, length: usize) -> Result<Vec<u8>, NetError> {
-        let (mut bytes, mut filled, mut random) = (vec![0; length], 0, fastrand::Rng::with_seed(7));
+        let mut bytes = vec![0; length];
+        let mut filled = 0;
+        let mut random = fastrand::Rng::with_seed(7);
         self.until(|harness| {
             let mut rest = &mut bytes[filled..];
             let mut bufs = Vec::new();

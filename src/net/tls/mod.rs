@@ -36,7 +36,7 @@ pub(super) use self::session::TlsSession;
 use self::stores::{Passwords, Role, StoreContents};
 use self::verify::{BrokerVerifier, ProbeVerifier, Trust};
 use super::secret;
-use crate::config::{Identity, Roots, Secret, StorePasswords, Tls};
+use crate::config::{ClientCertificate, Roots, Secret, StorePasswords, Tls};
 use crate::limits::SYSTEM_ROOTS_MAX_AGE;
 
 /// Makes rustls configurations from the files as they are now, and remembers what is slow to work out again.
@@ -108,7 +108,7 @@ impl TlsLoader {
         Ok(trust)
     }
 
-    fn identities(&self, identity: &Identity, passwords: &StorePasswords) -> Result<ClientIdentities, String> {
+    fn identities(&self, identity: &ClientCertificate, passwords: &StorePasswords) -> Result<ClientIdentities, String> {
         if identity.certificate == identity.key {
             let store = self.open(&identity.key, Role::KeyStore, passwords)?;
             return ClientIdentities::new(&store, &store.keys);

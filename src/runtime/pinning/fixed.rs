@@ -11,7 +11,12 @@ use crate::metrics::WorkerGauges;
 pub(in crate::runtime) struct PinnedWorkers(());
 
 impl PinnedWorkers {
-    pub(in crate::runtime) fn register(&self, _index: usize, _gauges: &Arc<WorkerGauges>) -> &Self {
+    pub(in crate::runtime) fn register(
+        &self,
+        _index: usize,
+        _core: Option<usize>,
+        _gauges: &Arc<WorkerGauges>,
+    ) -> &Self {
         self
     }
 

@@ -21,6 +21,7 @@ pub(in crate::runtime) struct PinnedWorkers(Arc<Mutex<BTreeMap<usize, PinnedWork
 
 struct PinnedWorker {
     thread: libc::pid_t,
+    core: Option<usize>,
     gauges: Arc<WorkerGauges>,
 }
 
@@ -49,10 +50,15 @@ struct CoreTicks {
 }
 
 impl PinnedWorkers {
-    pub(in crate::runtime) fn register(&self, index: usize, gauges: &Arc<WorkerGauges>) -> Registration<'_> {
+    pub(in crate::runtime) fn register(
+        &self,
+        index: usize,
+        core: Option<usize>,
+        gauges: &Arc<WorkerGauges>,
+    ) -> Registration<'_> {
         // SAFETY: The call takes no arguments and cannot fail.
         let thread = unsafe { libc::syscall(libc::SYS_gettid) } as libc::pid_t;
-        lock(&self.0).insert(index, PinnedWorker { thread, gauges: Arc::clone(gauges) });
+        lock(&self.0).insert(index, PinnedWorker { thread, core, gauges: Arc::clone(gauges) });
         Registration { workers: self, index }
     }
 
@@ -100,16 +106,16 @@ impl PinnedWorkers {
             cores.push(CoreLoad { id: *id, physical: physical.clone(), busy });
             interval = interval.max(total);
         }
-        let workers = lock(&self.0);
+        let mut workers = lock(&self.0);
         let load = |(index, worker): (&usize, &PinnedWorker)| {
             let ticks = |sample: &Sample| sample.workers.get(index).copied().unwrap_or(0);
             let busy = ticks(after).saturating_sub(ticks(before)) as f64 / interval as f64;
-            WorkerLoad { core: worker.core(), busy }
+            WorkerLoad { core: worker.core, busy }
         };
         let mut loads: Vec<_> = workers.iter().map(load).collect();
         reassign(&mut loads, &cores, random);
-        for ((index, worker), load) in workers.iter().zip(loads) {
-            if load.core != worker.core() {
+        for ((index, worker), load) in workers.iter_mut().zip(loads) {
+            if load.core != worker.core {
                 worker.move_to(*index, load.core, machine);
             }
         }
@@ -117,19 +123,17 @@ impl PinnedWorkers {
 }
 
 impl PinnedWorker {
-    fn core(&self) -> Option<usize> {
-        self.gauges.core.get().map(|core| core as usize)
-    }
-
-    fn move_to(&self, index: usize, core: Option<usize>, machine: &Machine) {
+    fn move_to(&mut self, index: usize, core: Option<usize>, machine: &Machine) {
         let allowed = machine.allowed.iter().map(|(id, _)| *id);
         let outcome = set_affinity(self.thread, allowed.filter(|id| core.is_none_or(|core| core == *id)));
         match (outcome, core) {
             (Ok(()), Some(core)) => {
+                self.core = Some(core);
                 self.gauges.core.set(core as i64);
                 tracing::debug!(worker = index, core, "the worker has moved to an idle core");
             }
             (Ok(()), None) => {
+                self.core = None;
                 self.gauges.core.clear();
                 tracing::debug!(worker = index, "no core is idle, so the worker runs unpinned for now");
             }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::config::declare::{Millis, OneOf, Parsed, Reader, Value, keys};
+use crate::config::declare::{KeyReader, Millis, OneOf, Parsed, Value, keys};
 
 keys! {
     KEYS = "The `exec` sink";
@@ -32,7 +32,7 @@ impl fmt::Debug for ExecSettings {
     }
 }
 
-pub(crate) fn read(reader: &mut Reader<'_>) -> ExecSettings {
+pub(crate) fn read(reader: &mut KeyReader<'_>) -> ExecSettings {
     ExecSettings {
         command: reader.optional(COMMAND).unwrap_or_default(),
         timeout: reader.value(TIMEOUT),

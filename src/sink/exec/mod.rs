@@ -14,7 +14,7 @@ pub(crate) use self::child::kill_children;
 use self::child::{ChildError, ChildProcess};
 use self::unflushed::{RejectedRecord, UnflushedRecords};
 use self::window::FlushWindow;
-use super::fault::Fault;
+use super::fault::PendingError;
 use super::format::keys::Formats;
 use super::line::{self, LineEncoder};
 use crate::sink::limits::{EXEC_ANSWER_BYTES, EXEC_REJECTIONS_BYTES, SINK_BUFFER_BYTES};
@@ -81,7 +81,7 @@ pub(super) struct ExecSink {
     /// It is `None` unless the child may reject records in a flush.
     unflushed: Option<UnflushedRecords>,
     last_id: u64,
-    fault: Fault,
+    fault: PendingError,
 }
 
 impl ExecSink {
@@ -97,7 +97,7 @@ impl ExecSink {
             window: FlushWindow::new(program.work_ahead),
             unflushed: program.rejects_in_flush.then(UnflushedRecords::default),
             last_id: 0,
-            fault: Fault::default(),
+            fault: PendingError::default(),
         })
     }
 

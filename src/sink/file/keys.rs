@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::config::declare::{FilePath, Reader, Size, keys};
+use crate::config::declare::{FilePath, KeyReader, Size, keys};
 
 keys! {
     KEYS = "The `file` sink";
@@ -16,7 +16,7 @@ pub(crate) struct FileSettings {
     pub roll_bytes: u64,
 }
 
-pub(crate) fn read(reader: &mut Reader<'_>) -> FileSettings {
+pub(crate) fn read(reader: &mut KeyReader<'_>) -> FileSettings {
     FileSettings { path: reader.optional(PATH).unwrap_or_default(), roll_bytes: reader.value(ROLL_BYTES) as u64 }
 }
 

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use self::partition::PartitionFiles;
-use super::fault::Fault;
+use super::fault::PendingError;
 use super::format::keys::Formats;
 use super::line::LineEncoder;
 use crate::sink::limits::SINK_BUFFER_BYTES;
@@ -88,7 +88,7 @@ pub(super) struct FileSink {
     current: Option<Partition>,
     encoder: LineEncoder,
     lines: Vec<u8>,
-    fault: Fault,
+    fault: PendingError,
 }
 
 impl FileSink {
@@ -99,7 +99,7 @@ impl FileSink {
             current: None,
             encoder: LineEncoder::new(formats),
             lines: Vec::new(),
-            fault: Fault::default(),
+            fault: PendingError::default(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The keys that say how a record's key and value appear in its JSON.
 
-use crate::config::declare::{OneOf, Reader, keys};
+use crate::config::declare::{KeyReader, OneOf, keys};
 
 const ENCODINGS: OneOf<FieldFormat> = OneOf(&[
     (&["auto"], FieldFormat::Auto),
@@ -33,7 +33,7 @@ pub(crate) struct Formats {
 }
 
 impl Formats {
-    pub(crate) fn read(reader: &mut Reader<'_>) -> Self {
+    pub(crate) fn read(reader: &mut KeyReader<'_>) -> Self {
         Self { key: reader.value(KEY), value: reader.value(VALUE) }
     }
 }

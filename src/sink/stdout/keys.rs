@@ -1,6 +1,6 @@
 //! The keys of the `stdout` sink.
 
-use crate::config::declare::{OneOf, Reader, keys};
+use crate::config::declare::{KeyReader, OneOf, keys};
 
 keys! {
     KEYS = "The `stdout` sink";
@@ -15,6 +15,6 @@ pub(crate) enum SinkFormat {
     Value,
 }
 
-pub(crate) fn read(reader: &mut Reader<'_>) -> SinkFormat {
+pub(crate) fn read(reader: &mut KeyReader<'_>) -> SinkFormat {
     reader.value(FORMAT)
 }

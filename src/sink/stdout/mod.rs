@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use self::keys::SinkFormat;
-use super::fault::Fault;
+use super::fault::PendingError;
 use super::format::keys::Formats;
 use super::limits::SINK_BUFFER_BYTES;
 use super::line::{self, LineEncoder};
@@ -38,13 +38,13 @@ pub(super) struct StdoutSink {
     format: SinkFormat,
     encoder: LineEncoder,
     lines: Vec<u8>,
-    fault: Fault,
+    fault: PendingError,
 }
 
 impl StdoutSink {
     pub(super) fn new(format: SinkFormat, formats: Formats) -> Self {
         let lines = Vec::with_capacity(2 * SINK_BUFFER_BYTES);
-        Self { format, encoder: LineEncoder::new(formats), lines, fault: Fault::default() }
+        Self { format, encoder: LineEncoder::new(formats), lines, fault: PendingError::default() }
     }
 
     fn append(&mut self, record: &Record<'_>) -> Result<(), BoxError> {

@@ -8,12 +8,12 @@ use crate::wire::{BatchBuilder, Codec};
 
 #[derive(Default)]
 pub(super) struct Log {
-    batches: Vec<StoredBatch>,
+    batches: Vec<DriverBatch>,
     pub end: i64,
     pub committed: Option<i64>,
 }
 
-pub(super) struct StoredBatch {
+pub(super) struct DriverBatch {
     pub bytes: Vec<u8>,
     pub next: i64,
     /// The time of its one record. A gap has none.
@@ -47,10 +47,10 @@ impl Log {
     fn append(&mut self, mut batch: BatchBuilder, time: Option<SystemTime>) {
         batch.base_offset = self.end;
         self.end += i64::from(batch.next_delta);
-        self.batches.push(StoredBatch { bytes: batch.finish(), next: self.end, time });
+        self.batches.push(DriverBatch { bytes: batch.finish(), next: self.end, time });
     }
 
-    pub(super) fn batch_at(&self, offset: i64) -> Option<&StoredBatch> {
+    pub(super) fn batch_at(&self, offset: i64) -> Option<&DriverBatch> {
         self.batches.get(self.batches.partition_point(|batch| batch.next <= offset))
     }
 

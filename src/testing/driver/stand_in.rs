@@ -14,7 +14,7 @@ use crate::memory::BufferPool;
 use crate::metrics::WorkerGauges;
 use crate::partition::{Partition, Revoke, Start};
 use crate::sync::lock;
-use crate::worker::{Engine, Wiring};
+use crate::worker::{Engine, WorkerWiring};
 
 pub(super) struct StandIn {
     settings: Arc<Settings>,
@@ -44,7 +44,7 @@ impl StandIn {
         let (worker, worker_inbox) = channel();
         let (conductor, inbox) = channel();
         let pool = BufferPool::new(settings.run.memory, Arc::clone(&gauges));
-        let wiring = Wiring {
+        let wiring = WorkerWiring {
             index: 0,
             settings: Arc::clone(&settings),
             inbox: worker_inbox,

@@ -98,13 +98,13 @@ impl Group {
     pub fn kill(&mut self, member: usize) {
         self.signal(member, libc::SIGKILL);
         self.journal.add(&json!({"call": "killed", "member": member}));
-        self.bury(member);
+        self.reap(member);
     }
 
     /// Stops a member cleanly. The member may fail only because its last commit did.
     pub fn stop(&mut self, member: usize) {
         self.signal(member, libc::SIGTERM);
-        let ended = self.bury(member);
+        let ended = self.reap(member);
         let last = ended.log.lines().last().unwrap_or_default();
         assert!(ended.status.success() || last.contains("not committed"), "member {member}: {}: {last}", ended.status);
     }
@@ -113,7 +113,7 @@ impl Group {
         self.members.get_mut(&member).unwrap().signal(signal);
     }
 
-    fn bury(&mut self, member: usize) -> binary::Finished {
+    fn reap(&mut self, member: usize) -> binary::Finished {
         let ended = self.members.remove(&member).unwrap().finish();
         fs::write(self.log_path(member), &ended.log).unwrap();
         ended

@@ -16,6 +16,8 @@ pub struct Imports {
     pub paths: BTreeSet<ItemPath>,
     /// The modules that it declares and that have files of their own.
     pub children: BTreeSet<ItemPath>,
+    /// The structs, enums and traits that it defines outside any other item.
+    pub types: Vec<String>,
 }
 
 /// Reads every file that `lib.rs` leads to. The keys are the files' modules.
@@ -40,7 +42,11 @@ pub fn of_crate() -> BTreeMap<ItemPath, Imports> {
 
 pub fn of_source(text: &str, module: &[String]) -> Imports {
     let mut imports = Imports::default();
-    imports.scan(text.parse().expect("the file is Rust"), module);
+    let stream: TokenStream = text.parse().expect("the file is Rust");
+    let words: Vec<_> = stream.clone().into_iter().map(|token| token.to_string()).collect();
+    let definitions = words.windows(2).filter(|pair| ["struct", "enum", "trait"].contains(&pair[0].as_str()));
+    imports.types = definitions.map(|pair| pair[1].clone()).collect();
+    imports.scan(stream, module);
     imports
 }
 

@@ -1,4 +1,4 @@
-//! The crate's layers: who may import whom. docs/contributing.md has the same table.
+//! The crate's layers: who may import whom. docs/architecture.md has the same table.
 
 mod imports;
 
@@ -94,6 +94,21 @@ fn no_files_of_config_import_each_other() {
     }
     assert!(graph["config::reader"].contains("config::key"));
     assert_eq!(find_cycle(&graph), None);
+}
+
+#[test]
+fn no_two_types_have_one_name() {
+    let mut places = BTreeMap::<_, Vec<_>>::new();
+    for (module, imports) in imports::of_crate() {
+        for name in imports.types {
+            places.entry(name).or_default().push(module.join("::"));
+        }
+    }
+    assert_eq!(places["Router"], ["conductor::router"]);
+    places.retain(|_, files| files.len() > 1);
+    // This type has one definition for Linux and one for other systems.
+    places.remove("PinnedWorkers");
+    assert!(places.is_empty(), "{places:#?}");
 }
 
 /// A sink could be copied into a user's crate. Only its `keys.rs` uses more, to put its keys in the table.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::login_module::LoginModule;
 use crate::config::key::keys;
 use crate::config::kinds::{FilePath, Name};
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 
 keys! {
     KERBEROS_KEYS = "Kerberos";
@@ -26,7 +26,7 @@ pub(crate) struct KerberosSettings {
     pub ticket_cache: Option<String>,
 }
 
-pub(super) fn read(reader: &mut Reader<'_>, module: &LoginModule) -> KerberosSettings {
+pub(super) fn read(reader: &mut KeyReader<'_>, module: &LoginModule) -> KerberosSettings {
     let module_keytab = module.text("keyTab").filter(|_| module.flag("useKeyTab") != Some(false));
     KerberosSettings {
         service_name: reader.optional(SERVICE_NAME).or(module.text("serviceName")).unwrap_or_else(|| "kafka".into()),

@@ -7,7 +7,7 @@ use super::secret::Secret;
 use crate::config::expand;
 use crate::config::key::Key;
 use crate::config::kinds::Verbatim;
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 use crate::config::value::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +36,7 @@ struct ModuleOption {
 
 impl LoginModule {
     /// Returns `None` after a mistake.
-    pub(super) fn read(reader: &mut Reader<'_>, key: &Key<Verbatim>) -> Option<Self> {
+    pub(super) fn read(reader: &mut KeyReader<'_>, key: &Key<Verbatim>) -> Option<Self> {
         let Some(entry) = reader.entry(key) else { return Some(Self::default()) };
         let expanded = reader.optional(key)?;
         // Options are expanded one by one where they can be, so that a quote in a password cannot end it.

@@ -21,10 +21,10 @@ pub(super) use self::oidc::OIDC_KEYS;
 pub(crate) use self::oidc::{Assertion, AssertionSettings, Endpoint, Grant, JwtAlgorithm, OidcSettings};
 pub(crate) use self::sasl::{Login, SASL_KEYS, Sasl, ScramHash, Token, TokenProvider};
 pub(crate) use self::secret::Secret;
-pub(crate) use self::tls::{Identity, Roots, StorePasswords, TLS_KEYS, Tls, VERIFY_HOSTNAME};
+pub(crate) use self::tls::{ClientCertificate, Roots, StorePasswords, TLS_KEYS, Tls, VERIFY_HOSTNAME};
 use crate::config::key::keys;
 use crate::config::kinds::OneOf;
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 use crate::ids::Address;
 
 keys! {
@@ -53,7 +53,7 @@ pub(super) const PROTOCOLS: OneOf<Protocol> = OneOf(&[
     (&["SASL_SSL", "SASL_TLS"], Protocol { tls: true, sasl: true }),
 ]);
 
-pub(super) fn read(reader: &mut Reader<'_>, provider: Option<&TokenProvider>, broker: Option<&Address>) -> Security {
+pub(super) fn read(reader: &mut KeyReader<'_>, provider: Option<&TokenProvider>, broker: Option<&Address>) -> Security {
     let protocol = match reader.optional(SECURITY_PROTOCOL) {
         Some(protocol) => protocol,
         None if reader.is_set(SECURITY_PROTOCOL) => return Security::default(),

@@ -9,7 +9,7 @@ use super::secret::{Secret, secret};
 use super::tls::{Roots, pem};
 use crate::config::key::{AnyKey, keys};
 use crate::config::kinds::{Count, FilePath, Flag, OneOf, Verbatim};
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 use crate::ids::Address;
 
 /// Azure's instance metadata service, which gives a managed identity its tokens.
@@ -149,7 +149,7 @@ impl Endpoint {
 
 /// Reads the settings for the token server at `endpoint`. A missing credential is reported under `url_key`.
 pub(super) fn read(
-    reader: &mut Reader<'_>,
+    reader: &mut KeyReader<'_>,
     module: &LoginModule,
     endpoint: Endpoint,
     url_key: &AnyKey,
@@ -177,12 +177,12 @@ pub(super) fn read(
     Some(settings(reader, module, endpoint, grant))
 }
 
-pub(super) fn asks_for_azure_managed_identity(reader: &mut Reader<'_>) -> bool {
+pub(super) fn asks_for_azure_managed_identity(reader: &mut KeyReader<'_>) -> bool {
     reader.value(METADATA_AUTHENTICATION)
 }
 
 pub(super) fn azure_managed_identity(
-    reader: &mut Reader<'_>,
+    reader: &mut KeyReader<'_>,
     module: &LoginModule,
     endpoint: Option<Endpoint>,
 ) -> Option<OidcSettings> {
@@ -201,7 +201,7 @@ pub(super) fn azure_managed_identity(
 
 /// Returns the settings of Azure's workload identity, if Kubernetes has given this process its variables.
 pub(super) fn azure_workload_identity(
-    reader: &mut Reader<'_>,
+    reader: &mut KeyReader<'_>,
     module: &LoginModule,
     broker: Option<&Address>,
 ) -> Option<OidcSettings> {
@@ -216,7 +216,7 @@ pub(super) fn azure_workload_identity(
     Some(settings)
 }
 
-fn settings(reader: &mut Reader<'_>, module: &LoginModule, endpoint: Endpoint, grant: Grant) -> OidcSettings {
+fn settings(reader: &mut KeyReader<'_>, module: &LoginModule, endpoint: Endpoint, grant: Grant) -> OidcSettings {
     let trust_store = module.text("ssl.truststore.location").or(module.text("oauth.ssl.truststore.location"));
     let trust_store =
         trust_store.map(|path| Secret::File(path.into())).or(module.secret("ssl.truststore.certificates"));
@@ -232,7 +232,7 @@ fn settings(reader: &mut Reader<'_>, module: &LoginModule, endpoint: Endpoint, g
     }
 }
 
-fn assertion(reader: &mut Reader<'_>) -> Option<Assertion> {
+fn assertion(reader: &mut KeyReader<'_>) -> Option<Assertion> {
     if let Some(path) = reader.optional(ASSERTION_FILE) {
         return Some(Assertion::File(path));
     }

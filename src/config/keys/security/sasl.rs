@@ -11,7 +11,7 @@ use super::oidc::{self, Endpoint, OIDC_KEYS, OidcSettings};
 use super::secret::{Secret, secret};
 use crate::config::key::{AnyKey, Key, Section, keys};
 use crate::config::kinds::{FilePath, OneOf, Parsed, Verbatim};
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 use crate::config::value::Value;
 use crate::error::BoxError;
 use crate::ids::Address;
@@ -131,7 +131,7 @@ fn extensions(value: &Value) -> Result<Vec<(String, String)>, String> {
 
 /// Reads the login. `broker` is the first of `bootstrap.servers`.
 pub(super) fn read(
-    reader: &mut Reader<'_>,
+    reader: &mut KeyReader<'_>,
     provider: Option<&TokenProvider>,
     broker: Option<&Address>,
 ) -> Option<Sasl> {
@@ -174,13 +174,13 @@ pub(super) fn read(
     })
 }
 
-pub(super) fn note_unused(reader: &mut Reader<'_>, section: &Section, why: &str) {
+pub(super) fn note_unused(reader: &mut KeyReader<'_>, section: &Section, why: &str) {
     for key in section.keys {
         reader.unused(key, why);
     }
 }
 
-fn implied_mechanism(reader: &mut Reader<'_>, module: &LoginModule, has_provider: bool) -> Option<MechanismName> {
+fn implied_mechanism(reader: &mut KeyReader<'_>, module: &LoginModule, has_provider: bool) -> Option<MechanismName> {
     let has_token = has_provider || reader.is_set(TOKEN_FILE) || reader.is_set(TOKEN_URL);
     // GSSAPI is the default in Java and librdkafka, so their Kerberos users often name no mechanism.
     let has_kerberos_keys = KERBEROS_KEYS.keys.iter().any(|key| reader.is_set(key));
@@ -199,7 +199,7 @@ fn implied_mechanism(reader: &mut Reader<'_>, module: &LoginModule, has_provider
     }
 }
 
-fn login(reader: &mut Reader<'_>, module: &LoginModule) -> Option<Login> {
+fn login(reader: &mut KeyReader<'_>, module: &LoginModule) -> Option<Login> {
     for key in [LOGIN_HANDLER, CLIENT_HANDLER] {
         reader.unused(key, "pinlane loads no Java classes");
     }
@@ -222,7 +222,7 @@ fn login(reader: &mut Reader<'_>, module: &LoginModule) -> Option<Login> {
 
 /// Chooses the source of tokens. The program's provider and a token file come before any server.
 fn token(
-    reader: &mut Reader<'_>,
+    reader: &mut KeyReader<'_>,
     module: &LoginModule,
     provider: Option<&TokenProvider>,
     broker: Option<&Address>,

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::secret::{Secret, optional_secret, secret};
 use crate::config::key::{AnyKey, Key, keys};
 use crate::config::kinds::{FilePath, Flag, OneOf, Verbatim};
-use crate::config::reader::Reader;
+use crate::config::reader::KeyReader;
 
 keys! {
     TLS_KEYS = "TLS";
@@ -37,7 +37,7 @@ keys! {
 #[derive(Clone, Debug)]
 pub(crate) struct Tls {
     pub roots: Roots,
-    pub identity: Option<Identity>,
+    pub identity: Option<ClientCertificate>,
     pub passwords: StorePasswords,
     /// False skips the name alone: the chain is always verified.
     pub verify_hostname: bool,
@@ -62,7 +62,7 @@ impl Roots {
 /// The client's certificate chain and private key. For `ssl.keystore.location` both are that one file, which is
 /// judged by its content as a trust store is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Identity {
+pub(crate) struct ClientCertificate {
     pub certificate: Secret,
     pub key: Secret,
 }
@@ -74,7 +74,7 @@ pub(crate) struct StorePasswords {
     pub key: Option<Secret>,
 }
 
-pub(super) fn read(reader: &mut Reader<'_>) -> Tls {
+pub(super) fn read(reader: &mut KeyReader<'_>) -> Tls {
     if reader.optional(VERIFY_CERTIFICATE) == Some(false) {
         let why = "certificates are always verified; name the cluster's authority in `ssl.ca.location`";
         reader.refuse(VERIFY_CERTIFICATE, why);
@@ -95,7 +95,7 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Tls {
     let emptied = reader.mention(VERIFY_HOSTNAME).is_some_and(|entry| entry.written.is_empty());
     Tls {
         roots,
-        identity: certificate.zip(key).map(|(certificate, key)| Identity { certificate, key }),
+        identity: certificate.zip(key).map(|(certificate, key)| ClientCertificate { certificate, key }),
         passwords: StorePasswords {
             trust_store: optional_secret(reader, TRUSTSTORE_PASSWORD),
             key_store: optional_secret(reader, KEYSTORE_PASSWORD),
@@ -105,7 +105,7 @@ pub(super) fn read(reader: &mut Reader<'_>) -> Tls {
     }
 }
 
-pub(super) fn pem(reader: &mut Reader<'_>, file: &Key<FilePath>, inline: &Key<Verbatim>) -> Option<Secret> {
+pub(super) fn pem(reader: &mut KeyReader<'_>, file: &Key<FilePath>, inline: &Key<Verbatim>) -> Option<Secret> {
     reader.refuse_both(inline, file, "give the file or the text");
     let text = match secret(reader, inline) {
         Some(Secret::Literal(text)) if !text.contains("-----BEGIN ") || !text.contains("-----END ") => {

@@ -4,7 +4,7 @@ use bytes::{Buf, Bytes};
 use crc_fast::CrcAlgorithm;
 use kafka_protocol::records::{Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType};
 
-use super::transactions::{ProducerIdAndEpoch, Verdict};
+use super::transactions::{ProducerIdAndEpoch, TransactionEnd};
 use crate::varint::{take_bytes, take_signed};
 
 /// Every format begins with this many bytes, which hold the base offset and the length.
@@ -70,9 +70,9 @@ impl StoredBatch {
     }
 
     /// Makes the batch that ends a producer's transaction in one partition.
-    pub(super) fn marker(producer: ProducerIdAndEpoch, verdict: Verdict, timestamp: i64) -> Self {
+    pub(super) fn marker(producer: ProducerIdAndEpoch, verdict: TransactionEnd, timestamp: i64) -> Self {
         // The key is a version and the verdict. The value is a version and the coordinator's epoch.
-        let key = [0, 0, 0, u8::from(verdict == Verdict::Commit)];
+        let key = [0, 0, 0, u8::from(verdict == TransactionEnd::Commit)];
         let bytes = encode(&Record {
             transactional: true,
             control: true,
@@ -110,10 +110,10 @@ impl StoredBatch {
     }
 
     /// How a control batch ends its transaction. The result is `None` if it holds no marker.
-    pub(super) fn verdict(&self) -> Option<Verdict> {
+    pub(super) fn verdict(&self) -> Option<TransactionEnd> {
         match self.records().next()?.key? {
-            [_, _, 0, 0, ..] => Some(Verdict::Abort),
-            [_, _, 0, 1, ..] => Some(Verdict::Commit),
+            [_, _, 0, 0, ..] => Some(TransactionEnd::Abort),
+            [_, _, 0, 1, ..] => Some(TransactionEnd::Commit),
             _ => None,
         }
     }

@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 
 use super::batch::{StoredBatch, StoredHeader};
 use super::producers::{FirstSequence, ProducerStates};
-use super::transactions::{ProducerIdAndEpoch, Verdict};
+use super::transactions::{ProducerIdAndEpoch, TransactionEnd};
 
 pub(crate) struct PartitionLog {
     pub leader: Option<i32>,
@@ -171,7 +171,7 @@ impl PartitionLog {
     }
 
     /// Ends a producer's transaction. The model has no wall clock, so the marker takes the time of the last batch.
-    pub(super) fn append_marker(&mut self, producer: ProducerIdAndEpoch, verdict: Verdict) {
+    pub(super) fn append_marker(&mut self, producer: ProducerIdAndEpoch, verdict: TransactionEnd) {
         let last_header = self.batches.back().and_then(|batch| batch.header);
         self.producers.note_marker(producer);
         self.append(StoredBatch::marker(producer, verdict, last_header.map_or(0, |header| header.max_time)));
@@ -183,7 +183,7 @@ impl PartitionLog {
                 self.open_transactions.entry(header.producer.id).or_insert(batch.first());
             } else if let Some(verdict) = batch.verdict() {
                 let first = self.open_transactions.remove(&header.producer.id);
-                if let Some(first) = first.filter(|_| verdict == Verdict::Abort) {
+                if let Some(first) = first.filter(|_| verdict == TransactionEnd::Abort) {
                     self.aborted.push(AbortedRange { producer: header.producer.id, first, marker: batch.first() });
                 }
             }

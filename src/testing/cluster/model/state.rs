@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::api::SessionCache;
 use super::group::CoordinatedGroup;
 use super::log::PartitionLog;
-use super::transactions::{PartitionKey, TransactionCoordinator};
+use super::transactions::{PartitionById, TransactionCoordinator};
 use crate::limits::MAX_EMBEDDED_PARTITIONS;
 
 /// The settings that all brokers share.
@@ -180,7 +180,7 @@ impl ClusterState {
         self.transactions.abort_timed_out(now, &mut self.topics);
     }
 
-    pub(super) fn partition_key(&self, topic: &str, partition: i32) -> Result<PartitionKey, ResponseError> {
+    pub(super) fn partition_key(&self, topic: &str, partition: i32) -> Result<PartitionById, ResponseError> {
         let has_partition = |topic: &&StoredTopic| usize::try_from(partition).is_ok_and(|it| it < topic.logs.len());
         let topic = self.topics.get(topic).filter(has_partition).ok_or(ResponseError::UnknownTopicOrPartition)?;
         Ok((topic.id, partition))

@@ -17,7 +17,7 @@ const LAST_EPOCH: i16 = i16::MAX - 1;
 
 type StoredTopics = BTreeMap<String, StoredTopic>;
 /// A partition, by its topic's id, so that a topic that is created again is another.
-pub(super) type PartitionKey = (Uuid, i32);
+pub(super) type PartitionById = (Uuid, i32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct ProducerIdAndEpoch {
@@ -35,14 +35,14 @@ pub(super) enum TransactionProtocol {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum TransactionEnd {
     Commit,
     Abort,
 }
 
 /// What a transaction writes to.
 pub(super) enum Participant<'a> {
-    Partition(PartitionKey),
+    Partition(PartitionById),
     Group(&'a str),
 }
 
@@ -64,14 +64,14 @@ struct TransactionEntry {
 enum TransactionState {
     Empty,
     Ongoing(OngoingTransaction),
-    Complete(Verdict),
+    Complete(TransactionEnd),
 }
 
 struct OngoingTransaction {
     deadline: Instant,
-    partitions: BTreeSet<PartitionKey>,
+    partitions: BTreeSet<PartitionById>,
     /// For each group that has been added, the offsets that it will have if the transaction commits.
-    offsets: BTreeMap<String, BTreeMap<PartitionKey, StoredOffset>>,
+    offsets: BTreeMap<String, BTreeMap<PartitionById, StoredOffset>>,
 }
 
 impl TransactionEntry {
@@ -97,12 +97,12 @@ impl TransactionEntry {
     }
 
     /// Ends the transaction in a new epoch, which its markers carry, so that each partition refuses the old one.
-    fn complete_and_bump(&mut self, verdict: Verdict, topics: &mut StoredTopics, last_producer_id: &mut i64) {
+    fn complete_and_bump(&mut self, verdict: TransactionEnd, topics: &mut StoredTopics, last_producer_id: &mut i64) {
         self.complete(verdict, self.producer.epoch + 1, topics);
         self.bump(last_producer_id);
     }
 
-    fn complete(&mut self, verdict: Verdict, marker_epoch: i16, topics: &mut StoredTopics) {
+    fn complete(&mut self, verdict: TransactionEnd, marker_epoch: i16, topics: &mut StoredTopics) {
         let state = std::mem::replace(&mut self.state, TransactionState::Complete(verdict));
         let TransactionState::Ongoing(transaction) = state else { return };
         for partition in transaction.partitions {
@@ -110,7 +110,7 @@ impl TransactionEntry {
                 log.append_marker(ProducerIdAndEpoch { id: self.producer.id, epoch: marker_epoch }, verdict);
             }
         }
-        if verdict == Verdict::Abort {
+        if verdict == TransactionEnd::Abort {
             return;
         }
         for (group, offsets) in transaction.offsets {
@@ -123,7 +123,7 @@ impl TransactionEntry {
     }
 }
 
-fn find_log(topics: &mut StoredTopics, (id, index): PartitionKey) -> Option<&mut PartitionLog> {
+fn find_log(topics: &mut StoredTopics, (id, index): PartitionById) -> Option<&mut PartitionLog> {
     topics.values_mut().find(|topic| topic.id == id)?.logs.get_mut(index as usize)
 }
 
@@ -154,7 +154,7 @@ impl TransactionCoordinator {
         }
         if entry.ongoing().is_some() {
             // Kafka aborts before it looks at the epoch, so even a fenced producer can do this to its successor.
-            entry.complete_and_bump(Verdict::Abort, topics, &mut self.last_producer_id);
+            entry.complete_and_bump(TransactionEnd::Abort, topics, &mut self.last_producer_id);
             entry.previous = None;
             return Err(ResponseError::ConcurrentTransactions);
         }
@@ -240,7 +240,13 @@ impl TransactionCoordinator {
     }
 
     /// Keeps an offset until the transaction ends. The write must have been admitted.
-    pub(super) fn hold_offset(&mut self, transactional_id: &str, group: &str, key: PartitionKey, offset: StoredOffset) {
+    pub(super) fn hold_offset(
+        &mut self,
+        transactional_id: &str,
+        group: &str,
+        key: PartitionById,
+        offset: StoredOffset,
+    ) {
         if let Ok(TransactionEntry { state: TransactionState::Ongoing(transaction), .. }) = self.entry(transactional_id)
         {
             transaction.offsets.entry(group.to_owned()).or_default().insert(key, offset);
@@ -248,7 +254,7 @@ impl TransactionCoordinator {
     }
 
     /// Whether an ongoing transaction may yet change a group's offset.
-    pub(super) fn has_pending_offset(&self, group: &str, partition: PartitionKey) -> bool {
+    pub(super) fn has_pending_offset(&self, group: &str, partition: PartitionById) -> bool {
         let mut offsets = self.entries.values().filter_map(|entry| entry.ongoing()?.offsets.get(group));
         offsets.any(|offsets| offsets.contains_key(&partition))
     }
@@ -259,7 +265,7 @@ impl TransactionCoordinator {
         protocol: TransactionProtocol,
         transactional_id: &str,
         producer: ProducerIdAndEpoch,
-        verdict: Verdict,
+        verdict: TransactionEnd,
         topics: &mut StoredTopics,
     ) -> Result<ProducerIdAndEpoch, ResponseError> {
         use TransactionProtocol::{V1, V2};
@@ -279,7 +285,7 @@ impl TransactionCoordinator {
             (V1, Ongoing(_)) => entry.complete(verdict, producer.epoch, topics),
             (V2, Ongoing(_)) => entry.complete_and_bump(verdict, topics, &mut self.last_producer_id),
             // A client cannot know whether its failed writes began a transaction, so it may always abort.
-            (V2, _) if verdict == Verdict::Abort => {
+            (V2, _) if verdict == TransactionEnd::Abort => {
                 entry.complete_and_bump(verdict, topics, &mut self.last_producer_id)
             }
             _ => return Err(ResponseError::InvalidTxnState),
@@ -294,7 +300,7 @@ impl TransactionCoordinator {
     pub(super) fn abort_timed_out(&mut self, now: Instant, topics: &mut StoredTopics) {
         for entry in self.entries.values_mut() {
             if entry.ongoing().is_some_and(|transaction| now >= transaction.deadline) {
-                entry.complete_and_bump(Verdict::Abort, topics, &mut self.last_producer_id);
+                entry.complete_and_bump(TransactionEnd::Abort, topics, &mut self.last_producer_id);
             }
         }
     }

@@ -17,7 +17,9 @@ use kafka_protocol::messages::{
 
 use super::{RequestContext, code};
 use crate::testing::cluster::model::log::StoredOffset;
-use crate::testing::cluster::model::transactions::{Participant, ProducerIdAndEpoch, TransactionProtocol, Verdict};
+use crate::testing::cluster::model::transactions::{
+    Participant, ProducerIdAndEpoch, TransactionEnd, TransactionProtocol,
+};
 use crate::testing::cluster::model::{Api, ClusterState, group};
 
 /// This is Kafka's default for `transaction.max.timeout.ms`.
@@ -172,7 +174,7 @@ pub(super) fn end_txn(context: &RequestContext, state: &mut ClusterState, reques
     let id = &request.transactional_id;
     let protocol = protocol_of(Api::EndTxn, context.version);
     let producer = ProducerIdAndEpoch { id: request.producer_id.0, epoch: request.producer_epoch };
-    let verdict = if request.committed { Verdict::Commit } else { Verdict::Abort };
+    let verdict = if request.committed { TransactionEnd::Commit } else { TransactionEnd::Abort };
     let outcome = check_coordinator(context, state, id).and_then(|()| {
         let outcome = state.transactions.end(protocol, id, producer, verdict, &mut state.topics);
         outcome.map_err(|error| known_error(error, Api::EndTxn, context.version))
