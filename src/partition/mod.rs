@@ -96,6 +96,12 @@ impl Partition {
         Some(u64::try_from(shared.end()? - shared.worker.position.get()?).unwrap_or(0))
     }
 
+    /// The offset before which all is done, once that is known: flushed, with every [`Ack`](crate::Ack) finished and
+    /// every dead letter stored. A handler that stores its own offsets learns from it which dead letters are safe.
+    pub fn watermark(&self) -> Option<i64> {
+        self.shared().worker.done.get()
+    }
+
     /// False for good once revocation begins. Slow work can check it and give up early.
     #[inline]
     pub fn is_active(&self) -> bool {

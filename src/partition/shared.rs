@@ -61,6 +61,8 @@ pub(crate) struct WorkerState {
     pub start: AtomicOptional,
     /// The next offset to deliver.
     pub position: AtomicOptional,
+    /// The offset of the watermark, for `Partition::watermark`.
+    pub done: AtomicOptional,
     /// The newest watermark that the committer has not taken, and when it was reached. One overwrites another, so
     /// frequent flushes queue nothing.
     pub watermark: Mutex<Option<(Position, Instant)>>,
