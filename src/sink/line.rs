@@ -23,6 +23,8 @@ pub(crate) struct LineEncoder {
     partition: Option<Partition>,
     /// What `push_place` gives for that partition.
     place: Vec<u8>,
+    /// The lines that `outputs` lends.
+    lines: Vec<u8>,
 }
 
 impl LineEncoder {
@@ -30,12 +32,37 @@ impl LineEncoder {
         Self { formats, ..Self::default() }
     }
 
-    /// Rejects a record that does not fit the formats. Only one that has passed may be pushed.
-    pub(super) fn check(&self, record: &Record<'_>) -> Result<(), Failure> {
+    /// Decodes the record and runs the jq program. A sink calls this first, and returns its failure as it is. The other
+    /// methods are about the record that was prepared last.
+    pub(super) fn prepare(&mut self, record: &Record<'_>) -> Result<(), Failure> {
         self.formats.check(record)
     }
 
-    /// Appends the record's object and a newline.
+    /// Whether the outputs are the results of a jq program, and so may be any JSON and of any number.
+    pub(super) fn has_jq(&self) -> bool {
+        false
+    }
+
+    /// The record's key: its bytes, or their JSON under the `registry` format.
+    pub(super) fn key<'a>(&'a self, record: &Record<'a>) -> Option<&'a [u8]> {
+        record.key()
+    }
+
+    /// The record's value: its bytes, or their JSON under the `registry` format.
+    pub(super) fn value<'a>(&'a self, record: &Record<'a>) -> Option<&'a [u8]> {
+        record.value()
+    }
+
+    /// Lends each output as JSON on one line, without a newline.
+    pub(super) fn outputs(&mut self, record: &Record<'_>) -> impl Iterator<Item = &[u8]> + use<'_> {
+        let mut lines = std::mem::take(&mut self.lines);
+        lines.clear();
+        self.push_record(&mut lines, record, &mut |_| Ok(())).expect("only spilling can fail");
+        self.lines = lines;
+        self.lines.split(|&byte| byte == b'\n').filter(|line| !line.is_empty())
+    }
+
+    /// Appends each output and a newline.
     pub(crate) fn push_record(
         &mut self,
         out: &mut Vec<u8>,

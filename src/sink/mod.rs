@@ -4,7 +4,7 @@ mod escape;
 pub(crate) mod exec;
 mod fault;
 mod file;
-mod format;
+pub(crate) mod format;
 mod keys;
 mod limits;
 pub(crate) mod line;
@@ -96,10 +96,10 @@ impl Sink {
 
     pub(crate) fn handler(&self, worker: &Worker) -> Result<Box<dyn Handler>, Failure> {
         Ok(match &self.shared {
-            SinkResources::Stdout(format) => Box::new(StdoutSink::new(*format, self.formats)),
+            SinkResources::Stdout(format) => Box::new(StdoutSink::new(*format, self.formats.clone())),
             SinkResources::Discard => Box::new(handler_fn(|_| Ok(()))),
-            SinkResources::File(root) => Box::new(FileSink::new(Arc::clone(root), self.formats)),
-            SinkResources::Exec(program) => Box::new(ExecSink::start(program, self.formats, worker)?),
+            SinkResources::File(root) => Box::new(FileSink::new(Arc::clone(root), self.formats.clone())),
+            SinkResources::Exec(program) => Box::new(ExecSink::start(program, self.formats.clone(), worker)?),
         })
     }
 }

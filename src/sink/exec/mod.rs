@@ -167,7 +167,7 @@ impl Handler for ExecSink {
         if self.fault.is_held() {
             return Ok(());
         }
-        self.encoder.check(&record)?;
+        self.encoder.prepare(&record)?;
         let refusal = self.pass_on(&record, cx);
         match refusal {
             Ok(None) => {}

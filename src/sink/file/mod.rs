@@ -142,7 +142,7 @@ impl Handler for FileSink {
         if self.fault.is_held() {
             return Ok(());
         }
-        self.encoder.check(&record)?;
+        self.encoder.prepare(&record)?;
         if let Err(error) = self.append(&record) {
             self.fault.hold(error, cx);
         }

@@ -26,7 +26,7 @@ pub(crate) enum FieldFormat {
     Base64,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Formats {
     pub key: FieldFormat,
     pub value: FieldFormat,

@@ -1,6 +1,7 @@
 //! Decides whether a record fits `format.key` and `format.value`. A sink asks before it writes any of the record.
 
 pub(super) mod keys;
+pub(crate) mod object;
 
 use serde::de::IgnoredAny;
 
@@ -9,7 +10,7 @@ use crate::{Failure, Record};
 
 impl Formats {
     #[inline]
-    pub(super) fn check(self, record: &Record<'_>) -> Result<(), Failure> {
+    pub(super) fn check(&self, record: &Record<'_>) -> Result<(), Failure> {
         check("key", self.key, record.key())?;
         check("value", self.value, record.value())
     }

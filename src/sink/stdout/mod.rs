@@ -76,7 +76,7 @@ impl Handler for StdoutSink {
             return Ok(());
         }
         if self.format == SinkFormat::Json {
-            self.encoder.check(&record)?;
+            self.encoder.prepare(&record)?;
         }
         if let Err(error) = self.append(&record) {
             self.fault.hold(error, cx);
