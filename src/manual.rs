@@ -19,6 +19,9 @@ struct Monitoring;
 #[doc = include_str!("../docs/tutorial.md")]
 struct Tutorial;
 
+#[doc = include_str!("../docs/how-to/alerts.md")]
+struct Alerts;
+
 #[doc = include_str!("../docs/how-to/batch-writes.md")]
 struct BatchWrites;
 

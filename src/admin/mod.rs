@@ -1,7 +1,6 @@
 //! What `admin.listen` serves: probes, metrics and the status. All of it is read from `Handle::status`.
 
 pub(crate) mod http;
-mod metrics;
 pub(crate) mod report;
 
 use std::io;
@@ -9,6 +8,8 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::thread;
 
 use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::registry::Registry;
 
 use self::http::{HttpResponse, HttpStatus};
 use self::report::StatusJson;
@@ -33,9 +34,7 @@ fn route(path: &str, handle: &Handle, dropped_log_lines: fn() -> u64) -> HttpRes
     match path {
         "/livez" => probe(&handle.status(), Status::is_live),
         "/readyz" => probe(&handle.status(), Status::is_ready),
-        "/metrics" => {
-            HttpResponse::ok(prometheus_text::CONTENT_TYPE, metrics::render(handle.status(), dropped_log_lines()))
-        }
+        "/metrics" => HttpResponse::ok(prometheus_text::CONTENT_TYPE, metrics(&handle.status(), dropped_log_lines())),
         "/status" => {
             let json =
                 serde_json::to_string(&StatusJson::from(&handle.status())).expect("a report has only text as keys");
@@ -43,6 +42,17 @@ fn route(path: &str, handle: &Handle, dropped_log_lines: fn() -> u64) -> HttpRes
         }
         _ => HttpResponse::text(HttpStatus::NotFound, "try /status, /metrics, /livez or /readyz"),
     }
+}
+
+/// The runtime's metrics, and then those of the process around it.
+fn metrics(status: &Status, dropped_log_lines: u64) -> String {
+    let mut process = Registry::with_prefix("pinlane");
+    let help = "Log lines dropped because standard error was not read in time";
+    process.register("log_lines_dropped", help, ConstCounter::new(dropped_log_lines));
+    let mut page = String::new();
+    let written = status.write_prometheus(&mut page).and_then(|()| prometheus_text::encode(&mut page, &process));
+    written.expect("a String accepts every write");
+    page
 }
 
 fn probe(status: &Status, passes: fn(&Status) -> bool) -> HttpResponse {

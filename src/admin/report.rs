@@ -1,4 +1,6 @@
 //! The JSON of `/status`, as served and as `pinlane top` reads it. Fields may be added, and never renamed.
+//!
+//! `top` also reads the status of older versions, so a field that is added must be optional or have a default.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,10 +9,10 @@ use crate::status::{self, BrokerStatus, GroupStatus, PartitionStatus, WorkerStat
 
 /// Declares a JSON object and how each of its fields is read from the status.
 macro_rules! object {
-    ($name:ident from $it:ident: $source:ty { $($field:ident: $type:ty = $value:expr,)* }) => {
+    ($name:ident from $it:ident: $source:ty { $($(#[$serde:meta])* $field:ident: $type:ty = $value:expr,)* }) => {
         #[derive(Clone, Default, Serialize, Deserialize)]
         pub(crate) struct $name {
-            $(pub $field: $type,)*
+            $($(#[$serde])* pub $field: $type,)*
         }
 
         impl From<&$source> for $name {
@@ -28,6 +30,8 @@ object! {
         live: bool = status.is_live(),
         ready: bool = status.is_ready(),
         problems: Vec<String> = status.problems().to_vec(),
+        #[serde(default)]
+        problem_kinds: Vec<String> = status.problem_kinds().iter().map(ToString::to_string).collect(),
         group: Option<GroupJson> = status.group().map(GroupJson::from),
         counters: CountersJson = CountersJson::from(&status.counters()),
         memory_used_bytes: u64 = status.memory_used(),
@@ -61,12 +65,16 @@ object! {
     CountersJson from counters: status::Counters {
         records: u64 = counters.records(),
         bytes: u64 = counters.bytes(),
+        #[serde(default)]
+        discarded_bytes: u64 = counters.discarded_bytes(),
         commits: u64 = counters.commits(),
         commit_failures: u64 = counters.commit_failures(),
         rebalances: u64 = counters.rebalances(),
         leader_moves: u64 = counters.leader_moves(),
         retries: u64 = counters.retries(),
         dead_letters: u64 = counters.dead_letters(),
+        #[serde(default)]
+        skipped: u64 = counters.skipped(),
         gaps: u64 = counters.gaps(),
         truncations: u64 = counters.truncations(),
     }
@@ -105,6 +113,10 @@ object! {
         fetches: u64 = broker.fetches(),
         bytes: u64 = broker.bytes(),
         throttled_seconds: f64 = broker.throttled().as_secs_f64(),
+        round_trip_seconds: Option<f64> = broker.round_trip().map(|time| time.as_secs_f64()),
+        #[serde(default)]
+        bytes_in_flight: u64 = broker.bytes_in_flight(),
+        bottleneck: Option<String> = broker.bottleneck().map(|bottleneck| bottleneck.to_string()),
     }
 }
 
@@ -119,8 +131,14 @@ pub(crate) struct PartitionJson {
     pub position: Option<i64>,
     pub committed: Option<i64>,
     pub end: Option<i64>,
+    pub high_watermark: Option<i64>,
     pub until: Option<i64>,
     pub lag: Option<u64>,
+    pub lag_seconds: Option<f64>,
+    pub commit_lag: Option<u64>,
+    pub withheld: Option<u64>,
+    pub retry_offset: Option<i64>,
+    pub retry_age_seconds: Option<f64>,
     pub oldest_ack_offset: Option<i64>,
     pub oldest_ack_age_seconds: Option<f64>,
     pub waiting: Option<String>,
@@ -138,8 +156,14 @@ impl PartitionJson {
             position: partition.position(),
             committed: partition.committed(),
             end: partition.end(),
+            high_watermark: partition.high_watermark(),
             until: partition.until(),
             lag: partition.lag(),
+            lag_seconds: partition.lag_time().map(|time| time.as_secs_f64()),
+            commit_lag: partition.commit_lag(),
+            withheld: partition.withheld(),
+            retry_offset: partition.retry().map(|(offset, _)| offset),
+            retry_age_seconds: partition.retry().map(|(_, age)| age.as_secs_f64()),
             oldest_ack_offset: partition.oldest_ack().map(|(offset, _)| offset),
             oldest_ack_age_seconds: partition.oldest_ack().map(|(_, age)| age.as_secs_f64()),
             waiting: partition.waiting().map(|waiting| waiting.to_string()),

@@ -99,9 +99,10 @@ impl Fetchers {
         let sockets = Sockets::new(self.connector.clone()).map_err(failed)?;
         let conductor = conductor.clone();
         let status = Arc::clone(status);
+        let activity = self.wiring.watch(format!("the fetcher of broker {id}"));
         let body = move || {
-            let outcome =
-                catch("the fetcher", || fetch::run(fetcher, sockets)).inspect_err(|_| status.lock().thread_died = true);
+            let outcome = catch("the fetcher", || fetch::run(fetcher, sockets, &activity))
+                .inspect_err(|_| status.lock().thread_died = true);
             if let Err(error) = outcome.flatten() {
                 conductor.send(ToConductor::Failed(error.on_broker(id)));
             }

@@ -26,7 +26,7 @@ use crate::config::Settings;
 use crate::error::{Error, ErrorKind, catch};
 use crate::memory::BufferPool;
 use crate::metrics::status::State;
-use crate::metrics::{StatusCell, WorkerGauges};
+use crate::metrics::{Activity, StatusCell, WorkerGauges};
 use crate::net::Connector;
 
 /// The conductor's ties to one worker or stream.
@@ -49,6 +49,13 @@ pub(crate) struct Wiring {
     pub lease: Arc<Lease>,
     /// The workers are streams on the caller's threads, and not handlers.
     pub has_streams: bool,
+}
+
+impl Wiring {
+    /// Has the status cover a thread, with the limits that apply to a worker.
+    fn watch(&self, thread: String) -> Arc<Activity> {
+        self.status.watch(Activity::new(thread, self.settings.run.stall, self.settings.group.max_poll_interval))
+    }
 }
 
 /// How the runtime ended.
@@ -88,8 +95,10 @@ fn drive(wiring: &Wiring, connector: Connector, inbox: &Receiver<ToConductor>) -
     let mut dispatcher = Dispatcher::new(sockets, wiring.settings.net.reconnect_backoff);
     let mut conductor = Conductor::new(wiring.clone(), fastrand::u64(..), Instant::now());
     let mut fetchers = Fetchers::new(wiring.clone(), connector);
+    let activity = wiring.watch("the conductor".into());
     loop {
         let now = Instant::now();
+        activity.begin_step(now);
         inbox.notify.clear();
         // Only the messages that are there now are taken, so that busy streams cannot keep the sockets waiting.
         for message in inbox.waiting() {
@@ -104,6 +113,7 @@ fn drive(wiring: &Wiring, connector: Connector, inbox: &Receiver<ToConductor>) -
         let connections_due = dispatcher.transmit(&mut conductor, now);
         let may_sleep = inbox.notify.prepare_to_sleep(&waker);
         let conductor_due = if may_sleep { conductor.deadline(now) } else { now };
+        activity.end_step();
         dispatcher.wait(connections_due.into_iter().chain([conductor_due]).min(), now)?;
     }
 }

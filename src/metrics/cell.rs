@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::status::{
     BrokerStatus, Counters, GroupStatus, Latency, PartitionStatus, Stage, State, Status, Waiting, WorkerStatus,
 };
-use super::{BrokerGauges, Problem, Timing, WorkerGauges};
+use super::{Activity, BrokerGauges, Problem, Timing, WorkerGauges};
 use crate::ids::{Address, BrokerId};
 use crate::partition::{Behind, Partition};
 use crate::sync::lock;
@@ -25,6 +25,8 @@ pub(crate) struct Published {
     pub state: State,
     pub ready: bool,
     pub thread_died: bool,
+    /// The conductor and the fetchers, for as long as they run.
+    activities: Vec<Weak<Activity>>,
     pub memory_limit: usize,
     pub problems: Vec<Problem>,
     pub partitions: Arc<[Partition]>,
@@ -40,8 +42,20 @@ impl StatusCell {
         lock(&self.published)
     }
 
+    /// Has the status cover a thread until the result is dropped.
+    pub(crate) fn watch(&self, activity: Activity) -> Arc<Activity> {
+        let activity = Arc::new(activity);
+        let mut published = self.lock();
+        published.activities.retain(|other| other.strong_count() > 0);
+        published.activities.push(Arc::downgrade(&activity));
+        activity
+    }
+
     pub(crate) fn status(&self, now: Instant) -> Status {
-        let published = self.lock().clone();
+        let mut published = self.lock().clone();
+        let activities: Vec<_> = published.activities.iter().filter_map(Weak::upgrade).collect();
+        published.problems.extend(activities.iter().filter_map(|activity| activity.problem(now)));
+        let is_any_stuck = activities.iter().any(|activity| activity.is_stuck(now));
         let mut workers: Vec<_> = published.workers.iter().enumerate().map(|(index, w)| worker(index, w)).collect();
         let mut brokers: BTreeMap<_, _> = published.brokers.iter().map(|(id, b)| (id.0, broker(*id, b, now))).collect();
         let clock = SystemTime::now();
@@ -74,7 +88,7 @@ impl StatusCell {
         ];
         Status {
             state: published.state,
-            is_live: !published.thread_died && !workers.iter().any(|worker| worker.is_stuck),
+            is_live: !published.thread_died && !is_any_stuck && !workers.iter().any(|worker| worker.is_stuck),
             is_ready: published.ready && published.state == State::Running,
             problem_kinds: published.problems.iter().map(|problem| problem.kind).collect(),
             problems: published.problems.into_iter().map(|problem| problem.text).collect(),

@@ -33,6 +33,8 @@ named! {
         OpenTransaction = "open_transaction",
         /// A partition is behind, and its broker has sent nothing for `run.stall.ms`.
         Stalled = "stalled",
+        /// The conductor or a fetcher has been blocked for `run.stall.ms`, as by a log writer that does not return.
+        ThreadBlocked = "thread_blocked",
     }
 }
 

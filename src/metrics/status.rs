@@ -1,5 +1,6 @@
 //! A snapshot of a runtime, from `Handle::status`.
 
+use std::fmt;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
@@ -65,6 +66,13 @@ snapshot! {
         memory_limit: u64,
         /// The time that each stage has taken since the start.
         latencies: Vec<Latency> => &[Latency] = as_slice,
+    }
+}
+
+impl Status {
+    /// Writes the metrics in Prometheus's text format, to be served alone or appended to the program's own.
+    pub fn write_prometheus(&self, out: &mut impl fmt::Write) -> fmt::Result {
+        super::prometheus::write(self.clone(), out)
     }
 }
 

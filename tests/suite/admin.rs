@@ -72,7 +72,8 @@ fn status_and_metrics_show_where_each_partition_is(kafka: &dyn Brokers) {
     let expected = json!({
         "topic": topic, "partition": 1, "broker": 2, "worker": 1, "core": null, "start": 0, "position": 50,
         "committed": 50, "end": 50, "until": null, "lag": 0, "oldest_ack_offset": null,
-        "oldest_ack_age_seconds": null, "waiting": null,
+        "oldest_ack_age_seconds": null, "waiting": null, "high_watermark": 50, "lag_seconds": 0.0, "commit_lag": 0,
+        "withheld": 0, "retry_offset": null, "retry_age_seconds": null,
     });
     assert_eq!(status["partitions"][1], expected);
 
@@ -89,6 +90,12 @@ fn status_and_metrics_show_where_each_partition_is(kafka: &dyn Brokers) {
     assert!(names.len() > 20);
     for name in names {
         assert!(manual.contains(&format!("`{name}`")), "{name} is not in the manual");
+    }
+    let objects =
+        [&status, &status["counters"], &status["workers"][0], &status["brokers"][0], &status["partitions"][0]];
+    for field in objects.into_iter().flat_map(|object| object.as_object().unwrap().keys()) {
+        let is_listed = manual.contains(&format!("`{field}`")) || manual.contains(&format!("`{field}[]`"));
+        assert!(is_listed, "{field} is not in the manual");
     }
 }
 

@@ -7,6 +7,7 @@
 mod support;
 
 mod admin;
+mod alerts;
 mod allocations;
 mod binary;
 mod chaos;

@@ -10,6 +10,9 @@ use ratatui::text::Line;
 use crate::admin::report::{BrokerJson, PartitionJson, StatusJson, WorkerJson};
 use crate::cli::text::{self, bytes, count, or_dash, table};
 
+/// The width from which all of the brokers' columns fit.
+const WIDE: usize = 110;
+
 pub(super) struct TopView {
     address: String,
     now: StatusJson,
@@ -46,7 +49,7 @@ impl TopView {
         self.summary(&mut screen);
         let rows = (height / 4).max(2);
         screen.section(beside(self.workers(rows), text::latency_table(&self.now.latencies)));
-        screen.section(self.brokers((height / 6).max(2)));
+        screen.section(self.brokers(width, (height / 6).max(2)));
         // A blank line, the heading and the footer take three rows.
         let free_rows = height.saturating_sub(screen.lines.len() + 3);
         screen.section(self.lagging(width, scroll, free_rows));
@@ -72,14 +75,14 @@ impl TopView {
         });
         screen.push(&format!("pinlane {}   {health}{group}", self.address), Style::new().bold());
         let flow = format!(
-            "{} records/s   {}/s   lag {}   memory {} of {}",
+            "{} records/s   {}/s   memory {} of {}",
             self.rate(count, |report| Some(report.counters.records)),
             self.rate(bytes, |report| Some(report.counters.bytes)),
-            count(now.partitions.iter().filter_map(|partition| partition.lag).fold(0.0, |sum, lag| sum + lag as f64)),
             bytes(now.memory_used_bytes as f64),
             bytes(now.memory_limit_bytes as f64),
         );
         screen.push(&flow, Style::new());
+        screen.push(&self.lags(), Style::new());
         let events = [
             ("commits", totals.commits),
             ("rebalances", totals.rebalances),
@@ -94,6 +97,21 @@ impl TopView {
         }
     }
 
+    fn lags(&self) -> String {
+        let partitions = &self.now.partitions;
+        let total = |read: fn(&PartitionJson) -> Option<u64>| {
+            or_dash(partitions.iter().filter_map(read).reduce(u64::saturating_add).map(|sum| count(sum as f64)))
+        };
+        let oldest = partitions.iter().filter_map(|partition| partition.lag_seconds).reduce(f64::max);
+        format!(
+            "lag {}   oldest {}   commit lag {}   withheld {}",
+            total(|partition| partition.lag),
+            or_dash(oldest.filter(|seconds| *seconds > 0.0).map(text::seconds)),
+            total(|partition| partition.commit_lag),
+            total(|partition| partition.withheld),
+        )
+    }
+
     fn workers(&self, rows: usize) -> Vec<String> {
         let row = |worker: &&WorkerJson| {
             let rate = self.rate(count, |report| report.workers.get(worker.index).map(|it| it.records));
@@ -106,27 +124,37 @@ impl TopView {
         shorten(table(["WORKER", "CORE", "PARTS", " REC/S", " MEMORY"], workers.iter().map(row)), rows)
     }
 
-    fn brokers(&self, rows: usize) -> Vec<String> {
+    fn brokers(&self, width: usize, rows: usize) -> Vec<String> {
         let row = |broker: &BrokerJson| {
             let find = |report: &StatusJson| report.brokers.iter().find(|other| other.id == broker.id).cloned();
             [
                 broker.id.to_string(),
-                clip(&broker.address, 28),
+                clip(&broker.address, if width < WIDE { 20 } else { 28 }),
                 broker.partitions.to_string(),
                 broker.lanes.to_string(),
-                self.rate(count, |report| find(report).map(|it| it.fetches)),
                 self.rate(bytes, |report| find(report).map(|it| it.bytes)),
+                or_dash(broker.round_trip_seconds.map(text::seconds)),
+                bytes(broker.bytes_in_flight as f64),
+                or_dash(broker.bottleneck.as_ref()),
+                self.rate(count, |report| find(report).map(|it| it.fetches)),
                 or_dash((broker.throttled_seconds > 0.0).then(|| text::seconds(broker.throttled_seconds))),
             ]
         };
-        let titles = ["BROKER", "<ADDRESS", "PARTS", "LANES", "FETCH/S", "BYTES/S", "THROTTLED"];
-        shorten(table(titles, self.now.brokers.iter().map(row)), rows)
+        let titles =
+            ["BROKER", "<ADDRESS", "PARTS", "LANES", "BYTES/S", "RTT", "IN FLIGHT", "LIMIT", "FETCH/S", "THROTTLED"];
+        let cells = self.now.brokers.iter().map(row);
+        if width >= WIDE {
+            return shorten(table(titles, cells), rows);
+        }
+        let [titles @ .., _, _] = titles;
+        shorten(table(titles, cells.map(|[cells @ .., _, _]| cells)), rows)
     }
 
     fn lagging(&self, width: usize, scroll: usize, rows: usize) -> Vec<String> {
         let mut partitions: Vec<_> = self.now.partitions.iter().collect();
         // A partition that waits with no known lag may be the furthest behind.
-        partitions.sort_by_key(|it| Reverse(it.lag.unwrap_or(if it.waiting.is_some() { u64::MAX } else { 0 })));
+        let lag = |it: &PartitionJson| it.lag.unwrap_or(if it.waiting.is_some() { u64::MAX } else { 0 });
+        partitions.sort_by_key(|it| Reverse(lag(it).max(it.commit_lag.unwrap_or(0))));
         let row = |it: &&PartitionJson| {
             [
                 format!("{}-{}", clip(&it.topic, width.saturating_sub(64).max(8)), it.partition),
@@ -225,6 +253,33 @@ mod tests {
         let below = |heading| &lines[lines.iter().position(|line| line.starts_with(heading)).unwrap() + 1];
         assert!(below("PARTITION").contains("…-1023"), "{lines:#?}");
         assert!(below("WORKER").contains("STUCK"), "{lines:#?}");
+    }
+
+    #[test]
+    fn a_held_commit_and_a_brokers_limit_are_shown_in_eighty_columns() {
+        let partition = |partition, lag, commit_lag| PartitionJson {
+            topic: "orders".into(),
+            partition,
+            lag: Some(lag),
+            lag_seconds: Some(lag as f64),
+            commit_lag: Some(commit_lag),
+            ..Default::default()
+        };
+        let broker = BrokerJson {
+            address: "b-1.orders.kafka.eu-west-1.example.com:9096".into(),
+            round_trip_seconds: Some(0.08),
+            bytes_in_flight: 3 << 20,
+            bottleneck: Some("handler".into()),
+            ..Default::default()
+        };
+        let partitions = vec![partition(0, 5, 5), partition(1, 0, 900)];
+        let report = StatusJson { brokers: vec![broker], partitions, ..Default::default() };
+        let view = TopView::new("host:1".into(), report, Instant::now());
+        let lines: Vec<_> = view.lines(80, 24, 0).iter().map(Line::to_string).collect();
+        let below = |heading| &lines[lines.iter().position(|line| line.starts_with(heading)).unwrap() + 1];
+        assert_eq!(lines[2], "lag 5   oldest 5.00s   commit lag 905   withheld -");
+        assert!(below("BROKER").ends_with("80.0ms    3.00MiB  handler"), "{lines:#?}");
+        assert!(below("PARTITION").starts_with("orders-1"), "{lines:#?}");
     }
 
     #[test]

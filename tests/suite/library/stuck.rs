@@ -1,12 +1,15 @@
-//! A handler that does not return, and a stream that is not polled.
+//! A handler that does not return, a stream that is not polled, and a log that blocks the runtime's own threads.
 
+use std::sync::Mutex;
 use std::time::Duration;
+use std::{io, thread};
 
-use pinlane::status::State;
+use pinlane::status::{ProblemKind, State};
 use pinlane::{ErrorKind, Runtime};
 
 use super::streams::poll_to_end;
 use super::{assert_fails, filled};
+use crate::support::binary::{rerun, rerun_input};
 use crate::support::ledger::Ledger;
 use crate::support::run::{Run, owning};
 use crate::support::{Brokers, wait_until};
@@ -35,6 +38,36 @@ fn a_stream_that_is_not_polled_stops_the_runtime() {
     wait_until("the runtime has stopped", || handle.status().state() == State::Stopped);
     assert_fails(poll_to_end(&mut stream), ErrorKind::Stuck, "stream 0 has not been polled");
     assert_fails(stream.commit().wait(), ErrorKind::Stuck, "stream 0 has not been polled");
+}
+
+#[test]
+fn a_subscriber_that_blocks_the_conductor_or_a_fetcher_fails_liveness_until_it_returns() {
+    static GATE: Mutex<()> = Mutex::new(());
+    let Some(blocked) = rerun_input() else {
+        rerun("pl-conductor");
+        rerun("pl-fetch-1");
+        return;
+    };
+    let name = if blocked == "pl-conductor" { "the conductor" } else { "the fetcher of broker 1" };
+    let writer = move || {
+        if thread::current().name() == Some(&blocked) {
+            drop(GATE.lock());
+        }
+        io::sink()
+    };
+    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(writer).finish();
+    tracing::subscriber::set_global_default(subscriber).unwrap();
+
+    let (cluster, topic) = filled(1, 10);
+    let closed = GATE.lock();
+    let mut run = Run::start(owning(&cluster, &topic).set("max.poll.interval.ms", 2000), &Ledger::new());
+    run.wait_until("it is not live, and says why", |status| {
+        let mut problems = status.problem_kinds().iter().zip(status.problems());
+        !status.is_live() && problems.any(|(kind, text)| *kind == ProblemKind::ThreadBlocked && text.starts_with(name))
+    });
+    drop(closed);
+    run.expect_all(&cluster, &topic);
+    run.wait_until("all is well again", |status| status.is_live() && status.problems().is_empty());
 }
 
 #[tokio::test]

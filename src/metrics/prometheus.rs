@@ -11,8 +11,7 @@ use prometheus_client::metrics::counter::ConstCounter as Counter;
 use prometheus_client::metrics::gauge::ConstGauge as Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::Status;
-use crate::status::{BrokerStatus, Latency, PartitionStatus, WorkerStatus};
+use super::status::{BrokerStatus, Latency, PartitionStatus, Status, WorkerStatus};
 
 /// The histograms' upper bounds in microseconds: from a trivial handler to a record an hour old.
 const BUCKETS: [u64; 22] = [
@@ -40,14 +39,10 @@ const BUCKETS: [u64; 22] = [
     3_600_000_000,
 ];
 
-pub(super) fn render(status: Status, dropped_log_lines: u64) -> String {
+pub(super) fn write(status: Status, out: &mut impl fmt::Write) -> fmt::Result {
     let mut registry = Registry::with_prefix("pinlane");
     registry.register_collector(Box::new(Scrape(status)));
-    let help = "Log lines dropped because standard error was not read in time";
-    registry.register("log_lines_dropped", help, Counter::new(dropped_log_lines));
-    let mut text = String::new();
-    prometheus_text::encode(&mut text, &registry).expect("a String accepts every write");
-    text
+    prometheus_text::encode(out, &registry)
 }
 
 #[derive(Debug)]
@@ -89,6 +84,10 @@ impl Labelled for PartitionStatus {
     }
 }
 
+fn seconds(time: Duration) -> Gauge<f64> {
+    Gauge::new(time.as_secs_f64())
+}
+
 struct MetricsPage<'a>(DescriptorEncoder<'a>);
 
 impl MetricsPage<'_> {
@@ -106,7 +105,9 @@ impl MetricsPage<'_> {
             ("unassigned_partitions", "Partitions that run.partitions.max left without an owner.", unassigned as u64),
         ]
         .into_iter()
-        .try_for_each(|(name, help, value)| self.single(name, help, &Gauge::new(value)))
+        .try_for_each(|(name, help, value)| self.single(name, help, &Gauge::new(value)))?;
+        let kinds = status.problem_kinds().iter().map(|kind| kind.name());
+        self.tally("problems_by_kind", "Problems listed in /status, by kind.", "kind", kinds)
     }
 
     fn totals(&mut self, status: &Status) -> fmt::Result {
@@ -114,12 +115,14 @@ impl MetricsPage<'_> {
         [
             ("records", "Records delivered.", counters.records()),
             ("fetched_bytes", "Bytes of record batches received.", counters.bytes()),
+            ("discarded_bytes", "Bytes received and dropped unread.", counters.discarded_bytes()),
             ("commits", "Commits that Kafka accepted.", counters.commits()),
             ("commit_failures", "Commits that failed.", counters.commit_failures()),
             ("rebalances", "Changes that the group made to the assignment.", counters.rebalances()),
             ("leader_moves", "Changes of an owned partition's leader.", counters.leader_moves()),
             ("retries", "Callbacks that failed and were repeated.", counters.retries()),
             ("dead_letters", "Records given to the dead letter topic.", counters.dead_letters()),
+            ("skipped", "Offsets that run.skip passed over.", counters.skipped()),
             ("gaps", "Offsets out of range that auto.offset.reset moved.", counters.gaps()),
             ("truncations", "Logs found truncated.", counters.truncations()),
         ]
@@ -142,22 +145,42 @@ impl MetricsPage<'_> {
         self.each("broker_partitions", "Partitions fetched from it.", all, |it| Some(Gauge::new(it.partitions())))?;
         self.each("broker_throttled_seconds", "Time that its quotas held fetching back.", all, |it| {
             Some(Counter::new(it.throttled().as_secs_f64()))
-        })
+        })?;
+        self.each("broker_round_trip_seconds", "The least time that it has taken to begin a reply.", all, |it| {
+            it.round_trip().map(seconds)
+        })?;
+        self.each("broker_in_flight_bytes", "Bytes of backlog asked for and not yet with a worker.", all, |it| {
+            Some(Gauge::new(it.bytes_in_flight()))
+        })?;
+        let bottlenecks = all.iter().filter_map(|broker| {
+            let mut labels = broker.labels();
+            labels.push(("bottleneck", broker.bottleneck()?.name().into()));
+            Some((labels, Gauge::new(1_u64)))
+        });
+        self.family("broker_bottleneck", "1 for what limits the reading of its backlog.", bottlenecks)
     }
 
     fn partitions(&mut self, all: &[PartitionStatus]) -> fmt::Result {
         self.each("partition_lag", "Offsets between the position and the end.", all, |it| it.lag().map(Gauge::new))?;
+        self.each("partition_lag_seconds", "The age of the oldest record not delivered yet.", all, |it| {
+            it.lag_time().map(seconds)
+        })?;
+        self.each("partition_commit_lag", "Offsets between the commit and the high watermark.", all, |it| {
+            it.commit_lag().map(Gauge::new)
+        })?;
+        self.each("partition_withheld", "Offsets behind an open transaction.", all, |it| {
+            it.withheld().map(Gauge::new)
+        })?;
         self.each("partition_position", "The next offset to deliver.", all, |it| it.position().map(Gauge::new))?;
         self.each("partition_committed", "The committed offset.", all, |it| it.committed().map(Gauge::new))?;
         self.each("partition_oldest_ack_age_seconds", "The age of the oldest open Ack.", all, |it| {
-            it.oldest_ack().map(|(_, age)| Gauge::new(age.as_secs_f64()))
+            it.oldest_ack().map(|(_, age)| seconds(age))
         })?;
-        let mut waiting = BTreeMap::<&str, u64>::new();
-        for reason in all.iter().filter_map(PartitionStatus::waiting) {
-            *waiting.entry(reason.name()).or_default() += 1;
-        }
-        let series = waiting.into_iter().map(|(reason, count)| (vec![("reason", reason.into())], Gauge::new(count)));
-        self.family("waiting_partitions", "Partitions that are not flowing, by reason.", series)
+        self.each("partition_retry_age_seconds", "The time since the retried record first failed.", all, |it| {
+            it.retry().map(|(_, age)| seconds(age))
+        })?;
+        let reasons = all.iter().filter_map(PartitionStatus::waiting).map(|reason| reason.name());
+        self.tally("waiting_partitions", "Partitions that are not flowing, by reason.", "reason", reasons)
     }
 
     fn latencies(&mut self, latencies: &[Latency]) -> fmt::Result {
@@ -181,6 +204,22 @@ impl MetricsPage<'_> {
 
     fn single(&mut self, name: &str, help: &str, metric: &impl EncodeMetric) -> fmt::Result {
         metric.encode(self.0.encode_descriptor(name, help, None, metric.metric_type())?)
+    }
+
+    /// Writes how often each value occurs.
+    fn tally(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &'static str,
+        values: impl Iterator<Item = &'static str>,
+    ) -> fmt::Result {
+        let mut counts = BTreeMap::<&str, u64>::new();
+        for value in values {
+            *counts.entry(value).or_default() += 1;
+        }
+        let series = counts.into_iter().map(|(value, count)| (vec![(label, value.into())], Gauge::new(count)));
+        self.family(name, help, series)
     }
 
     fn each<T: Labelled, M: EncodeMetric>(
