@@ -232,7 +232,8 @@ impl Backlog {
         let key = self.behind[place];
         let state = table.get_mut(key).expect("the caller has just looked at this partition");
         let shape = state.shape.or(typical);
-        let most = state.request_bytes(&self.budget, sizes, typical);
+        let most =
+            if state.takes_single_batches(sizes) { 1 } else { state.request_bytes(&self.budget, sizes, typical) };
         let whole_backlog = shape.map_or(usize::MAX, |shape| shape.bytes_in(state.unfetched()).saturating_add(KIB));
         let expected = whole_backlog.min(most);
         // The backlog may have grown since its end was last seen. Only a roomy budget can take that unreserved.

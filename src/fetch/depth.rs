@@ -10,7 +10,8 @@
 //! | Thinning | A sample keeps the rate from before with half the depth, which then stays. Or none does, and it goes back |
 //!
 //! On a long link the first depth is a guess from the round trip, because each doubling takes several. A guess is
-//! thinned at each review until that costs rate. Apart from that, a depth that has mostly gone unused since the last review falls to twice what was used.
+//! thinned at each review until that costs rate. Apart from that, a depth that has mostly gone unused since the last
+//! review falls to twice what was used.
 
 use std::time::{Duration, Instant};
 

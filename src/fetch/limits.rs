@@ -26,6 +26,9 @@ pub(super) const STEADY_TIME: Duration = Duration::from_millis(100);
 /// A partition that has waited is rationed until it has got through its credit once for each wait, up to this many.
 pub(super) const MOST_WAITS_REMEMBERED: u64 = 16;
 
+/// In a request for fewer batches than this, the one that the broker cuts short can be over a tenth of the reply.
+pub(super) const FEW_BATCHES: usize = 6;
+
 // Lanes and the link
 
 /// What an offset is taken to weigh before any reply has come.
@@ -78,5 +81,6 @@ pub(super) const CEILING_TIME: Range<Duration> = Duration::from_secs(4)..Duratio
 /// On a slow link, replies are sized to take about this long, so that records keep coming.
 pub(super) const REPLY_TIME: Duration = Duration::from_secs(1);
 pub(super) const LEAST_REPLY_BYTES: usize = 4 * KIB;
+
 /// How often a fetcher that has optional lanes counts the process's file descriptors.
 pub(super) const DESCRIPTOR_CHECK: Duration = Duration::from_secs(2);

@@ -160,7 +160,7 @@ impl Planner {
         (usual.max(deep) + self.slow_fetches).min(self.settings.lanes)
     }
 
-    /// The most catch-up Fetches that the known backlog could keep busy.
+    /// The most catch-up Fetches that the known backlog could keep busy, and that there is memory for.
     pub(super) fn useful_depth(&self) -> usize {
         let bytes = |state: &FetchState| {
             let shape = state.shape.or(self.typical);
@@ -168,7 +168,10 @@ impl Planner {
             shape.map_or((offsets as usize).saturating_mul(SMALL_RECORD_BYTES), |shape| shape.bytes_in(offsets))
         };
         let backlog = self.table.states().map(bytes).fold(0, usize::saturating_add);
-        (self.catch_up_fetches + backlog.div_ceil(self.sizes.reply.div_ceil(4).max(1))).min(self.settings.lanes)
+        let least_reply = self.sizes.reply.div_ceil(4).max(1);
+        let reservable: usize = self.backlogs.iter().map(|backlog| backlog.budget.broker_cap()).sum();
+        let affordable = reservable.div_ceil(self.sizes.part_limit.div_ceil(4).max(1));
+        (self.catch_up_fetches + backlog.div_ceil(least_reply)).min(affordable).min(self.settings.lanes)
     }
 
     pub(super) fn catch_up_fetches(&self) -> usize {
@@ -365,7 +368,9 @@ impl Planner {
             };
             state.is_new = false;
             let stays = is_tailing && state.position() >= state.end;
-            if !stays {
+            if stays {
+                state.show(None);
+            } else {
                 self.typical = state.shape.or(self.typical);
                 state.listing = PlanList::Unlisted;
                 self.unlisted.push(key);

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::batches::{Batches, Fetched};
+use super::limits::STEADY_TIME;
 use super::pacing::Pacing;
 use super::planner::Planner;
 use super::staging::Staging;
@@ -18,6 +19,7 @@ use crate::limits::{KIB, MAX_BATCH_BYTES, READ_TURN_BYTES};
 use crate::memory::Block;
 use crate::metrics::BrokerGauges;
 use crate::net::{NetError, Sent};
+use crate::partition::Waiting;
 use crate::wire::{Aborted, Code, FetchDecoder, FetchItem, FetchedPartition, WireError};
 
 /// Why a reply cannot be read to its end.
@@ -139,6 +141,10 @@ impl ReplyReader {
             if let Some(records) = &mut self.records {
                 records.take_staged(staging);
                 if records.filled < records.len {
+                    let is_slow = self.summary.as_ref().is_some_and(|summary| now >= summary.began_at + STEADY_TIME);
+                    if let Some(target) = records.target.as_ref().filter(|_| is_slow) {
+                        destination.blame_network(target.key);
+                    }
                     return Ok(None);
                 }
             }
@@ -226,6 +232,13 @@ impl Destination<'_> {
             self.gauges.discarded_bytes.fetch_add(len as u64, Relaxed);
         }
         Ok(block)
+    }
+
+    /// The partition's records have been arriving for a while, which a long poll does not show by itself.
+    fn blame_network(&mut self, key: FetchKey) {
+        if let Some(state) = self.planner.addressee(key, self.lane).filter(|state| state.queued() == 0) {
+            state.show(Some(Waiting::Network));
+        }
     }
 
     fn deliver(&mut self, target: RecordsTarget, arrived: Instant) {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::batches::{Fetched, LogShape, bytes_before};
-use super::limits::{EMPTY_WAIT_FACTOR, FIRST_FETCH_BYTES, MOST_WAITS_REMEMBERED, UNSERVED_PATIENCE};
+use super::limits::{EMPTY_WAIT_FACTOR, FEW_BATCHES, FIRST_FETCH_BYTES, MOST_WAITS_REMEMBERED, UNSERVED_PATIENCE};
 use super::sizes::Sizes;
 use super::stripes::Stripes;
 use super::table::LaneId;
@@ -173,6 +173,13 @@ impl FetchState {
         self.shape.or(typical).map_or(bytes, |shape| shape.round_to_batches(bytes)).min(sizes.part_limit)
     }
 
+    /// Whether it is to be given exactly one batch at a time. A broker cuts the last batch of any larger request, and
+    /// where a ration holds only a few, too much has been fetched twice that way.
+    pub(super) fn takes_single_batches(&self, sizes: &Sizes) -> bool {
+        let has_few_batches = self.shape.is_some_and(|shape| sizes.ration < FEW_BATCHES * shape.batch_bytes());
+        has_few_batches && self.pace(sizes) == Pace::Halting && !self.stripes.are_worthwhile(sizes.ration)
+    }
+
     /// The offset at which `lane` asked for the partition, unless that lane's reply no longer counts for it.
     pub(super) fn fetch_offset(&self, lane: LaneId) -> Option<i64> {
         if self.listing == PlanList::Polled(lane) { Some(self.position()) } else { self.stripes.fetch_offset(lane) }
@@ -261,6 +268,7 @@ impl FetchState {
     /// asked for, or that lies in tiered storage.
     pub(super) fn must_come_first(&self, sizes: &Sizes) -> bool {
         self.misses.count >= 2
+            || self.takes_single_batches(sizes)
             || self.catch_up_wait > SHORT_WAIT.start
             || self.shape.is_some_and(|shape| shape.batch_bytes() > sizes.part_limit)
     }

@@ -9,7 +9,7 @@ use crate::client::{Broker, Contacts, Leadership, Peer, Request, Topic, View};
 use crate::config::Config;
 use crate::ids::{Address, BrokerId, Position, TopicId, TopicPartition};
 use crate::partition::Partition;
-use crate::wire::{Code, Versions};
+use crate::wire::{Api, ApiVersion, ApiVersionsResponse, Code, Versions};
 
 const LEADER: BrokerId = BrokerId(1);
 const FOLLOWER: BrokerId = BrokerId(2);
@@ -19,6 +19,11 @@ struct Rig {
     view: View,
     contacts: Contacts,
     now: Instant,
+}
+
+fn versions() -> Versions {
+    let offer = ApiVersion { api_key: Api::OffsetForLeaderEpoch.key(), min_version: 0, max_version: 4 };
+    Versions::from(&ApiVersionsResponse { api_keys: vec![offer], ..Default::default() })
 }
 
 impl Rig {
@@ -80,7 +85,7 @@ fn only_the_leader_can_say_that_an_offset_is_out_of_range() {
     let cursor = rig.expect_at(LEADER);
     rig.router.handle_return(cursor, out_of_range, rig.now);
     rig.pass_backoff();
-    let mut request_to = |broker| rig.router.poll_request(Peer::Broker(broker), &Versions::default(), rig.now);
+    let mut request_to = |broker| rig.router.poll_request(Peer::Broker(broker), &versions(), rig.now);
     assert!(request_to(FOLLOWER).is_none());
     assert!(matches!(request_to(LEADER), Some(Request::ListOffsets(_))));
 }
@@ -123,7 +128,7 @@ fn a_position_from_a_newer_epoch_waits_for_the_metadata_to_catch_up() {
         rig.router.handle_read(cursor.partition.id(), Generation::default().next(), Origin::Resume(position));
         rig.router.dispatches.clear();
         rig.pass_backoff();
-        assert!(rig.router.poll_request(Peer::Broker(LEADER), &Versions::default(), rig.now).is_none());
+        assert!(rig.router.poll_request(Peer::Broker(LEADER), &versions(), rig.now).is_none());
         assert!(matches!(rig.router.dispatches[..], [Dispatch::RefreshMetadata]));
 
         if does_catch_up {
@@ -133,7 +138,7 @@ fn a_position_from_a_newer_epoch_waits_for_the_metadata_to_catch_up() {
             rig.now += crate::limits::NEWER_EPOCH_WAIT;
             rig.pass_backoff();
             assert!(matches!(
-                rig.router.poll_request(Peer::Broker(LEADER), &Versions::default(), rig.now),
+                rig.router.poll_request(Peer::Broker(LEADER), &versions(), rig.now),
                 Some(Request::OffsetForLeaderEpoch(_))
             ));
         }
