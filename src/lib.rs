@@ -31,6 +31,7 @@
 //! | To | Use |
 //! | --- | --- |
 //! | Process records on pinned workers | [`Handler`] and [`Runtime::run`] |
+//! | Wait for services, many records at once and in key order | `AsyncHandler` and `Runtime::run_async` |
 //! | Finish records later, on other threads | [`Context::defer`] |
 //! | Read on your own threads or executor | [`Runtime::streams`] |
 //! | Write records | [`Producer`] |
@@ -96,4 +97,6 @@ pub use partition::{Partition, Revoke, Start};
 pub use produce::{Delivery, Message, Producer};
 pub use record::{Headers, OwnedRecord, Record};
 pub use runtime::{Handle, Runtime, Worker};
+#[cfg(feature = "tokio")]
+pub use worker::keyed::{AsyncContext, AsyncHandler, async_handler_fn};
 pub use worker::{Context, Event, Failure, Handler, Span, Stream, handler_fn};

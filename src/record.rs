@@ -1,6 +1,7 @@
 //! Records, as lent to a handler and as copied out.
 
 use std::fmt;
+use std::sync::Arc;
 
 use crate::partition::Partition;
 use crate::varint;
@@ -76,14 +77,24 @@ impl<'a> Record<'a> {
     /// Copies the record, so that it can outlive the call or go to another thread.
     pub fn detach(&self) -> OwnedRecord {
         let Fields { offset, timestamp, append_time, key, value, headers } = self.fields;
+        let parts = [key.unwrap_or_default(), value.unwrap_or_default(), headers];
+        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, parts.iter().map(|part| part.len()).sum()).collect();
+        let mut unwritten = Arc::get_mut(&mut bytes).expect("the bytes are not shared yet");
+        for part in parts {
+            let (place, rest) = unwritten.split_at_mut(part.len());
+            place.copy_from_slice(part);
+            unwritten = rest;
+        }
+        // A batch gives each length as an `i32`.
+        let length = |field: &[u8]| field.len() as u32;
         OwnedRecord {
             partition: self.partition.clone(),
             offset,
             timestamp,
             append_time,
-            key: key.map(Box::from),
-            value: value.map(Box::from),
-            headers: headers.into(),
+            key_length: key.map(length),
+            value_length: value.map(length),
+            bytes,
         }
     }
 }
@@ -124,26 +135,34 @@ impl fmt::Debug for Headers<'_> {
     }
 }
 
-/// A copy of a [`Record`] that owns its bytes. It does not count against `run.memory`.
+/// A copy of a [`Record`] that owns its bytes. Clones share them. One from [`Record::detach`] does not count against
+/// `run.memory`.
 #[derive(Clone)]
 pub struct OwnedRecord {
     partition: Partition,
     offset: i64,
     timestamp: i64,
     append_time: bool,
-    key: Option<Box<[u8]>>,
-    value: Option<Box<[u8]>>,
-    headers: Box<[u8]>,
+    key_length: Option<u32>,
+    value_length: Option<u32>,
+    /// The key, the value and the headers, one after the other.
+    bytes: Arc<[u8]>,
 }
 
 impl OwnedRecord {
     /// Lends the copy as a [`Record`].
     pub fn as_record(&self) -> Record<'_> {
         let Self { offset, timestamp, append_time, .. } = *self;
-        let key = self.key.as_deref();
-        let value = self.value.as_deref();
-        let fields = Fields { offset, timestamp, append_time, key, value, headers: &self.headers };
-        Record { partition: &self.partition, fields }
+        let (key, rest) = self.bytes.split_at(self.key_length.unwrap_or(0) as usize);
+        let (value, headers) = rest.split_at(self.value_length.unwrap_or(0) as usize);
+        let key = self.key_length.map(|_| key);
+        let value = self.value_length.map(|_| value);
+        Record { partition: &self.partition, fields: Fields { offset, timestamp, append_time, key, value, headers } }
+    }
+
+    /// The length of its key, value and headers together.
+    pub(crate) fn size(&self) -> usize {
+        self.bytes.len()
     }
 
     /// See [`Record::partition`].
@@ -163,7 +182,7 @@ impl OwnedRecord {
 
     /// See [`Record::key`].
     pub fn key(&self) -> Option<&[u8]> {
-        self.key.as_deref()
+        self.as_record().key()
     }
 
     /// See [`Record::has_append_time`].
@@ -173,7 +192,7 @@ impl OwnedRecord {
 
     /// See [`Record::value`].
     pub fn value(&self) -> Option<&[u8]> {
-        self.value.as_deref()
+        self.as_record().value()
     }
 
     /// See [`Record::header`].
@@ -183,7 +202,7 @@ impl OwnedRecord {
 
     /// See [`Record::headers`].
     pub fn headers(&self) -> Headers<'_> {
-        Headers(&self.headers)
+        self.as_record().headers()
     }
 }
 

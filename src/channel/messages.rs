@@ -38,6 +38,8 @@ pub(crate) enum ToWorker {
     /// The promises are kept once `assigned` has returned.
     Assign(Vec<(Partition, Start)>, Vec<Promise>),
     Seek(Partition, Start, Option<Promise>),
+    /// A `Handle` pauses these partitions, or resumes them.
+    SetPaused(Vec<Partition>, bool, Option<Promise>),
     Revoke(Vec<Partition>, Revoke),
     Acked(AckId, Verdict),
     /// No partition will be assigned any more.
@@ -56,6 +58,14 @@ pub(crate) enum ToFetcher {
     Halt,
 }
 
+/// What a `Handle` asks about a topic, in a group or outside one.
+pub(crate) enum Steering {
+    SetPaused(Vec<i32>, bool),
+    /// A partition, and the worker that is to have it.
+    Place(i32, usize),
+    CatchUp,
+}
+
 pub(crate) enum ToConductor {
     // From a `Handle`.
     Assign {
@@ -69,6 +79,7 @@ pub(crate) enum ToConductor {
         indexes: Vec<i32>,
         promise: Promise,
     },
+    Steer(TopicName, Steering, Promise),
     Stop,
 
     // From a worker.

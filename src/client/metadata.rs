@@ -36,7 +36,6 @@ pub(crate) struct Metadata {
     /// The number of hurried refreshes in a row that moved no leader.
     futile: u32,
     answered: Option<Instant>,
-    cluster_id: Option<String>,
     history: BTreeMap<TopicName, TopicHistory>,
     /// Topics that may not be described, or whose names are not legal.
     refused: BTreeMap<TopicName, Error>,
@@ -80,7 +79,6 @@ impl Metadata {
             hurried: false,
             futile: 0,
             answered: None,
-            cluster_id: None,
             history: BTreeMap::new(),
             refused: BTreeMap::new(),
             has_seen_all: false,
@@ -186,7 +184,7 @@ impl Metadata {
             return Ok(());
         }
         if let Some(id) = response.cluster_id {
-            let known = self.cluster_id.get_or_insert_with(|| id.clone());
+            let known = self.view.cluster_id.get_or_insert_with(|| id.clone());
             if *known != id {
                 let why = format!("a broker answered for cluster {id:?}, but the offsets in use belong to {known:?}");
                 return Err(Error::new(ErrorKind::Broker, why));

@@ -6,6 +6,7 @@ use crate::ids::{Address, BrokerId, TopicId, TopicName, TopicPartition};
 
 #[derive(Debug, Default)]
 pub(crate) struct View {
+    pub cluster_id: Option<String>,
     pub brokers: BTreeMap<BrokerId, Broker>,
     pub topics: BTreeMap<TopicName, Topic>,
     /// Topics that were asked for by name and do not exist.

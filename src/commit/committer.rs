@@ -6,8 +6,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use super::MapScope;
+use super::metadata_limits::MetadataLimits;
 use crate::channel::Promise;
 use crate::client::View;
 use crate::config::{Settings, Source};
@@ -17,7 +20,7 @@ use crate::ids::{Position, TopicId, TopicName};
 use crate::limits::{NAMED_PARTITIONS, RECOMMIT_INTERVAL, REPORTED_FAILURES};
 use crate::metrics::status::ProblemKind;
 use crate::metrics::{Problem, StatusCell};
-use crate::partition::{OwnershipId, Partition};
+use crate::partition::{FinishedOffsets, OwnershipId, Partition};
 use crate::sync::lock;
 use crate::wire::{
     Api, Code, OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic, OffsetCommitResponse,
@@ -43,6 +46,7 @@ pub(crate) struct Committer {
     check: StoredCheck,
     in_flight: Option<SentCommit>,
     waiters: Vec<Waiter>,
+    metadata_limits: MetadataLimits,
 }
 
 /// What has gone wrong since all commits last succeeded.
@@ -78,6 +82,8 @@ struct CommitState {
     partition: Partition,
     topic_id: TopicId,
     done: Option<Position>,
+    /// What an async handler has finished beyond `done`.
+    finished: Option<Arc<FinishedOffsets>>,
     /// When the oldest watermark that is not stored was reached.
     since: Option<Instant>,
     /// This counts the watermarks. Offsets cannot serve, because a seek moves them back.
@@ -92,6 +98,15 @@ impl CommitState {
     /// The offset that Kafka should hold, unless a newer one is on its way.
     fn idle_offset(&self) -> Option<i64> {
         self.done.filter(|_| self.stored == self.version).map(|done| done.offset)
+    }
+
+    /// The metadata for a commit at `offset`.
+    fn metadata(&self, offset: i64, group_id: &str, view: &View, limit: usize) -> String {
+        let Some(finished) = &self.finished else { return String::new() };
+        let cluster_id = view.cluster_id.as_deref().unwrap_or_default();
+        let scope =
+            MapScope { cluster_id, group_id, partition: self.partition.name(), topic_id: self.topic_id, offset };
+        scope.encode(finished, limit)
     }
 
     /// Returns when the oldest watermark that this commit covered was reached.
@@ -121,6 +136,7 @@ struct SentOffset {
     ownership: OwnershipId,
     offset: i64,
     version: u64,
+    metadata_chars: usize,
 }
 
 /// A stream's `commit` that waits for these versions to be stored.
@@ -142,13 +158,23 @@ impl Committer {
             check: StoredCheck::Idle,
             in_flight: None,
             waiters: Vec::new(),
+            metadata_limits: MetadataLimits::default(),
         }
     }
 
     pub(crate) fn add(&mut self, partition: Partition, topic_id: TopicId) {
         if self.settings.run.commit.covers(partition.topic()) {
-            let entry =
-                CommitState { partition, topic_id, done: None, since: None, version: 0, stored: 0, changed_to: None };
+            partition.shared().conductor.metadata_limit.store(self.metadata_limits.partition, Relaxed);
+            let entry = CommitState {
+                partition,
+                topic_id,
+                done: None,
+                finished: None,
+                since: None,
+                version: 0,
+                stored: 0,
+                changed_to: None,
+            };
             self.entries.insert(entry.partition.id(), entry);
         }
     }
@@ -173,8 +199,16 @@ impl Committer {
         let Some((done, since)) = lock(&shared.worker.watermark).take() else { return };
         // A start that was read from the commit needs no writing back. After a truncation, the same offset in a later
         // epoch does, or the next owner would go back to where the old epoch ends.
-        let is_known = entry.done.map_or(shared.conductor.committed.get() == Some(done.offset), |old| old == done);
+        let finished = lock(&shared.worker.finished).clone();
+        let is_known = match entry.done {
+            Some(old) => old == done && entry.finished == finished,
+            None => {
+                let has_same_map = finished.is_none() || finished == *lock(&shared.conductor.inherited);
+                shared.conductor.committed.get() == Some(done.offset) && has_same_map
+            }
+        };
         entry.done = Some(done);
+        entry.finished = finished;
         if !is_known {
             if let Some(offset) = entry.changed_to {
                 let partition = &entry.partition;
@@ -269,8 +303,11 @@ impl Committer {
         }
         let mut topics = BTreeMap::<(TopicName, TopicId), Vec<_>>::new();
         let mut offsets = Vec::new();
+        let group_id = self.settings.group.id.clone().unwrap_or_default();
+        let mut request_chars = 0;
         for ownership in std::mem::take(&mut self.due) {
-            let Some(CommitState { partition, topic_id, done: Some(done), version, .. }) = self.entries.get(&ownership)
+            let Some(entry @ CommitState { partition, topic_id, done: Some(done), version, .. }) =
+                self.entries.get(&ownership)
             else {
                 continue;
             };
@@ -280,11 +317,21 @@ impl Committer {
                 self.failures.retry_at.get_or_insert(now + self.settings.net.retry_backoff.after(REPORTED_FAILURES));
                 continue;
             }
-            offsets.push(SentOffset { ownership, offset: done.offset, version: *version });
+            let limits = &self.metadata_limits;
+            if entry.finished.is_some() && request_chars + limits.partition > limits.request {
+                // It goes in the next request.
+                self.due.insert(ownership);
+                continue;
+            }
+            let committed_metadata = entry.metadata(done.offset, &group_id, view, limits.partition);
+            let metadata_chars = committed_metadata.len();
+            request_chars += metadata_chars;
+            offsets.push(SentOffset { ownership, offset: done.offset, version: *version, metadata_chars });
             topics.entry((partition.name().topic.clone(), *topic_id)).or_default().push(OffsetCommitRequestPartition {
                 partition_index: partition.index(),
                 committed_offset: done.offset,
                 committed_leader_epoch: done.epoch,
+                committed_metadata,
             });
         }
         if offsets.is_empty() {
@@ -298,7 +345,7 @@ impl Committer {
             partitions,
         });
         Some(OffsetCommitRequest {
-            group_id: self.settings.group.id.clone().unwrap_or_default(),
+            group_id,
             generation_id_or_member_epoch: identity.generation,
             member_id: identity.member_id,
             group_instance_id: identity.instance_id,
@@ -383,6 +430,8 @@ impl Committer {
         let mut any_stored = false;
         let mut any_failed = false;
         let mut waited = None;
+        let request_chars = offsets.iter().map(|sent| sent.metadata_chars).sum();
+        let limit_before = self.metadata_limits.partition;
         for sent in offsets {
             let Some(entry) = self.entries.get_mut(&sent.ownership) else { continue };
             let index = entry.partition.index();
@@ -400,8 +449,15 @@ impl Committer {
             tracing::debug!(topic, partition = index, offset = sent.offset, error, "a commit failed");
             any_failed = true;
             self.failures.ownerships.insert(sent.ownership);
-            if let Some(code) = code.filter(|code| refusals.iter().all(|(known, _)| known != code)) {
+            let Some(code) = code else { continue };
+            let is_mended = self.metadata_limits.handle_refusal(code, sent.metadata_chars, request_chars);
+            if !is_mended && refusals.iter().all(|(known, _)| *known != code) {
                 refusals.push((code, refusal(Api::OffsetCommit, code).in_partition(entry.partition.name())));
+            }
+        }
+        if self.metadata_limits.partition != limit_before {
+            for entry in self.entries.values() {
+                entry.partition.shared().conductor.metadata_limit.store(self.metadata_limits.partition, Relaxed);
             }
         }
         if let Some(waited) = waited {

@@ -83,6 +83,11 @@ impl Watermark {
         Some(done)
     }
 
+    /// Makes the next `take_change` report the watermark even if it has not moved.
+    pub(crate) fn republish(&mut self) {
+        self.published = None;
+    }
+
     pub(crate) fn open(&self) -> usize {
         self.holds.len()
     }

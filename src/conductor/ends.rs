@@ -14,7 +14,7 @@ use std::time::Instant;
 use crate::client::{Peer, Request, View};
 use crate::config::Settings;
 use crate::ids::{BrokerId, TopicId, TopicName};
-use crate::limits::{END_INTERVAL, FULL_SURVEY_ROUNDS, SECOND_OPINION};
+use crate::limits::{END_INTERVAL, FULL_SURVEY_ROUNDS, SECOND_OPINION, TICK};
 use crate::partition::{OwnershipId, Partition};
 use crate::wire::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse, ListOffsetsTopic};
 
@@ -24,6 +24,11 @@ pub(super) struct EndWatcher {
     surveys: BTreeMap<BrokerId, Survey>,
     /// The partitions that `run.until=end` has yet to check for an open transaction.
     unchecked: BTreeSet<OwnershipId>,
+    /// Each partition's last surveyed end, and when that survey was planned.
+    surveyed: BTreeMap<OwnershipId, (i64, Instant)>,
+    /// The partitions whose end is wanted before the next round, and the earliest time to ask.
+    wanted: BTreeSet<OwnershipId>,
+    next_extra: Instant,
     next_round: Instant,
     rounds: u32,
     /// A leader has refused a survey since the last call to `advance`.
@@ -48,6 +53,7 @@ enum SurveyStage {
 struct SurveyEntry {
     partition: Partition,
     leader_epoch: i32,
+    planned_at: Instant,
     /// The first stage fills this in.
     high_watermark: i64,
 }
@@ -59,6 +65,9 @@ impl EndWatcher {
             partitions: BTreeMap::new(),
             surveys: BTreeMap::new(),
             unchecked: BTreeSet::new(),
+            surveyed: BTreeMap::new(),
+            wanted: BTreeSet::new(),
+            next_extra: now,
             next_round: now + END_INTERVAL,
             rounds: 0,
             was_refused: false,
@@ -75,6 +84,17 @@ impl EndWatcher {
     pub(super) fn remove(&mut self, ownership: OwnershipId) {
         self.partitions.remove(&ownership);
         self.unchecked.remove(&ownership);
+        self.surveyed.remove(&ownership);
+        self.wanted.remove(&ownership);
+    }
+
+    /// The partition's end at `time` or later. If that is not known yet, its leader is asked.
+    pub(super) fn end_since(&mut self, ownership: OwnershipId, time: Instant) -> Option<i64> {
+        let found = self.surveyed.get(&ownership).filter(|(_, planned_at)| *planned_at >= time);
+        if found.is_none() && self.partitions.contains_key(&ownership) {
+            self.wanted.insert(ownership);
+        }
+        found.map(|(end, _)| *end)
     }
 
     /// Whether `run.until=end` has looked for open transactions in every partition whose leader would say.
@@ -91,6 +111,10 @@ impl EndWatcher {
         } else if is_router_idle && self.surveys.is_empty() && !self.unchecked.is_empty() {
             let unchecked = self.unchecked.iter().copied().filter(|ownership| self.has_stop_offset(*ownership));
             self.plan(unchecked.collect(), |_| true, view, now);
+        } else if self.surveys.is_empty() && !self.wanted.is_empty() && now >= self.next_extra {
+            self.next_extra = now + TICK;
+            let wanted = self.wanted.iter().copied().filter(|ownership| self.may_survey(*ownership));
+            self.plan(wanted.collect(), |_| true, view, now);
         }
         let is_silent = self.surveys.values().any(|survey| now >= survey.since + SECOND_OPINION);
         let was_refused = std::mem::take(&mut self.was_refused);
@@ -145,6 +169,10 @@ impl EndWatcher {
                 grown.push(entry);
                 continue;
             }
+            if self.partitions.contains_key(&partition.id()) {
+                self.surveyed.insert(partition.id(), (offset, entry.planned_at));
+                self.wanted.remove(&partition.id());
+            }
             shared.conductor.end.set(offset);
             shared.conductor.high_watermark.set(entry.high_watermark.max(offset));
             let was_unchecked = self.unchecked.remove(&partition.id());
@@ -170,6 +198,11 @@ impl EndWatcher {
         self.partitions[&ownership].0.shared().conductor.stop_offset.get().is_some()
     }
 
+    /// A partition that has yet to learn its stop offset could not be checked against it.
+    fn may_survey(&self, ownership: OwnershipId) -> bool {
+        !self.unchecked.contains(&ownership) || self.has_stop_offset(ownership)
+    }
+
     fn start_round(&mut self, view: &View, now: Instant) {
         // A leader that stays silent must not keep `run.until=end` from ending.
         for survey in self.surveys.values().filter(|survey| now >= survey.since + END_INTERVAL) {
@@ -181,10 +214,7 @@ impl EndWatcher {
         self.surveys.retain(|_, survey| survey.is_in_flight);
         self.rounds = self.rounds.wrapping_add(1);
         let is_full = self.rounds.is_multiple_of(FULL_SURVEY_ROUNDS);
-        // A partition that has yet to learn its stop offset could not be checked against it.
-        let is_ready =
-            |ownership: &OwnershipId| !self.unchecked.contains(ownership) || self.has_stop_offset(*ownership);
-        let ownerships = self.partitions.keys().copied().filter(is_ready).collect();
+        let ownerships = self.partitions.keys().copied().filter(|ownership| self.may_survey(*ownership)).collect();
         self.plan(ownerships, |partition| is_full || !is_tailing(partition), view, now);
     }
 
@@ -207,7 +237,8 @@ impl EndWatcher {
                     self.unchecked.remove(&ownership);
                 }
             } else if survey.entries.is_empty() || self.unchecked.contains(&ownership) || is_due(partition) {
-                survey.entries.push(SurveyEntry { partition: partition.clone(), leader_epoch, high_watermark: 0 });
+                let partition = partition.clone();
+                survey.entries.push(SurveyEntry { partition, leader_epoch, planned_at: now, high_watermark: 0 });
             }
         }
     }

@@ -4,6 +4,7 @@
 //! connections are its own, because a Fetch that a broker holds would delay every request behind it.
 
 mod assignments;
+mod balance;
 mod ends;
 mod fetchers;
 mod membership;
@@ -13,6 +14,7 @@ mod shutdown;
 mod sources;
 mod stalls;
 mod state;
+mod steering;
 mod watchdog;
 
 use std::sync::Arc;

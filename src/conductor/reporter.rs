@@ -31,6 +31,8 @@ pub(super) struct Observed<'a> {
     pub stalls: &'a StallDetector,
     /// The set of owned partitions has changed since the last report.
     pub has_new_partitions: bool,
+    /// A partition has set out for another worker since the last report.
+    pub has_begun_move: bool,
     /// This process has all that it is meant to read.
     pub is_settled: bool,
     pub is_stopping: bool,
@@ -48,6 +50,8 @@ pub(super) struct Reporter {
     /// Every owned partition knows where it starts.
     has_all_starts: bool,
     has_logged_assignment: bool,
+    /// A move between workers leaves a process ready, unless it lasts beyond this time.
+    move_ends_by: Option<Instant>,
 }
 
 impl Reporter {
@@ -60,6 +64,7 @@ impl Reporter {
             leaderless_since: None,
             has_all_starts: false,
             has_logged_assignment: false,
+            move_ends_by: None,
         }
     }
 
@@ -91,6 +96,13 @@ impl Reporter {
         }
         let partitions = has_new_partitions.then(|| assignments.partitions().cloned().collect());
         let group = observed.member.map(Member::status);
+        let is_ready = (is_settled || observed.sources.awaits_assign()) && self.has_all_starts;
+        if observed.has_begun_move {
+            self.move_ends_by = Some(now + self.wiring.settings.run.drain);
+        } else if is_ready {
+            self.move_ends_by = None;
+        }
+        let is_moving = self.move_ends_by.is_some_and(|time| now < time);
 
         let mut published = self.wiring.status.lock();
         published.state = match observed.cluster.view().revision {
@@ -98,7 +110,7 @@ impl Reporter {
             0 => State::Starting,
             _ => State::Running,
         };
-        published.ready = (is_settled || observed.sources.awaits_assign()) && self.has_all_starts;
+        published.ready = is_ready || (published.ready && is_moving);
         published.group = group;
         let routed = observed.router.counters();
         published.counters.leader_moves = routed.leader_moves;

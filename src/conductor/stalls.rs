@@ -132,6 +132,19 @@ impl Sampled {
                 format!("{partition}: an open Ack has held the commit at offset {offset} for more than {limit:?}");
             problems.push(Problem::new(ProblemKind::CommitHeld, text));
         }
+        if let Some((offset, since)) = *lock(&worker.oldest_call)
+            && now >= since + limit
+        {
+            let effect = match worker.waiting.load() {
+                Some(Waiting::Memory) => ". The records behind it fill the partition's part of run.memory",
+                Some(Waiting::Metadata) => ". The commit's metadata can list no more finished records behind it",
+                _ => "",
+            };
+            let text = format!(
+                "{partition}: an unfinished record has held the commit at offset {offset} for more than {limit:?}{effect}"
+            );
+            problems.push(Problem::new(ProblemKind::CommitHeld, text));
+        }
         if let Some(retrying) = &*lock(&worker.retrying)
             && now >= retrying.since + limit
         {

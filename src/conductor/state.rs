@@ -5,6 +5,7 @@
 //! | [`ClusterCache`] | The metadata, the coordinator and the brokers within reach |
 //! | [`Sources`], [`Membership`] | What this process should read: by its configuration, or as its group says |
 //! | [`Assignments`] | What it owns, on which worker, and how far each handover has come |
+//! | [`SteeringCalls`], [`Balancer`] | Pauses, waits and moves between workers, as a `Handle` or the load asks |
 //! | [`Router`] | Which fetcher has each partition's cursor |
 //! | [`Committer`] | What is finished and what is committed |
 //! | [`EndWatcher`] | Where each partition ends, for its lag |
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::assignments::{Action, Assignments};
+use super::balance::Balancer;
 use super::ends::EndWatcher;
 use super::membership::Membership;
 use super::reporter::{Observed, Reporter};
@@ -23,6 +25,7 @@ use super::router::{Dispatch, Router};
 use super::shutdown::Shutdown;
 use super::sources::Sources;
 use super::stalls::StallDetector;
+use super::steering::SteeringCalls;
 use super::watchdog::Watchdog;
 use super::{Ending, Wiring};
 use crate::channel::{Body, Chunk, Promise, Return, ToConductor, ToFetcher, ToWorker};
@@ -48,6 +51,8 @@ pub(crate) struct Conductor {
     /// Present if a group divides the partitions among its members.
     membership: Option<Membership>,
     assignments: Assignments,
+    steering: SteeringCalls,
+    balancer: Balancer,
     router: Router,
     committer: Committer,
     ends: EndWatcher,
@@ -75,6 +80,8 @@ impl Conductor {
             sources: Sources::new(&wiring, now),
             membership: Membership::new(&wiring, seed),
             assignments: Assignments::new(wiring.clone()),
+            steering: SteeringCalls::new(wiring.clone()),
+            balancer: Balancer::new(wiring.clone(), now),
             router: Router::new(Arc::clone(&settings)),
             committer: Committer::new(Arc::clone(&settings), Arc::clone(&wiring.status), now),
             ends: EndWatcher::new(Arc::clone(&settings), now),
@@ -94,12 +101,15 @@ impl Conductor {
     /// Takes a message from a handle, a worker or a fetcher.
     pub(crate) fn handle_message(&mut self, message: ToConductor, now: Instant) {
         match message {
-            ToConductor::Assign { .. } if self.shutdown.has_begun() => {}
+            ToConductor::Assign { .. } | ToConductor::Steer(..) if self.shutdown.has_begun() => {}
             ToConductor::Assign { topic, indexes, from, promise } => {
                 self.sources.handle_call(topic, indexes, Some(from), promise, now);
             }
             ToConductor::Unassign { topic, indexes, promise } => {
                 self.sources.handle_call(topic, indexes, None, promise, now);
+            }
+            ToConductor::Steer(topic, steering, promise) => {
+                self.steering.handle_call(topic, steering, promise, &mut self.assignments, self.cluster.view(), now);
             }
             ToConductor::Stop => self.begin_stop(now),
 
@@ -152,6 +162,7 @@ impl Conductor {
         }
         self.run_timers(now);
         self.decide_ownership(now);
+        self.steer(now);
         self.check_end(now);
         // The status is published first, so that whoever hears of a change finds it there.
         self.publish(now);
@@ -255,6 +266,15 @@ impl Conductor {
         self.assignments.place_pending(&self.cluster.metadata);
     }
 
+    fn steer(&mut self, now: Instant) {
+        if self.shutdown.has_begun() {
+            return self.steering.clear();
+        }
+        let is_settled = self.is_settled();
+        self.steering.advance(&mut self.assignments, &mut self.ends, self.cluster.view(), is_settled, now);
+        self.balancer.advance(&mut self.assignments, is_settled, now);
+    }
+
     /// Whether this process has all that it is meant to read.
     fn is_settled(&self) -> bool {
         self.sources.is_complete()
@@ -308,6 +328,7 @@ impl Conductor {
     fn publish(&mut self, now: Instant) {
         let observed = Observed {
             has_new_partitions: self.assignments.take_changed(),
+            has_begun_move: self.assignments.take_begun_move(),
             is_settled: self.is_settled(),
             is_stopping: self.shutdown.has_begun(),
             cluster: &self.cluster,
@@ -498,7 +519,7 @@ impl Caller for Conductor {
                     self.cluster.doubt_coordinator(peer, now);
                 }
             }
-            Response::OffsetFetch(response) => self.router.handle_commits(response, now),
+            Response::OffsetFetch(response) => self.router.handle_commits(response, self.cluster.view(), now),
             Response::OffsetCommit(response) => self.handle_commit_response(&response, now),
             // Every other request is the member's. It has given up the one on a connection that is about to close.
             _ if self.cluster.is_hanging_up(peer) => {}

@@ -29,10 +29,19 @@ struct WatchedWorker {
     is_stuck: bool,
 }
 
+/// Under `run.rate` such a stream needs a finer timer.
+fn has_paced_streams(wiring: &Wiring) -> bool {
+    wiring.has_streams && wiring.settings.run.rate.is_some()
+}
+
 impl Watchdog {
     pub(super) fn new(wiring: Wiring, now: Instant) -> Self {
         Self {
-            period: wiring.settings.run.flush.clamp(TICK / 20, TICK),
+            period: if has_paced_streams(&wiring) {
+                TICK / 20
+            } else {
+                wiring.settings.run.flush.clamp(TICK / 20, TICK)
+            },
             last_tick: now,
             ticks: 0,
             workers: vec![WatchedWorker::default(); wiring.workers.len()],
@@ -59,7 +68,8 @@ impl Watchdog {
             worker.silence = if is_alive { Duration::ZERO } else { worker.silence + elapsed };
             notify.interrupt();
             // A stream that has given up waiting still looks asleep, until it is woken and does not answer.
-            if self.wiring.has_streams && self.ticks.is_multiple_of(TICKS_PER_STREAM_WAKE) {
+            let is_wake_due = self.wiring.has_streams && self.ticks.is_multiple_of(TICKS_PER_STREAM_WAKE);
+            if is_wake_due || has_paced_streams(&self.wiring) {
                 notify.notify_owner();
             }
             if worker.silence > self.wiring.settings.group.max_poll_interval && !worker.is_stuck {

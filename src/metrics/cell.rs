@@ -62,6 +62,9 @@ impl StatusCell {
         let mut partitions: Vec<_> = published.partitions.iter().map(|owned| partition(owned, now, clock)).collect();
         for partition in &mut partitions {
             workers[partition.worker].partitions += 1;
+            if partition.lag > Some(0) && matches!(partition.waiting, None | Some(Waiting::Backpressure)) {
+                partition.waiting = published.workers[partition.worker].held_by.load().or(partition.waiting);
+            }
             if let Some((broker, throttled)) = partition.broker.and_then(|id| brokers.get_mut(&id)) {
                 broker.partitions += 1;
                 if *throttled && matches!(partition.waiting, None | Some(Waiting::Backpressure | Waiting::Network)) {
@@ -122,7 +125,7 @@ fn worker(index: usize, gauges: &WorkerGauges) -> WorkerStatus {
         core: gauges.core.get().map(|core| core as usize),
         partitions: 0,
         records: gauges.records.load(Relaxed),
-        memory_used: gauges.memory_used.load(Relaxed) as u64,
+        memory_used: (gauges.memory_used.load(Relaxed) + gauges.unfinished_bytes.load(Relaxed)) as u64,
         is_stuck: gauges.stuck.load(Relaxed),
     }
 }
@@ -175,6 +178,7 @@ fn partition(partition: &Partition, now: Instant, clock: SystemTime) -> Partitio
             .as_ref()
             .map(|retrying| (retrying.offset, now.saturating_duration_since(retrying.since))),
         oldest_ack: lock(&shared.worker.oldest_ack)
+            .or(*lock(&shared.worker.oldest_call))
             .map(|(offset, since)| (offset, now.saturating_duration_since(since))),
         waiting: if partition.is_active() { waiting } else { Some(Waiting::Revoking) },
     }

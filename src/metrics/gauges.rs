@@ -8,6 +8,7 @@ use crossbeam_utils::atomic::AtomicCell;
 use hdrhistogram::Histogram;
 
 use super::bottleneck::Bottleneck;
+use crate::partition::Waiting;
 use crate::sync::{AtomicOptional, lock};
 
 #[derive(Debug, Default)]
@@ -20,6 +21,10 @@ pub(crate) struct WorkerGauges {
     /// The call other than `record` that is being retried: its name, when it first failed, and its last error.
     pub retrying_call: Mutex<Option<(&'static str, Instant, String)>>,
     pub memory_used: AtomicUsize,
+    /// The memory of the records that an async handler has yet to finish.
+    pub unfinished_bytes: AtomicUsize,
+    /// Why the worker as a whole takes records no faster.
+    pub held_by: AtomicCell<Option<Waiting>>,
     /// The bytes that were fetched into this worker's pool and never read. Whoever drops a block adds to it.
     pub discarded_bytes: AtomicU64,
     /// Written by the conductor.

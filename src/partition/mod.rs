@@ -1,5 +1,6 @@
 //! One period of ownership of a partition, and the ways in which it starts and ends.
 
+mod finished;
 mod shared;
 mod waiting;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
+pub(crate) use self::finished::{FinishedOffsets, FinishedRun};
 pub(crate) use self::shared::Behind;
 pub(crate) use self::shared::Retrying;
 use self::shared::SharedState;
@@ -39,6 +41,14 @@ pub enum Start {
     Offset(i64),
     /// The first record at or after this time, or the end of the log if there is none.
     Time(SystemTime),
+}
+
+/// Which of a partition's async calls go one at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CallOrder {
+    Key,
+    Partition,
+    Unordered,
 }
 
 /// Names one ownership. No two in a process share an id, so whatever arrives late for an old one finds nothing.

@@ -3,16 +3,16 @@
 //! Commits, fetch credit and `run.until=end` depend on these values; the status only reads them. Each writer has a
 //! block on cache lines of its own, so that one thread's writes do not slow another's. None is written per record.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
 
-use super::Waiting;
+use super::{FinishedOffsets, Waiting};
 use crate::ids::Position;
-use crate::sync::AtomicOptional;
+use crate::sync::{AtomicOptional, lock};
 
 #[derive(Debug, Default)]
 pub(crate) struct SharedState {
@@ -45,6 +45,14 @@ impl SharedState {
         self.worker.waiting.load().or(self.cursor.waiting.load())
     }
 
+    /// Goes on from an ownership on another worker of this process.
+    pub(crate) fn succeed(&self, predecessor: &Self) {
+        *lock(&self.conductor.inherited) = lock(&predecessor.worker.finished).clone();
+        if let Some(offset) = predecessor.conductor.stop_offset.get() {
+            self.conductor.stop_offset.set(offset);
+        }
+    }
+
     /// Forgets the ends, because the log may have become shorter. The caller holds the cursor.
     pub(crate) fn forget_ends(&self) {
         self.cursor.end.clear();
@@ -68,6 +76,13 @@ pub(crate) struct WorkerState {
     pub watermark: Mutex<Option<(Position, Instant)>>,
     /// The offset of the oldest open `Ack`, and when it was made.
     pub oldest_ack: Mutex<Option<(i64, Instant)>>,
+    /// What an async handler has finished beyond the watermark. It is written before the watermark and read after it.
+    /// The committer may so pair it with an older watermark, which is safe because its offsets are absolute.
+    pub finished: Mutex<Option<Arc<FinishedOffsets>>>,
+    /// The offset of the oldest record that an async handler has yet to finish, and when it was read.
+    pub oldest_call: Mutex<Option<(i64, Instant)>>,
+    /// The time that the worker has spent delivering the partition, for `run.balance`.
+    pub busy_ns: AtomicU64,
     /// The record that has failed and is to be tried again.
     pub retrying: Mutex<Option<Retrying>>,
     /// The time of the newest record of the batch with which the partition's latest turn began.
@@ -111,6 +126,10 @@ pub(crate) struct ConductorState {
     pub stop_offset: AtomicOptional,
     /// The offset that Kafka last accepted or reported as committed.
     pub committed: AtomicOptional,
+    /// What the previous owner finished beyond the offset at which this ownership begins.
+    pub inherited: Mutex<Option<Arc<FinishedOffsets>>>,
+    /// The most characters that a commit's metadata may have. It is zero if no metadata is written.
+    pub metadata_limit: AtomicUsize,
     /// The end of what can be read, as the last survey found it.
     pub end: AtomicOptional,
     pub high_watermark: AtomicOptional,

@@ -23,7 +23,7 @@ named! {
         Throttled = "throttled",
         /// Its worker has yet to handle what was already fetched.
         Backpressure = "backpressure",
-        /// The handler paused it.
+        /// The handler or a `Handle` paused it.
         Paused = "paused",
         /// A record failed and will be tried again.
         Retry = "retry",
@@ -41,5 +41,13 @@ named! {
         Network = "network",
         /// It is behind, and its broker keeps answering with no records.
         Unserved = "unserved",
+        /// The records that wait for async calls fill its part of `run.memory`.
+        Memory = "memory_full",
+        /// Its commit's metadata could not list any more finished records.
+        Metadata = "metadata_full",
+        /// Async calls for its earlier records have yet to end, or `run.concurrency` calls are running.
+        Calls = "calls",
+        /// Records are being delivered as fast as `run.rate` allows.
+        Rate = "rate",
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::channel::{Pending, Promise, Sender, Started, ToConductor};
+use crate::channel::{Pending, Promise, Sender, Started, Steering, ToConductor};
 use crate::error::{Error, ErrorKind};
 use crate::ids::TopicName;
 use crate::metrics::StatusCell;
@@ -64,6 +64,37 @@ impl Handle {
         })
     }
 
+    /// Delivers no more of these partitions until [`resume`](Self::resume). It completes when no further call will
+    /// start; async calls that are running go on.
+    ///
+    /// The pause outlasts rebalances, and also holds for a partition that this process is given later.
+    pub fn pause(&self, topic: &str, partitions: &[i32]) -> Pending {
+        self.steer(topic, Steering::SetPaused(partitions.to_vec(), true))
+    }
+
+    /// Ends a [`pause`](Self::pause), or one that a handler made with [`Context::pause`](crate::Context::pause).
+    pub fn resume(&self, topic: &str, partitions: &[i32]) -> Pending {
+        self.steer(topic, Steering::SetPaused(partitions.to_vec(), false))
+    }
+
+    /// Moves an owned partition to this worker or stream, without a rebalance. The old handler sees a clean revocation,
+    /// and the call completes once the new one's `assigned` has returned. With `run.copartition`, the partitions of
+    /// that number in all topics move.
+    ///
+    /// It waits for the assignment to settle, and then fails if the partition is not owned or there is no such worker.
+    pub fn place(&self, topic: &str, partition: i32, worker: usize) -> Pending {
+        self.steer(topic, Steering::Place(partition, worker))
+    }
+
+    /// Completes once all that was written to this process's partitions of the topic before this call has been
+    /// delivered. With an async handler, those calls have also finished.
+    ///
+    /// It waits for the assignment to settle, and then fails if the runtime does not read the topic. It does not wait
+    /// for a partition that is revoked meanwhile.
+    pub fn caught_up(&self, topic: &str) -> Pending {
+        self.steer(topic, Steering::CatchUp)
+    }
+
     /// Begins a clean stop: delivery ends, handlers flush, and what is done is committed, all within `run.drain.ms`.
     pub fn stop(&self) {
         self.conductor.send(ToConductor::Stop);
@@ -74,19 +105,29 @@ impl Handle {
         self.status.status(Instant::now())
     }
 
+    /// Makes a call that only a process outside a group may make.
     fn call(&self, name: &str, topic: &str, message: impl FnOnce(TopicName, Promise) -> ToConductor) -> Pending {
+        if !self.is_member {
+            return self.send(topic, message);
+        }
+        let why = format!(
+            "`Handle::{name}` cannot be used in a group, whose coordinator assigns the partitions; \
+             set run.partitions instead of run.topics or run.pattern"
+        );
         let (promise, pending) = Pending::new(&self.started);
-        if self.is_member {
-            let why = format!(
-                "`Handle::{name}` cannot be used in a group, whose coordinator assigns the partitions; \
-                 set run.partitions instead of run.topics or run.pattern"
-            );
-            promise.settle(Err(Error::new(ErrorKind::Usage, why)));
-        } else {
-            match crate::config::topic_name(topic) {
-                Ok(topic) => self.conductor.send(message(topic, promise)),
-                Err(why) => promise.settle(Err(Error::new(ErrorKind::Usage, why))),
-            }
+        promise.settle(Err(Error::new(ErrorKind::Usage, why)));
+        pending
+    }
+
+    fn steer(&self, topic: &str, steering: Steering) -> Pending {
+        self.send(topic, |topic, promise| ToConductor::Steer(topic, steering, promise))
+    }
+
+    fn send(&self, topic: &str, message: impl FnOnce(TopicName, Promise) -> ToConductor) -> Pending {
+        let (promise, pending) = Pending::new(&self.started);
+        match crate::config::topic_name(topic) {
+            Ok(topic) => self.conductor.send(message(topic, promise)),
+            Err(why) => promise.settle(Err(Error::new(ErrorKind::Usage, why))),
         }
         pending
     }

@@ -1,5 +1,7 @@
 //! Builds the rings, and starts, pins and stops the threads.
 
+#[cfg(feature = "tokio")]
+mod background;
 mod dead_letters;
 mod file;
 mod handle;
@@ -24,6 +26,8 @@ use crate::memory::BufferPool;
 use crate::metrics::status::State;
 use crate::metrics::{StatusCell, WorkerGauges};
 use crate::net::Connector;
+#[cfg(feature = "tokio")]
+use crate::worker::keyed::{AsyncHandler, CallQueue, KeyedRunner, tokio_spawner};
 use crate::worker::{Engine, Failure, Handler, Stream, WorkerWiring};
 
 /// A consumer that has been configured and not yet started.
@@ -95,7 +99,7 @@ impl Runtime {
             spawn("pl-pin".to_owned(), move || pinned.monitor(&machine, &watched))?;
         }
         let dead_letters = dead_letters::start(&self.settings, &self.connector)?;
-        let (wiring, engines) = self.wire(count, false)?;
+        let (wiring, engines) = self.wire(count, run.memory, false)?;
         let make = Arc::new(make);
         let config = Arc::new(self.config.clone());
         let mut threads = Vec::new();
@@ -108,6 +112,60 @@ impl Runtime {
             let body = move || worker.work(engine, &gauges, core, &pinned, &*make, dead_letters);
             threads.push(spawn(format!("pl-work-{index}"), body).inspect_err(|error| abort(&wiring, error))?);
         }
+        self.conduct(wiring, threads)
+    }
+
+    /// Consumes as [`run`](Self::run) does, and makes the handler's calls as tasks on the current tokio runtime.
+    ///
+    /// The workers only read, order and commit, so there is one unless `run.workers` says otherwise, and it is pinned
+    /// only if `run.pin` lists cores. Dropping the future begins a clean stop, which goes on in the background.
+    ///
+    /// ```no_run
+    /// use pinlane::{Config, Runtime, async_handler_fn};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), pinlane::Error> {
+    /// let runtime = Runtime::new(Config::new().load("pinlane.toml")?)?;
+    /// runtime.run_async(async_handler_fn(|record, _| async move {
+    ///     println!("{} at {}", record.partition(), record.offset());
+    ///     Ok(())
+    /// })).await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// The first failure, as for `run`, or [`ErrorKind::Usage`] outside a tokio runtime.
+    #[cfg(feature = "tokio")]
+    pub async fn run_async(self, handler: impl AsyncHandler) -> Result<(), Error> {
+        let tokio = tokio::runtime::Handle::try_current()
+            .map_err(|error| Error::new(ErrorKind::Usage, "`run_async` needs a tokio runtime").caused_by(error))?;
+        background::run(self.handle(), move || self.run_keyed(tokio, handler)).await
+    }
+
+    #[cfg(feature = "tokio")]
+    fn run_keyed(self, tokio: tokio::runtime::Handle, handler: impl AsyncHandler) -> Result<(), Error> {
+        let run = &self.settings.run;
+        let pin = if run.pin == Pin::Auto { &Pin::Off } else { &run.pin };
+        let count = run.workers.unwrap_or(if let Pin::Cores(cores) = pin { cores.len() } else { 1 });
+        let cores = Machine::survey().cores(pin, count)?;
+        let dead_letters = dead_letters::start(&self.settings, &self.connector)?;
+        // The other half is for the records that wait for their calls.
+        let (wiring, engines) = self.wire(count, run.memory / 2, false)?;
+        let queue = CallQueue::new(&engines, tokio_spawner(tokio, handler, run.call_timeout, Instant::now));
+        let config = Arc::new(self.config.clone());
+        let mut threads = Vec::new();
+        for (index, (engine, core)) in engines.into_iter().zip(cores).enumerate() {
+            let worker = Worker { index, count, config: Arc::clone(&config), handle: self.handle() };
+            let gauges = Arc::clone(&wiring.workers[index].gauges);
+            let runner = KeyedRunner::new(engine, Arc::clone(&queue), dead_letters.clone());
+            let body = move || worker.pin_and_run(&gauges, core, &PinnedWorkers::default(), || runner.run());
+            threads.push(spawn(format!("pl-work-{index}"), body).inspect_err(|error| abort(&wiring, error))?);
+        }
+        self.conduct(wiring, threads)
+    }
+
+    /// Starts the conductor, and waits for it and the workers to end.
+    fn conduct(self, wiring: conductor::Wiring, threads: Vec<JoinHandle<()>>) -> Result<(), Error> {
         let Ok(Ending { outcome, exited }) = self.start(wiring)?.join() else {
             return Err(Error::new(ErrorKind::Panic, "the conductor panicked"));
         };
@@ -133,15 +191,15 @@ impl Runtime {
             ));
         }
         notes::log_for_streams(&self.config);
-        let (wiring, engines) = self.wire(count, true)?;
+        let (wiring, engines) = self.wire(count, self.settings.run.memory, true)?;
         let started = self.handle.started.clone();
         self.start(wiring)?;
         Ok(engines.into_iter().map(|engine| Stream::new(engine, started.clone())).collect())
     }
 
-    /// Makes each worker's engine, and the conductor's ties to them.
-    fn wire(&self, count: usize, has_streams: bool) -> Result<(conductor::Wiring, Vec<Engine>), Error> {
-        let budget = self.settings.run.memory / count;
+    /// Makes each worker's engine, and the conductor's ties to them. `memory` is what fetched chunks may take.
+    fn wire(&self, count: usize, memory: usize, has_streams: bool) -> Result<(conductor::Wiring, Vec<Engine>), Error> {
+        let budget = memory / count;
         if budget < MIN_BUDGET_BYTES {
             let why =
                 format!("run.memory leaves each of {count} workers {budget} bytes, and each needs {MIN_BUDGET_BYTES}");
@@ -149,6 +207,7 @@ impl Runtime {
         }
         let Handle { conductor, status, .. } = self.handle();
         let lease = Arc::default();
+        let rate = Arc::default();
         let mut workers = Vec::new();
         let mut engines = Vec::new();
         for index in 0..count {
@@ -172,6 +231,7 @@ impl Runtime {
                 gauges,
                 thread,
                 lease: Arc::clone(&lease),
+                rate: Arc::clone(&rate),
             };
             engines.push(Engine::new(wiring, !has_streams, Instant::now()));
         }

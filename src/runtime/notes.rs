@@ -5,7 +5,7 @@ use crate::config::Config;
 /// The keys that `Runtime::streams` ignores, after the reason why.
 const IGNORED_BY_STREAMS: &[(&str, &[&str])] = &[
     ("streams run on your own threads", &["run.workers", "run.pin"]),
-    ("a stream commits only when you call `commit`", &["run.flush.ms"]),
+    ("a stream commits only when you call `commit`", &["run.flush.ms", "run.flush.records"]),
     (
         "your own loop decides what becomes of a stream's failed records",
         &[

@@ -55,6 +55,16 @@ impl Worker {
             Error::new(ErrorKind::Handler, "cannot build the handler").caused_by(failure.into_parts().0)
         };
         let handler = catch("building the handler", || make(&self)).and_then(|made| made.map_err(failed));
+        self.pin_and_run(gauges, core, pinned, || Runner::new(engine, handler, dead_letters).run());
+    }
+
+    pub(super) fn pin_and_run(
+        &self,
+        gauges: &Arc<WorkerGauges>,
+        core: Option<usize>,
+        pinned: &PinnedWorkers,
+        run: impl FnOnce(),
+    ) {
         let mut pinned_to = None;
         if let Some(id) = core {
             let is_pinned = core_affinity::set_for_current(core_affinity::CoreId { id });
@@ -66,7 +76,7 @@ impl Worker {
             }
         }
         let _registration = pinned.register(self.index, pinned_to, gauges);
-        let outcome = catch("a worker", || Runner::new(engine, handler, dead_letters).run());
+        let outcome = catch("a worker", run);
         if let Err(panic) = outcome {
             self.handle.status.lock().thread_died = true;
             self.handle.conductor.send(ToConductor::Failed(panic));

@@ -93,6 +93,7 @@ impl VirtualWorker {
             gauges,
             thread: Default::default(),
             lease: Arc::clone(&wiring.lease),
+            rate: Arc::default(),
         };
         let busy_until = Rc::new(Cell::new(now));
         let handler = ErraticHandler {

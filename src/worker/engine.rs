@@ -12,6 +12,7 @@ use super::calls::{Callback, PendingCall, PendingCalls};
 use super::context::{Context, Request, Requests, Span, Steer};
 use super::dead_letters::DeadLetters;
 use super::queue::QueueState;
+use super::rate::RateSchedule;
 use super::scheduler::Scheduler;
 use crate::channel::{ChunkReceiver, Lease, Notify, Promise, Receiver, Sender, ToConductor, ToWorker, WorkerThread};
 use crate::config::Settings;
@@ -34,6 +35,7 @@ pub(crate) struct WorkerWiring {
     pub gauges: Arc<WorkerGauges>,
     pub thread: WorkerThread,
     pub lease: Arc<Lease>,
+    pub rate: Arc<RateSchedule>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,6 +155,9 @@ impl Engine {
     fn handle_time(&mut self, now: Instant) {
         self.scheduler.handle_time(now);
         self.dead_letters.send_unsent(&self.scheduler.queues);
+        if self.scheduler.is_flush_due() && !self.scheduler.is_halted() {
+            self.calls.plan_flush();
+        }
         if now >= self.flush_due {
             self.flush_due = now + self.wiring.settings.run.flush;
             self.check_ack_waits(now);
@@ -227,6 +232,14 @@ impl Engine {
                 self.scheduler.seek(partition.id(), to, now);
                 if let Some(promise) = promise {
                     promise.keep();
+                }
+            }
+            ToWorker::SetPaused(partitions, is_paused, promise) => {
+                for partition in partitions {
+                    self.scheduler.set_paused_by_handle(partition.id(), is_paused, now);
+                }
+                if let Some(promise) = promise {
+                    self.scheduler.queues.keep_when_applied(promise);
                 }
             }
             ToWorker::Revoke(partitions, Revoke::Clean) => self.revoke(partitions, now),

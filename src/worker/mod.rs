@@ -3,11 +3,13 @@
 //! | Part | Owns |
 //! | --- | --- |
 //! | `runner`, `stream` | The thread, the clock and the user's code. Each drives one engine |
+//! | `keyed` | The same for an async handler, whose records it orders by key |
 //! | `engine` | The inbox and the flush timer. It decides what happens next, and passes each event to the part below that it concerns |
 //! | `calls` | The calls other than `record` that are due |
 //! | `acks` | Which partitions each open `Ack` holds back |
 //! | `dead_letters` | The way to the dead-letter topic, and the rejected records that wait for it |
 //! | `scheduler` | Whose turn it is, and the timers of retries |
+//! | `rate` | When `run.rate` lets the next record go |
 //! | `stalls` | What partitions that wait may keep of their prefetch |
 //! | `queues`, `queue` | Each partition's chunks, position and watermark |
 //! | `turn` | The batch being read, and the loop over its records |
@@ -19,9 +21,12 @@ mod dead_letters;
 mod engine;
 mod failure;
 mod handler;
+#[cfg(feature = "tokio")]
+pub(crate) mod keyed;
 mod ownership_list;
 mod queue;
 mod queues;
+mod rate;
 mod runner;
 mod scheduler;
 mod sleep;

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::context::Span;
 use super::ownership_list::OwnershipList;
-use super::queue::{Queue, QueueState, ReadState};
-use crate::channel::{Sender, ToConductor};
+use super::queue::{Queue, QueueChange, QueueState, ReadState};
+use crate::channel::{Promise, Sender, ToConductor};
 use crate::ids::Position;
 use crate::partition::{OwnershipId, Partition, Start};
 use crate::sync::lock;
@@ -30,6 +30,16 @@ pub(super) struct Queues {
     end_awaits_flush: bool,
     drain: Duration,
     consumer: QueueConsumer,
+    /// This is present if the records go to an async handler.
+    pub changes: Option<QueueChanges>,
+}
+
+/// What an async handler's runner has yet to act on.
+#[derive(Default)]
+pub(super) struct QueueChanges {
+    pub changes: Vec<(OwnershipId, QueueChange)>,
+    /// These are kept once it has.
+    pub promises: Vec<Promise>,
 }
 
 /// Who the queues are read by, which decides what an end and a revocation wait for.
@@ -54,11 +64,29 @@ impl Queues {
             end_awaits_flush: false,
             drain,
             consumer: if has_handler { QueueConsumer::Handler } else { QueueConsumer::Stream },
+            changes: None,
         }
     }
 
     pub(super) fn add(&mut self, partition: Partition, start: Start) {
-        self.by_ownership.insert(partition.id(), Queue::new(partition, start));
+        let mut queue = Queue::new(partition, start);
+        queue.open_calls.holds_handover = self.changes.is_some();
+        queue.open_calls.inherits = self.changes.is_some();
+        self.by_ownership.insert(queue.partition.id(), queue);
+    }
+
+    pub(super) fn note_change(&mut self, ownership: OwnershipId, change: QueueChange) {
+        if let Some(pending) = &mut self.changes {
+            pending.changes.push((ownership, change));
+        }
+    }
+
+    /// Keeps the promise once the changes so far have taken effect.
+    pub(super) fn keep_when_applied(&mut self, promise: Promise) {
+        match &mut self.changes {
+            Some(pending) => pending.promises.push(promise),
+            None => promise.keep(),
+        }
     }
 
     pub(super) fn get(&self, ownership: OwnershipId) -> Option<&Queue> {
@@ -112,7 +140,7 @@ impl Queues {
     /// A partition ends only when its work is done, because the stop that follows tells handlers to give work up.
     fn check_end(&mut self, ownership: OwnershipId, now: Instant) {
         let Some(queue) = self.by_ownership.get_mut(&ownership) else { return };
-        if queue.read_state != ReadState::Finishing {
+        if queue.read_state != ReadState::Finishing || queue.open_calls.has_unfinished {
             return;
         }
         if self.consumer == QueueConsumer::Handler && self.unflushed.contains(ownership) {
@@ -167,7 +195,7 @@ impl Queues {
             }
         }
         let must_wait = self.consumer != QueueConsumer::DroppedStream && queue.watermark.may_advance();
-        if queue.state == QueueState::Releasing && !must_wait {
+        if queue.state == QueueState::Releasing && !must_wait && !queue.open_calls.holds_handover {
             let done = queue.watermark.done();
             self.release(ownership, done);
         } else {
@@ -187,8 +215,13 @@ impl Queues {
     /// Makes the partition's `Ack`s count no more. `done` is how far a clean revocation got.
     pub(super) fn release(&mut self, ownership: OwnershipId, done: Option<Position>) {
         let Some(queue) = self.by_ownership.get_mut(&ownership) else { return };
-        queue.state = QueueState::Released(done);
         queue.partition.disown();
+        if queue.open_calls.holds_handover {
+            // The partition stays this worker's until its calls have ended, so no other worker overlaps them.
+            queue.state = QueueState::Lost;
+            return self.note_change(ownership, QueueChange::Lost);
+        }
+        queue.state = QueueState::Released(done);
         if self.consumer == QueueConsumer::Handler {
             self.newly_released.push(queue.partition.clone());
         } else {

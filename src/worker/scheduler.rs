@@ -26,8 +26,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::WorkerWiring;
 use super::ownership_list::OwnershipList;
-use super::queue::{Queue, QueueState, ReadState, Retry};
+use super::queue::{Queue, QueueChange, QueueState, ReadState, Retry};
 use super::queues::Queues;
+use super::rate::Pace;
 use super::stalls::Stalls;
 use super::turn::{Decoder, Stride, Turn};
 use crate::channel::{Body, Chunk, Origin, Sender, ToConductor};
@@ -53,6 +54,14 @@ pub(super) struct Scheduler {
     retries: BTreeSet<(Instant, OwnershipId)>,
     stalls: Stalls,
     is_halted: bool,
+    /// An async handler has enough records in hand, so no turn goes on.
+    pub is_sated: bool,
+    /// This is set under `run.rate`, unless the driver keeps to that itself.
+    pub pace: Option<Pace>,
+    /// No record is delivered before this time.
+    paced_until: Option<Instant>,
+    /// The value of `delivered` at which `run.flush.records` asks for a flush.
+    flush_at: Option<u64>,
 }
 
 /// The open turn has a record ready.
@@ -77,6 +86,10 @@ impl Scheduler {
             retries: BTreeSet::new(),
             stalls: Stalls::new(Arc::clone(&wiring.pool)),
             is_halted: false,
+            is_sated: false,
+            pace: wiring.settings.run.rate.map(|rate| Pace::new(&wiring.rate, rate)),
+            paced_until: None,
+            flush_at: wiring.settings.run.flush_records.filter(|_| has_handler).map(u64::from),
         }
     }
 
@@ -93,14 +106,23 @@ impl Scheduler {
 
     /// Whether a queue awaits a turn that it will get.
     pub(super) fn has_ready(&self) -> bool {
-        !self.ready.is_empty() && !self.is_halted
+        !self.ready.is_empty() && self.may_deliver()
+    }
+
+    fn may_deliver(&self) -> bool {
+        !self.is_halted && !self.is_sated && self.paced_until.is_none()
+    }
+
+    /// Whether `run.flush.records` have been delivered since the last flush.
+    pub(super) fn is_flush_due(&self) -> bool {
+        self.flush_at.is_some_and(|count| self.delivered >= count)
     }
 
     /// Leaves a turn open with a record ready, if any partition has one near at hand.
     pub(super) fn find_records(&mut self, now: Instant) -> Option<ReadyRecord> {
         let mut budget = TURN_BYTES;
         for _ in 0..EMPTY_TURNS {
-            if self.is_halted {
+            if !self.may_deliver() {
                 return None;
             }
             let is_new = self.turn.is_none();
@@ -123,9 +145,18 @@ impl Scheduler {
                 // A handler that is slow, or defers each record, gives way at the end of the batch.
                 turn.budget = 0;
             }
+            let until_flush = self.flush_at.map(|count| turn.stride_within(count.saturating_sub(self.delivered)));
+            if let Some(pace) = &mut self.pace {
+                self.paced_until = Some(pace.due(now)).filter(|due| *due > now);
+                self.gauges.held_by.store(pace.is_binding().then_some(Waiting::Rate));
+            }
+            if self.paced_until.is_some() {
+                return None;
+            }
+            let is_counted = self.pace.is_some() || [Some(stride), until_flush].contains(&Some(Stride::OneRecord));
             let attempt = self.current_queue()?.attempts.next_attempt();
             // The record after a retried one is a first try again.
-            return Some(ReadyRecord { attempt, is_alone: attempt > 1 || stride == Stride::OneRecord });
+            return Some(ReadyRecord { attempt, is_alone: attempt > 1 || is_counted });
         }
         None
     }
@@ -194,8 +225,12 @@ impl Scheduler {
         let Some(queue) = self.queues.get_mut(ownership) else { return };
         let delivered = std::mem::take(&mut turn.delivered);
         if delivered > 0 {
-            let each = now.saturating_duration_since(turn.since).div_f64(delivered as f64);
-            self.gauges.handler.record(each, delivered);
+            let spent = now.saturating_duration_since(turn.since);
+            turn.partition.shared().worker.busy_ns.fetch_add(spent.as_nanos() as u64, Relaxed);
+            self.gauges.handler.record(spent.div_f64(delivered as f64), delivered);
+            if let Some(pace) = &mut self.pace {
+                pace.spend();
+            }
             self.gauges.records.fetch_add(delivered, Relaxed);
             self.delivered += delivered;
             queue.note_delivered(delivered);
@@ -212,7 +247,7 @@ impl Scheduler {
         }
     }
 
-    fn end_turn(&mut self, now: Instant) {
+    pub(super) fn end_turn(&mut self, now: Instant) {
         self.record_progress(now);
         let Some(turn) = self.turn.take() else { return };
         let ownership = turn.partition.id();
@@ -243,6 +278,9 @@ impl Scheduler {
         if let Some(turn) = &mut self.turn {
             turn.position.offset = turn.offset;
         }
+        if let Some(pace) = &mut self.pace {
+            pace.spend();
+        }
         self.record_progress(now);
         self.current_queue().map_or_else(Retry::default, |queue| queue.attempts.note_failure(is_error))
     }
@@ -259,12 +297,13 @@ impl Scheduler {
 
     pub(super) fn deadline(&self) -> Option<Instant> {
         let retry = self.retries.first().map(|(time, _)| *time);
-        [retry, self.queues.deadline(), self.stalls.deadline()].into_iter().flatten().min()
+        [retry, self.queues.deadline(), self.stalls.deadline(), self.paced_until].into_iter().flatten().min()
     }
 
     /// Lets the partitions go on whose retries have fallen due, and evicts those that are stuck.
     pub(super) fn handle_time(&mut self, now: Instant) {
         self.queues.handle_time(now);
+        self.paced_until.take_if(|time| *time <= now);
         while let Some(&(time, ownership)) = self.retries.first().filter(|(time, _)| *time <= now) {
             self.retries.pop_first();
             let Some(queue) = self.queues.get_mut(ownership) else { continue };
@@ -315,9 +354,11 @@ impl Scheduler {
     pub(super) fn seek(&mut self, ownership: OwnershipId, to: Start, now: Instant) {
         self.end_turn_of(ownership, now);
         let Some(queue) = self.queues.get_mut(ownership) else { return };
+        queue.open_calls.inherits = false;
         match queue.state {
             QueueState::Assigning(_) => queue.state = QueueState::Assigning(to),
             QueueState::Active => {
+                self.queues.note_change(ownership, QueueChange::Sought);
                 self.queues.mark_unflushed(ownership);
                 self.read_from(ownership, to, now);
             }
@@ -341,6 +382,16 @@ impl Scheduler {
         }
     }
 
+    /// A `Handle`'s resume also lifts the handler's own pause.
+    pub(super) fn set_paused_by_handle(&mut self, ownership: OwnershipId, is_paused: bool, now: Instant) {
+        if let Some(queue) = self.queues.get_mut(ownership) {
+            queue.is_paused_by_handle = is_paused;
+            queue.is_paused &= is_paused;
+            self.queues.note_change(ownership, QueueChange::Paused);
+            self.reconcile(ownership, now);
+        }
+    }
+
     /// Delivers no more of the partition, because it is being revoked or is lost.
     pub(super) fn end_delivery(&mut self, ownership: OwnershipId, state: QueueState, now: Instant) {
         self.end_turn_of(ownership, now);
@@ -354,6 +405,9 @@ impl Scheduler {
 
     /// Notes that all that has been delivered is safe, except what open `Ack`s hold.
     pub(super) fn mark_flushed(&mut self, now: Instant) {
+        if let (Some(count), Some(records)) = (&mut self.flush_at, self.settings.run.flush_records) {
+            *count = self.delivered + u64::from(records);
+        }
         for ownership in self.queues.take_unflushed().iter() {
             if let Some(queue) = self.queues.get_mut(ownership) {
                 queue.mark_flushed();
@@ -400,7 +454,14 @@ impl Scheduler {
         while let Some(queue) = self.queues.get_mut(ownership) {
             match queue.prefetch.pop_marker() {
                 Some(Body::Jump(to)) => {
+                    let change = match queue.position() {
+                        None => Some(QueueChange::Started),
+                        Some(from) => (to.offset < from.offset).then_some(QueueChange::Truncated(to.offset)),
+                    };
                     let needs_flush = queue.handle_jump(to);
+                    if let Some(change) = change {
+                        self.queues.note_change(ownership, change);
+                    }
                     if needs_flush {
                         self.queues.mark_unflushed(ownership);
                     }

@@ -65,7 +65,11 @@ impl Stalls {
     pub(super) fn update(&mut self, queue: &mut Queue, waiting: Option<Waiting>, now: Instant) {
         let shared = &queue.partition.shared().worker;
         let stall = &mut queue.stall;
-        let is_held_by_handler = matches!(waiting, Some(Waiting::Paused | Waiting::Retry | Waiting::Acks));
+        let is_usually_short = matches!(
+            waiting,
+            Some(Waiting::Retry | Waiting::Acks | Waiting::Memory | Waiting::Metadata | Waiting::Calls)
+        );
+        let is_held_by_handler = is_usually_short || waiting == Some(Waiting::Paused);
         if is_held_by_handler && !stall.is_waiting {
             shared.waits.fetch_add(1, Relaxed);
         }
@@ -76,8 +80,8 @@ impl Stalls {
             stall.since = Some((now, queue.attempts.delivered));
         }
 
-        // A wait for a retry or for `Ack`s is usually short, so the partition is fetched up to its ration during it.
-        let may_fetch = !stall.is_evicted && matches!(waiting, None | Some(Waiting::Retry | Waiting::Acks));
+        // During a short wait the partition is fetched up to its ration.
+        let may_fetch = !stall.is_evicted && (waiting.is_none() || is_usually_short);
         if queue.prefetch.bytes() < stall.last_held {
             stall.holding_since = None;
         }

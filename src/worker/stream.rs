@@ -217,9 +217,27 @@ impl Stream {
         self.finish()
     }
 
-    fn finish(&mut self) -> Result<(), Error> {
+    /// Begins what [`close`](Self::close) does, and returns at once. No more records come. Go on polling until
+    /// [`Event::End`] or an error, after which dropping the stream does not block.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use pinlane::Event;
+    /// # async fn close(mut stream: pinlane::Stream) -> Result<(), pinlane::Error> {
+    /// stream.commit().await?;
+    /// stream.begin_close();
+    /// while !matches!(stream.poll(Duration::ZERO)?.0, Event::End) {
+    ///     stream.ready().await;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn begin_close(&mut self) {
         self.engine.stop_delivery(Instant::now());
         self.engine.tell(ToConductor::Close(self.engine.wiring.index));
+    }
+
+    fn finish(&mut self) -> Result<(), Error> {
+        self.begin_close();
         while !matches!(self.poll(Duration::MAX)?.0, Event::End) {}
         Ok(())
     }

@@ -150,6 +150,14 @@ impl Turn {
         }
     }
 
+    /// Keeps the turn from delivering more than `records` before the engine is asked again.
+    pub(super) fn stride_within(&mut self, records: u64) -> Stride {
+        // The next batch is left to another turn, which counts again.
+        self.budget = 0;
+        let in_batch = self.batch.as_ref().map_or(0, |batch| batch.walk.remaining());
+        if u64::from(in_batch) <= records { Stride::Free } else { Stride::OneRecord }
+    }
+
     /// The offsets from the position to the end of the current batch, as far as a damaged header tells.
     pub(super) fn rest_of_batch(&self) -> Range<i64> {
         let from = self.position.offset;

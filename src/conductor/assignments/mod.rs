@@ -56,6 +56,10 @@ pub(super) struct Assignments {
     actions: VecDeque<Action>,
     /// The set of partitions has changed since this was last cleared.
     has_changed: bool,
+    /// A partition has set out for another worker since this was last cleared.
+    has_begun_move: bool,
+    /// The partitions that a `Handle` has paused, owned or not.
+    paused: BTreeSet<TopicPartition>,
 }
 
 struct Owned {
@@ -84,9 +88,21 @@ enum OwnershipState {
 struct PendingAssignment {
     start: Start,
     fallback: Option<Start>,
-    /// It comes from a stream that closes, and goes on from where that was done.
-    inherits: bool,
+    /// The ownership on another worker of this process from whose watermark it goes on.
+    predecessor: Option<Partition>,
+    /// The worker that it is being moved to.
+    worker: Option<usize>,
     promises: Vec<Promise>,
+}
+
+impl PendingAssignment {
+    fn new(start: Start, fallback: Option<Start>) -> Self {
+        Self { start, fallback, predecessor: None, worker: None, promises: Vec::new() }
+    }
+
+    fn succeeding(owned: &Owned) -> Self {
+        Self { predecessor: Some(owned.partition.clone()), ..Self::new(owned.start, owned.fallback) }
+    }
 }
 
 impl Assignments {
@@ -102,6 +118,8 @@ impl Assignments {
             unread: Unread::default(),
             actions: VecDeque::new(),
             has_changed: false,
+            has_begun_move: false,
+            paused: BTreeSet::new(),
         }
     }
 
@@ -112,6 +130,11 @@ impl Assignments {
     /// Whether the set of partitions has changed since the last call.
     pub(super) fn take_changed(&mut self) -> bool {
         std::mem::take(&mut self.has_changed)
+    }
+
+    /// Whether a move has begun since the last call.
+    pub(super) fn take_begun_move(&mut self) -> bool {
+        std::mem::take(&mut self.has_begun_move)
     }
 
     /// Makes a partition pending. For one that is owned already, any start but `Committed` is a seek.
@@ -140,15 +163,10 @@ impl Assignments {
                 return;
             }
         }
-        let pending = self.pending.entry(name).or_insert(PendingAssignment {
-            start,
-            fallback,
-            inherits: false,
-            promises: Vec::new(),
-        });
+        let pending = self.pending.entry(name).or_insert(PendingAssignment::new(start, fallback));
         if start != Start::Committed {
             pending.start = start;
-            pending.inherits = false;
+            pending.predecessor = None;
         }
         pending.promises.extend(promise.map(Promise::fork));
     }
@@ -184,7 +202,7 @@ impl Assignments {
         }
         let mut calls = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
         for (name, pending) in placed {
-            let Some(worker) = placement.choose(&name) else { return };
+            let Some(worker) = placement.choose(&name, pending.worker) else { return };
             let (starts, promises) = calls.entry(worker).or_default();
             starts.push((self.own(name, worker, &pending, metadata), pending.start));
             promises.extend(pending.promises);
@@ -195,7 +213,12 @@ impl Assignments {
             for promise in &promises {
                 promise.needs(&self.wiring.workers[worker].thread, None);
             }
+            let partitions = starts.iter().map(|(partition, _)| partition);
+            let paused: Vec<_> = partitions.filter(|new| self.paused.contains(new.name())).cloned().collect();
             self.actions.push_back(Action::Tell(worker, ToWorker::Assign(starts, promises)));
+            if !paused.is_empty() {
+                self.actions.push_back(Action::Tell(worker, ToWorker::SetPaused(paused, true, None)));
+            }
             for promise in kept {
                 self.settle(promise, Ok(()));
             }
@@ -212,6 +235,9 @@ impl Assignments {
         let fallback = if metadata.is_new(&name) { Some(Start::Earliest) } else { pending.fallback };
         let topic_id = metadata.view.topic_id(&name.topic);
         let partition = Partition::new(name.clone(), worker);
+        if let Some(predecessor) = &pending.predecessor {
+            partition.shared().succeed(predecessor.shared());
+        }
         let owned = Owned {
             partition: partition.clone(),
             topic_id,
@@ -260,6 +286,56 @@ impl Assignments {
         self.tell(calls, Revoke::Clean);
     }
 
+    /// Moves an active partition to another worker, with those that must share its worker. The promise is kept once
+    /// `assigned` has returned there.
+    pub(super) fn move_to(&mut self, name: &TopicPartition, worker: usize, promise: Option<&Promise>, now: Instant) {
+        let copartition = self.wiring.settings.run.copartition;
+        let is_moved = |owned: &&Owned| {
+            let is_in_set = owned.partition.name() == name || (copartition && owned.partition.index() == name.index);
+            is_in_set && owned.state == OwnershipState::Active && owned.partition.worker() != worker
+        };
+        let successor = |owned: &Owned| {
+            let promises = Vec::from_iter(promise.map(Promise::fork));
+            let pending = PendingAssignment { worker: Some(worker), promises, ..PendingAssignment::succeeding(owned) };
+            (owned.partition.name().clone(), pending)
+        };
+        let successors: Vec<_> = self.owned.values().filter(is_moved).map(successor).collect();
+        self.has_begun_move |= !successors.is_empty();
+        self.revoke(successors.iter().map(|(name, _)| name.clone()), promise, now);
+        self.pending.extend(successors);
+    }
+
+    /// Pauses or resumes partitions, for this ownership and any later one.
+    pub(super) fn set_paused(
+        &mut self,
+        names: impl Iterator<Item = TopicPartition>,
+        is_paused: bool,
+        promise: &Promise,
+    ) {
+        let mut calls = BTreeMap::<_, Vec<_>>::new();
+        for name in names {
+            if let Some(partition) = self.partition(&name) {
+                calls.entry(partition.worker()).or_default().push(partition.clone());
+            }
+            if is_paused {
+                self.paused.insert(name);
+            } else {
+                self.paused.remove(&name);
+            }
+        }
+        for (worker, partitions) in calls {
+            let message =
+                ToWorker::SetPaused(partitions, is_paused, (!self.wiring.has_streams).then(|| promise.fork()));
+            self.actions.push_back(Action::Tell(worker, message));
+            if self.wiring.has_streams {
+                // A stream reads its messages before it returns another record, so nobody need wait for it.
+                self.settle(promise.fork(), Ok(()));
+            } else {
+                promise.needs(&self.wiring.workers[worker].thread, None);
+            }
+        }
+    }
+
     /// Hands over all that a worker has, and gives it no more. With `pass_on`, other workers take its partitions up.
     pub(super) fn close(&mut self, worker: usize, pass_on: bool, now: Instant) {
         if !pass_on {
@@ -273,13 +349,8 @@ impl Assignments {
             .owned
             .values()
             .filter(|owned| owned.partition.worker() == worker && owned.state == OwnershipState::Active);
-        let successor = |owned: &Owned| PendingAssignment {
-            start: owned.start,
-            fallback: owned.fallback,
-            inherits: true,
-            promises: Vec::new(),
-        };
-        let successors: Vec<_> = own.map(|owned| (owned.partition.name().clone(), successor(owned))).collect();
+        let successors: Vec<_> =
+            own.map(|owned| (owned.partition.name().clone(), PendingAssignment::succeeding(owned))).collect();
         if successors.is_empty() {
             // An empty revocation brings the handler's last flush about.
             self.actions.push_back(Action::Tell(worker, ToWorker::Revoke(Vec::new(), Revoke::Clean)));
@@ -316,11 +387,10 @@ impl Assignments {
             if member.map_or(!exists, Member::is_assigned_by_id) {
                 self.pending.remove(partition.name());
             } else if *state == OwnershipState::Active || self.pending.contains_key(partition.name()) {
-                let pending =
-                    PendingAssignment { start: Start::Earliest, fallback: None, inherits: false, promises: Vec::new() };
+                let pending = PendingAssignment::new(Start::Earliest, None);
                 let pending = self.pending.entry(partition.name().clone()).or_insert(pending);
                 pending.start = Start::Earliest;
-                pending.inherits = false;
+                pending.predecessor = None;
             }
         }
         self.lose(replaced.iter().map(|(partition, _)| partition.id()).collect(), &Ok(()));
@@ -336,8 +406,9 @@ impl Assignments {
                 if let (Some(done), Some(next)) = (done, partition.shared().worker.position.get())
                     && done.offset < next
                 {
+                    let which = if lock(&partition.shared().worker.finished).is_some() { "some of " } else { "" };
                     tracing::info!(
-                        "{partition}: offsets {} to {} are not done, and will be delivered again",
+                        "{partition}: {which}offsets {} to {} are not done, and will be delivered again",
                         done.offset,
                         next - 1
                     );
@@ -396,10 +467,10 @@ impl Assignments {
         self.lose(ownerships, &Err(error));
     }
 
-    /// Has the next worker go on from where a closing stream was done.
+    /// Has the next worker go on from where the last was done.
     fn carry_position(&mut self, partition: &Partition, done: Option<i64>) {
         if let (Some(successor), Some(done)) =
-            (self.pending.get_mut(partition.name()).filter(|pending| pending.inherits), done)
+            (self.pending.get_mut(partition.name()).filter(|pending| pending.predecessor.is_some()), done)
         {
             successor.start = Start::Offset(done);
         }
@@ -495,6 +566,14 @@ impl Assignments {
 
     pub(super) fn holds(&self, name: &TopicPartition) -> bool {
         self.current.contains_key(name)
+    }
+
+    pub(super) fn partition(&self, name: &TopicPartition) -> Option<&Partition> {
+        self.current.get(name).map(|ownership| &self.owned[ownership].partition)
+    }
+
+    pub(super) fn is_pending(&self, name: &TopicPartition) -> bool {
+        self.pending.contains_key(name)
     }
 
     pub(super) fn has_any_on(&self, worker: usize) -> bool {

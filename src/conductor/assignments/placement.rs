@@ -38,10 +38,12 @@ impl Placement {
         }
     }
 
-    /// Returns the worker of the partition's set, or else the one with the least load. `None` if all are closed.
-    pub(super) fn choose(&mut self, name: &TopicPartition) -> Option<usize> {
+    /// Returns the worker of the partition's set, or else the wanted one, or else the one with the least load. `None` if
+    /// all are closed.
+    pub(super) fn choose(&mut self, name: &TopicPartition, wanted: Option<usize>) -> Option<usize> {
         let (&lightest, _) = self.loads.iter().min_by_key(|(_, load)| **load)?;
-        let worker = *self.anchors.entry(self.set_of(name)).or_insert(lightest);
+        let unanchored = wanted.filter(|worker| self.loads.contains_key(worker)).unwrap_or(lightest);
+        let worker = *self.anchors.entry(self.set_of(name)).or_insert(unanchored);
         *self.loads.entry(worker).or_default() += 1;
         Some(worker)
     }

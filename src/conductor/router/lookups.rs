@@ -1,13 +1,16 @@
 //! The router's requests to leaders and the coordinator, and the reading of their responses.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::route::{CursorPlace, Need, Route};
 use crate::client::{Peer, Request};
+use crate::commit::MapScope;
 use crate::config::Settings;
 use crate::ids::{Position, TopicId, TopicName, TopicPartition};
 use crate::partition::{OwnershipId, Start};
+use crate::sync::lock;
 use crate::wire::{
     Code, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse, ListOffsetsTopic, OffsetFetchRequest,
     OffsetFetchRequestTopic, OffsetFetchResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
@@ -165,6 +168,37 @@ pub(super) fn commits(reply: &OffsetFetchResponse) -> impl Fn(&Route) -> Option<
         let topic = route.partition.topic();
         let index = route.partition.index();
         answers.get(&(topic, TopicId::NONE, index)).or(answers.get(&("", route.topic_id, index))).copied()
+    }
+}
+
+/// Leaves with each partition what its commit's metadata lists as finished.
+pub(super) fn inherit_finished<'a>(
+    routes: impl Iterator<Item = &'a Route>,
+    reply: &OffsetFetchResponse,
+    cluster_id: &str,
+    group_id: &str,
+) {
+    let mut maps = BTreeMap::new();
+    for topic in &reply.topics {
+        for part in topic.partitions.iter().filter(|part| MapScope::is_map(&part.metadata)) {
+            maps.insert((&*topic.name, topic.topic_id, part.partition_index), part);
+        }
+    }
+    for Route { partition, topic_id, .. } in routes {
+        let by_name = maps.get(&(partition.topic(), TopicId::NONE, partition.index()));
+        let finished = by_name.or(maps.get(&("", *topic_id, partition.index()))).and_then(|part| {
+            let offset = part.committed_offset;
+            let scope = MapScope { cluster_id, group_id, partition: partition.name(), topic_id: *topic_id, offset };
+            let finished = scope.decode(&part.metadata);
+            if finished.is_none() {
+                tracing::warn!(
+                    "{partition}: the commit's list of finished records was not written for this commit by this \
+                     version, so all from offset {offset} on is delivered"
+                );
+            }
+            finished
+        });
+        *lock(&partition.shared().conductor.inherited) = finished.map(Arc::new);
     }
 }
 

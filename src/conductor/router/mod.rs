@@ -24,7 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use self::lookups::{Lookups, commits, epoch_ends, listed_offsets, log_commits};
+use self::lookups::{Lookups, commits, epoch_ends, inherit_finished, listed_offsets, log_commits};
 use self::route::{CursorPlace, Home, Need, Route, StartStep};
 use crate::channel::{Cursor, Generation, Origin, Return, Stamp};
 use crate::client::{Contacts, Peer, Request, View};
@@ -393,10 +393,12 @@ impl Router {
         self.finish_lookup(peer, Api::OffsetForLeaderEpoch, |route| answers.get(route.partition.name()).copied(), now);
     }
 
-    pub(crate) fn handle_commits(&mut self, reply: OffsetFetchResponse, now: Instant) {
+    pub(crate) fn handle_commits(&mut self, reply: OffsetFetchResponse, view: &View, now: Instant) {
         let answer = commits(&reply);
-        let asked = self.lookups.asked(Peer::Offsets).iter();
-        let found = asked.filter_map(|ownership| self.routes.get(ownership)).filter_map(|route| {
+        let asked = self.lookups.asked(Peer::Offsets).iter().filter_map(|ownership| self.routes.get(ownership));
+        let cluster_id = view.cluster_id.as_deref().unwrap_or_default();
+        inherit_finished(asked.clone(), &reply, cluster_id, self.settings.group.id.as_deref().unwrap_or_default());
+        let found = asked.filter_map(|route| {
             let (code, commit) = answer(route)?;
             (!code.is_error()).then_some((route, commit.offset))
         });

@@ -13,6 +13,13 @@ use crate::config::text::quoted;
 use crate::config::value::Value;
 use crate::ids::TopicName;
 use crate::limits::{MAX_CORES, MAX_SIZE_BYTES, MIN_MEMORY_BYTES};
+use crate::partition::CallOrder;
+
+/// Each running call is a task, whose memory `run.memory` does not count.
+const MAX_CONCURRENCY: u32 = 1_000_000;
+
+const CALL_ORDERS: &[(&[&str], CallOrder)] =
+    &[(&["key"], CallOrder::Key), (&["partition"], CallOrder::Partition), (&["none"], CallOrder::Unordered)];
 
 keys! {
     WORKER_KEYS = "Workers";
@@ -24,10 +31,16 @@ keys! {
         "What a worker does with no records. `spin` spends a core to save a wake-up.";
     COPARTITION: Flag = "run.copartition", Flag, Is("false"), Value,
         "Equal partition numbers of all topics share a worker and a member. Selects the `range` assignor.";
+    BALANCE: OneOf<bool> = "run.balance", OneOf(&[(&["off", "false"], false), (&["auto", "true"], true)]), Is("off"), Value,
+        "`auto` moves a partition from a saturated worker to one with room.";
     MEMORY: Size = "run.memory", Size(MIN_MEMORY_BYTES, MAX_SIZE_BYTES), Is("128MiB"), Value,
         "The most that fetched records may occupy, over all brokers and partitions.";
     FLUSH: Millis = "run.flush.ms", Millis(1), Is("1000"), Value,
         "How often the handler is flushed and its work committed.";
+    FLUSH_RECORDS: Or<Count> = "run.flush.records", Or(&["off"], Count(1, INT32)), Is("off"), Value,
+        "A worker also flushes once it has handled this many records since its last flush.";
+    RATE: Or<Count> = "run.rate", Or(&["off"], Count(1, INT32)), Is("off"), Value,
+        "The most records a second, over all workers. A retry counts as one.";
     DRAIN: Millis = "run.drain.ms", Millis(1), Is("20000"), Value,
         "The time that a stop or a revoke has to flush and commit.";
     DEFERRED_MAX: Count = "run.deferred.max", Count(1, INT32), Is("4096"), Value,
@@ -36,6 +49,12 @@ keys! {
         "A callback, or a gap between polls, longer than this stops the runtime.";
     STALL: Millis = "run.stall.ms", Millis(1), Is("30000"), Value,
         "An open `Ack`, a retry, a callback or a wait for records that lasts this long is listed as a problem.";
+    ORDER: OneOf<CallOrder> = "run.order", OneOf(CALL_ORDERS), Is("key"), Value,
+        "Which calls of an async handler go one at a time, in offset order: those for one key of a partition, for one partition, or none.";
+    CONCURRENCY: Count = "run.concurrency", Count(1, MAX_CONCURRENCY), Is("256"), Value,
+        "The most calls of an async handler that run at once in this process.";
+    CALL_TIMEOUT: Or<Millis> = "run.call.timeout.ms", Or(&["off"], Millis(1)), Is("off"), Value,
+        "An async call that lasts longer is cancelled, and counts as a plain error.";
 }
 
 keys! {
@@ -66,8 +85,14 @@ pub(crate) struct RunSettings {
     pub pin: Pin,
     pub spin: bool,
     pub copartition: bool,
+    pub balance: bool,
     pub memory: usize,
     pub flush: Duration,
+    pub flush_records: Option<u32>,
+    pub rate: Option<u32>,
+    pub order: CallOrder,
+    pub concurrency: usize,
+    pub call_timeout: Option<Duration>,
     pub drain: Duration,
     pub stall: Duration,
     pub deferred_max: usize,
@@ -104,7 +129,13 @@ pub(super) fn read(reader: &mut KeyReader<'_>, has_group: bool) -> RunSettings {
         spin: reader.value(IDLE),
         copartition: reader.value(COPARTITION),
         memory: reader.value(MEMORY),
+        balance: reader.value(BALANCE),
         flush: reader.value(FLUSH),
+        flush_records: reader.value(FLUSH_RECORDS),
+        rate: reader.value(RATE),
+        order: reader.value(ORDER),
+        concurrency: reader.value(CONCURRENCY) as usize,
+        call_timeout: reader.value(CALL_TIMEOUT),
         drain: reader.value(DRAIN),
         stall: reader.value(STALL),
         deferred_max: reader.value(DEFERRED_MAX) as usize,

@@ -54,6 +54,7 @@ impl StandIn {
             pool: Arc::clone(&pool),
             gauges,
             lease: Arc::default(),
+            rate: Arc::default(),
         };
         let stand_in = Self {
             settings,

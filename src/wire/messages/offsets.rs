@@ -21,7 +21,7 @@ messages! {
         partition_index: i32,
         committed_offset: i64,
         committed_leader_epoch: i32 [6..] = NO_EPOCH,
-        _: String, // Metadata.
+        committed_metadata: String,
     }
     OffsetCommitResponse: Decode {
         throttle_time_ms: i32,
@@ -57,7 +57,7 @@ messages! {
         /// The offset is negative where nothing is committed.
         committed_offset: i64,
         committed_leader_epoch: i32 [5..] = NO_EPOCH,
-        _: String, // Metadata.
+        metadata: String,
         error_code: Code,
     }
 }

@@ -108,8 +108,12 @@ fn assert_version_10<R: ApiRequest>(request: &R, hex: &str) {
 #[test]
 fn a_commit_is_read_as_written() {
     use theirs::offset_commit_request as their;
-    let partitions =
-        vec![OffsetCommitRequestPartition { partition_index: 3, committed_offset: 40, committed_leader_epoch: 2 }];
+    let partitions = vec![OffsetCommitRequestPartition {
+        partition_index: 3,
+        committed_offset: 40,
+        committed_leader_epoch: 2,
+        committed_metadata: String::new(),
+    }];
     let request = OffsetCommitRequest {
         group_id: "g".into(),
         generation_id_or_member_epoch: 5,

@@ -184,6 +184,7 @@ fn committed_offsets_have_one_shape_at_every_version() {
             partition_index: 3,
             committed_offset: 40,
             committed_leader_epoch: known_since(v, 5, 2),
+            metadata: "x".into(),
             error_code: CODE,
         };
         let topics = vec![OffsetFetchResponseTopic { name: name.into(), topic_id, partitions: vec![partition] }];
@@ -192,7 +193,7 @@ fn committed_offsets_have_one_shape_at_every_version() {
     macro_rules! topics {
         ($topic:ident, $partition:ident) => {{
             let partition = their::$partition::default().with_partition_index(3).with_committed_offset(40);
-            let partition = partition.with_committed_leader_epoch(2).with_metadata(None).with_error_code(6);
+            let partition = partition.with_committed_leader_epoch(2).with_metadata(Some(text("x"))).with_error_code(6);
             vec![their::$topic::default().with_name(text("t")).with_partitions(vec![partition])]
         }};
     }

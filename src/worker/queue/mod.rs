@@ -1,6 +1,7 @@
 //! All that a worker knows of one partition. Only that worker's thread touches it.
 
 mod attempts;
+mod open_calls;
 mod prefetch;
 mod spans;
 
@@ -8,6 +9,8 @@ use std::time::Instant;
 
 use self::attempts::Attempts;
 pub(super) use self::attempts::{Retry, Streak};
+use self::open_calls::OpenCalls;
+pub(super) use self::open_calls::QueueChange;
 use self::prefetch::Prefetch;
 use self::spans::Spans;
 use super::context::Span;
@@ -63,6 +66,8 @@ pub(super) struct Queue {
     pub state: QueueState,
     pub read_state: ReadState,
     pub is_paused: bool,
+    /// Only a `Handle` lifts this pause.
+    pub is_paused_by_handle: bool,
     pub prefetch: Prefetch,
     pub stall: Stall,
     spans: Spans,
@@ -70,6 +75,7 @@ pub(super) struct Queue {
     pub watermark: Watermark,
     /// Since when the partition has had `run.deferred.max` open `Ack`s.
     pub acks_full_since: Option<Instant>,
+    pub open_calls: OpenCalls,
 }
 
 impl Queue {
@@ -79,12 +85,14 @@ impl Queue {
             state: QueueState::Assigning(start),
             read_state: ReadState::Open,
             is_paused: false,
+            is_paused_by_handle: false,
             prefetch: Prefetch::default(),
             stall: Stall::default(),
             spans: Spans::new(),
             attempts: Attempts::default(),
             watermark: Watermark::default(),
             acks_full_since: None,
+            open_calls: OpenCalls::default(),
         }
     }
 
@@ -159,7 +167,12 @@ impl Queue {
         let sought = self.spans.end_seek();
         if is_start {
             // No work precedes the start, and a start at `latest` must survive a restart.
-            self.partition.shared().worker.start.set(to.offset);
+            let shared = self.partition.shared();
+            shared.worker.start.set(to.offset);
+            if self.open_calls.inherits {
+                let inherited = lock(&shared.conductor.inherited).clone();
+                *lock(&shared.worker.finished) = inherited;
+            }
             self.mark_flushed();
         }
         let spans_a_gap = sought.is_some_and(|sought| self.spans.extend_back_to(sought));
@@ -172,7 +185,7 @@ impl Queue {
 
     pub(super) fn mark_flushed(&mut self) {
         if let Some(position) = self.spans.flush() {
-            self.watermark.flush(position);
+            self.watermark.flush(self.open_calls.oldest.unwrap_or(position));
         }
     }
 
@@ -190,10 +203,10 @@ impl Queue {
             }
             QueueState::Active if self.read_state == ReadState::Corrupt => Some(Waiting::Corrupt),
             QueueState::Active if self.is_at_end() => Some(Waiting::End),
-            QueueState::Active if self.is_paused => Some(Waiting::Paused),
+            QueueState::Active if self.is_paused || self.is_paused_by_handle => Some(Waiting::Paused),
             QueueState::Active if self.attempts.retry_time().is_some() => Some(Waiting::Retry),
             QueueState::Active if self.acks_full_since.is_some() => Some(Waiting::Acks),
-            QueueState::Active => None,
+            QueueState::Active => self.open_calls.full,
         }
     }
 }

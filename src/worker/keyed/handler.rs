@@ -1,0 +1,91 @@
+//! What users of async handlers implement, and what each call is given.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::record::OwnedRecord;
+use crate::worker::Failure;
+
+/// Processes records as tasks on a tokio runtime, many at once. [`Runtime::run_async`](crate::Runtime::run_async) runs
+/// it.
+///
+/// The calls for one key of a partition go one at a time, in offset order, and up to `run.concurrency` run in all. A
+/// record is done when its call returns `Ok`. What is done is not repeated after a stop or a handover, even if an
+/// earlier record is still failing.
+///
+/// ```
+/// use pinlane::{AsyncContext, AsyncHandler, Failure, OwnedRecord};
+/// use tokio::sync::mpsc::Sender;
+///
+/// struct Forward(Sender<OwnedRecord>);
+///
+/// impl AsyncHandler for Forward {
+///     async fn record(&self, record: OwnedRecord, _: AsyncContext) -> Result<(), Failure> {
+///         self.0.send(record).await.map_err(Failure::fatal)
+///     }
+/// }
+/// ```
+///
+/// # Failure
+/// Each kind of [`Failure`] leads to what it does for a [`Handler`](crate::Handler), except that a retry holds up only
+/// the record's key. A panic stops the runtime, with an error that names the record.
+///
+/// # Cancellation
+/// A call's future is dropped after `run.call.timeout.ms`, near the end of `run.drain.ms` in a handover, and at once
+/// when its partition is lost. Its record is then not done.
+pub trait AsyncHandler: Send + Sync + 'static {
+    /// Handles one record.
+    fn record(&self, record: OwnedRecord, cx: AsyncContext) -> impl Future<Output = Result<(), Failure>> + Send;
+}
+
+impl<H: AsyncHandler> AsyncHandler for Arc<H> {
+    fn record(&self, record: OwnedRecord, cx: AsyncContext) -> impl Future<Output = Result<(), Failure>> + Send {
+        (**self).record(record, cx)
+    }
+}
+
+/// An async handler from a closure.
+///
+/// ```
+/// let handler = pinlane::async_handler_fn(|record, cx| async move {
+///     println!("{} at {}, try {}", record.partition(), record.offset(), cx.attempt());
+///     Ok(())
+/// });
+/// ```
+pub fn async_handler_fn<F, Fut>(f: F) -> impl AsyncHandler
+where
+    F: Fn(OwnedRecord, AsyncContext) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<(), Failure>> + Send,
+{
+    struct AsyncClosure<F>(F);
+
+    impl<F, Fut> AsyncHandler for AsyncClosure<F>
+    where
+        F: Fn(OwnedRecord, AsyncContext) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), Failure>> + Send,
+    {
+        fn record(&self, record: OwnedRecord, cx: AsyncContext) -> impl Future<Output = Result<(), Failure>> + Send {
+            (self.0)(record, cx)
+        }
+    }
+
+    AsyncClosure(f)
+}
+
+/// What one call of an [`AsyncHandler`] may ask of the runtime.
+pub struct AsyncContext {
+    pub(super) attempt: u32,
+}
+
+impl AsyncContext {
+    /// Which try at this record this is: 1 on the first. The count starts again with each new owner.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+}
+
+impl fmt::Debug for AsyncContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AsyncContext").field("attempt", &self.attempt).finish_non_exhaustive()
+    }
+}

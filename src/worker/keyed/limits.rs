@@ -1,0 +1,35 @@
+//! The fixed limits of async handlers, each with its reason.
+
+use std::time::Duration;
+
+/// A worker reads on until it has this many calls waiting to start, or `run.concurrency` if that is more. It wakes when
+/// half have started, so even calls that return at once are handed over in large batches.
+pub(super) const LEAST_CALLS_AHEAD: usize = 1024;
+
+/// While many of its calls wait to start, a worker collects those that have ended only this often.
+pub(super) const COLLECT_INTERVAL: Duration = Duration::from_millis(1);
+
+/// The most tasks that are spawned and not yet running. Each spawns more as it starts, so calls that wait soon have a
+/// task each, while calls that return at once share a few.
+pub(super) const STARTING_TASKS: usize = 8;
+
+/// What an unfinished record costs beyond its bytes: its allocation, and its entries in two maps that may be half empty.
+pub(super) const RECORD_OVERHEAD_BYTES: usize = 320;
+
+/// How much of a failed record's error is kept for the status.
+pub(super) const ERROR_BYTES: usize = 512;
+
+/// What a record that awaits a retry costs in addition: its error, its history and its timer.
+pub(super) const FAILURE_BYTES: usize = ERROR_BYTES + 256;
+
+/// A partition's records may take this many times the memory that is still free. One partition thus gets four fifths
+/// at most, and however many are stuck, some is left for the others.
+pub(super) const SHARE_OF_FREE: usize = 4;
+
+/// A partition that is full goes on once it is this fraction below its limit, and not for each record that finishes.
+pub(super) const RESUME_MARGIN: usize = 16;
+
+/// How long running calls may go on in a handover. The rest of `run.drain.ms` is for cancelling them and for the commit.
+pub(super) fn call_grace(drain: Duration) -> Duration {
+    drain - (drain / 10).max(Duration::from_secs(1)).min(drain / 2)
+}
