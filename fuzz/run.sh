@@ -28,7 +28,7 @@ seed() {
     group) printf '\3\0\3\0\0\0\1\0\1a\0\0\0\12\0\0\0\0\0\2\0\0\0\3\0\0\0\1\0\1a\0\0\0\1\0\0\0\2\0\0\0\5\0\1r|\0\0\0\0\0\2\0\1a\0\1b\0\0\0\0' >corpus/two ;;
     toml | properties)
         cp "$root"/tests/fixtures/config/* "$root"/examples/*.toml corpus
-        grep -ohE '\b[a-z]+(\.[a-z]+)+\b' "$root/src/config/keys.rs" | sort -u | sed 's/.*/"\\x0a&="/' >words
+        grep -rohE '"[a-z]+(\.[a-z]+)+"' "$root/src/config/keys" | tr -d '"' | sort -u | sed 's/.*/"\\x0a&="/' >words
         # shellcheck disable=SC2016
         printf '"%s"\n' '${env:' '${file:' '${file:secret}' >>words
         ;;

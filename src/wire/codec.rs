@@ -1,7 +1,12 @@
 //! The protocol's primitive types, and the macros that declare a message out of them.
 
 use crate::ids::{BrokerId, TopicId, TopicName};
+use crate::limits::MIB;
 use crate::varint;
+
+/// The most memory that a message and its decoded form may take together. With the runtime's own 32 MiB that makes
+/// 256 MiB, and the metadata of a million partitions fits.
+const MAX_MESSAGE_MEMORY: usize = 224 * MIB;
 
 /// Why bytes are not the message that they should be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,6 +26,8 @@ pub(crate) enum Flaw {
     Groups,
     #[error("bytes are left over after its last field")]
     Leftover,
+    #[error("decoding it would take more than {} MiB of memory", MAX_MESSAGE_MEMORY / MIB)]
+    Memory,
 }
 
 pub(crate) trait Encode {
@@ -75,11 +82,35 @@ pub(crate) struct Reader<'a> {
     pub to_come: usize,
     pub version: i16,
     pub flexible: bool,
+    /// How much more memory the decoded values may take. One byte on the wire can stand for a hundred in a struct.
+    spare_memory: usize,
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn new(bytes: &'a [u8], version: i16, flexible: bool) -> Self {
-        Self { bytes, to_come: 0, version, flexible }
+        Self { bytes, to_come: 0, version, flexible, spare_memory: MAX_MESSAGE_MEMORY.saturating_sub(bytes.len()) }
+    }
+
+    /// Counts an allocation before it is made, with what an allocator adds to it.
+    #[inline]
+    fn charge(&mut self, bytes: usize) -> Result<(), Flaw> {
+        let cost = if bytes == 0 { 0 } else { bytes.saturating_add(16).max(32) };
+        self.spare_memory = self.spare_memory.checked_sub(cost).ok_or(Flaw::Memory)?;
+        Ok(())
+    }
+
+    /// Reads a string that is about to be copied. `header` is what its type stores before the text.
+    fn text_to_own(&mut self, header: usize) -> Result<Option<&'a str>, Flaw> {
+        let text = self.text()?;
+        self.charge(header + text.map_or(0, str::len))?;
+        Ok(text)
+    }
+
+    fn owned_bytes(&mut self) -> Result<Option<Vec<u8>>, Flaw> {
+        let Some(length) = self.length()? else { return Ok(None) };
+        let bytes = self.take(length)?;
+        self.charge(length)?;
+        Ok(Some(bytes.into()))
     }
 
     #[inline]
@@ -187,12 +218,11 @@ primitive! {
     super::Code: |code, w| w.put(&code.0), |r| Self(r.get()?);
     BrokerId: |id, w| w.put(&id.0), |r| Self(r.get()?);
     TopicId: |id, w| w.out.extend(id.0), |r| Self(r.array()?);
-    TopicName: |name, w| w.text(Some(name)), |r| r.text()?.unwrap_or_default().into();
-    String: |text, w| w.text(Some(text)), |r| r.text()?.unwrap_or_default().into();
-    Option<String>: |text, w| w.text(text.as_deref()), |r| r.text()?.map(String::from);
+    TopicName: |name, w| w.text(Some(name)), |r| r.text_to_own(2 * size_of::<usize>())?.unwrap_or_default().into();
+    String: |text, w| w.text(Some(text)), |r| r.text_to_own(0)?.unwrap_or_default().into();
+    Option<String>: |text, w| w.text(text.as_deref()), |r| r.text_to_own(0)?.map(String::from);
     Vec<u8>: |bytes, w| put_bytes(w, Some(bytes)), |r| r.get::<Option<Self>>()?.unwrap_or_default();
-    Option<Vec<u8>>: |bytes, w| put_bytes(w, bytes.as_deref()),
-        |r| r.length()?.map(|length| r.take(length)).transpose()?.map(Vec::from);
+    Option<Vec<u8>>: |bytes, w| put_bytes(w, bytes.as_deref()), |r| r.owned_bytes()?;
 }
 
 pub(super) fn put_bytes(w: &mut Writer<'_>, bytes: Option<&[u8]>) {
@@ -228,11 +258,16 @@ impl<T: Encode> Encode for Option<Vec<T>> {
     }
 }
 
-/// The vector grows as elements are read: their count reserves nothing.
+/// The vector grows as elements are read: their count reserves nothing. It never grows past that count.
 impl<T: Decode> Decode for Vec<T> {
     fn decode(r: &mut Reader<'_>) -> Result<Self, Flaw> {
+        let count = r.length()?.unwrap_or(0);
+        r.charge(count.saturating_mul(size_of::<T>()))?;
         let mut elements = Self::new();
-        for _ in 0..r.length()?.unwrap_or(0) {
+        for read in 0..count {
+            if read == elements.capacity() {
+                elements.reserve_exact(read.max(4).min(count - read));
+            }
             elements.push(r.get()?);
         }
         Ok(elements)

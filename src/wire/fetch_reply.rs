@@ -103,7 +103,8 @@ impl FetchDecoder {
         let available = input.len().min(self.bytes_left);
         let version = self.version;
         let flexible = Api::Fetch.is_flexible(self.version);
-        let mut r = Reader { bytes: &input[..available], to_come: self.bytes_left - available, version, flexible };
+        let mut r = Reader::new(&input[..available], version, flexible);
+        r.to_come = self.bytes_left - available;
         // Each step changes `self` only once it can no longer run short.
         let item = match self.state {
             DecoderState::Head => self.head(&mut r),

@@ -3,6 +3,7 @@
 mod codes;
 mod fetch;
 mod groups;
+mod memory;
 mod requests;
 mod responses;
 
