@@ -115,7 +115,9 @@ fn every_request_is_repeated_after_a_lost_cut_or_stalled_reply() {
     cluster.move_leader(&topic, 0, 2);
     cluster.fill(&topic, 1000);
     run.expect_all(&cluster, &topic);
-    run.wait_until("all is committed", |_| cluster.has_committed_all(&topic, &topic));
+    // The broker stores a commit whose reply is cut, so only the runtime knows when it has no more to repeat.
+    run.wait_until("the last commit is confirmed", |status| status.partitions()[0].committed() == Some(2000));
+    assert!(cluster.has_committed_all(&topic, &topic));
     for (api, faults) in apis.iter().zip(&faults) {
         assert!(faults.iter().all(|fault| fault.hits() == 1), "{api:?}: {faults:?}");
     }

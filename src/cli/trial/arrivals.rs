@@ -53,7 +53,7 @@ impl PartitionArrivals {
     }
 
     /// Adds this partition to `verdict`, given that the numbers below `sent` were produced.
-    pub(super) fn add_to(&self, sent: u64, verdict: &mut Verdict) {
+    pub(super) fn add_to(&self, sent: u64, verdict: &mut TrialVerdict) {
         let skipped: u64 = self.missing.iter().map(|range| range.end.min(sent).saturating_sub(range.start)).sum();
         verdict.sent += sent;
         verdict.lost += skipped + sent.saturating_sub(self.next);
@@ -63,14 +63,14 @@ impl PartitionArrivals {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(in crate::cli) struct Verdict {
+pub(in crate::cli) struct TrialVerdict {
     pub sent: u64,
     pub lost: u64,
     pub repeated: u64,
     pub reordered: u64,
 }
 
-impl Verdict {
+impl TrialVerdict {
     pub(in crate::cli) fn is_clean(&self) -> bool {
         self.sent > 0 && *self == Self { sent: self.sent, ..Self::default() }
     }
@@ -84,7 +84,7 @@ mod tests {
     fn each_kind_of_damage_is_counted_and_fails_the_check() {
         let check = |numbers: &[u64], sent| {
             let mut arrivals = PartitionArrivals::default();
-            let mut verdict = Verdict::default();
+            let mut verdict = TrialVerdict::default();
             numbers.iter().for_each(|&number| arrivals.record(number));
             arrivals.add_to(sent, &mut verdict);
             (verdict.lost, verdict.repeated, verdict.reordered, verdict.is_clean())

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 
-use self::arrivals::{PartitionArrivals, ValuePrefix, Verdict};
+use self::arrivals::{PartitionArrivals, TrialVerdict, ValuePrefix};
 use super::exit::{Exit, Outcome};
 use super::text;
 use crate::admin::report::{LatencyJson, StatusJson};
@@ -35,7 +35,7 @@ pub(super) struct TrialPlan {
 }
 
 pub(super) struct TrialResults {
-    pub verdict: Verdict,
+    pub verdict: TrialVerdict,
     /// From the first planned send to the last arrival.
     pub elapsed: Duration,
     /// Nanoseconds from each record's planned send to the handler.
@@ -67,7 +67,7 @@ impl TrialResults {
     }
 
     pub(super) fn summary(&self) -> String {
-        let Verdict { sent, lost, repeated, reordered } = self.verdict;
+        let TrialVerdict { sent, lost, repeated, reordered } = self.verdict;
         format!(
             "{}\n\n{sent} records in {}, {} a second: {lost} lost, {repeated} repeated, {reordered} reordered\n",
             text::latency_table(&self.latencies()).join("\n"),
@@ -125,8 +125,8 @@ fn histogram() -> Histogram<u64> {
 
 impl Trial {
     /// A partition stays on one worker, so what another worker got of it counts as repeated.
-    fn verdict(&self, sent: &[u64]) -> Verdict {
-        let mut verdict = Verdict::default();
+    fn verdict(&self, sent: &[u64]) -> TrialVerdict {
+        let mut verdict = TrialVerdict::default();
         let mut uncounted: HashMap<i32, _> = (0..).zip(sent).collect();
         for arrivals in lock(&self.workers).iter() {
             for (index, partition_arrivals) in &lock(arrivals).partitions {

@@ -64,7 +64,8 @@ pub fn the_check_walks_every_step_and_shows_no_secret(cluster: &Secured) {
     assert!(finished.status.success(), "{}", finished.log);
     let passed: Vec<_> =
         finished.lines.iter().filter_map(|line| line.strip_prefix("ok ")?.split_whitespace().next()).collect();
-    assert_eq!(passed, ["settings", "DNS", "TCP", "TLS", "versions", "SASL", "brokers", "topics", "group"]);
+    assert_eq!(passed, ["settings", "DNS", "TCP", "TLS", "versions", "SASL", "brokers", "topics"]);
+    assert!(finished.lines.iter().any(|line| line.starts_with("NEW     group")), "{:?}", finished.lines);
     let printed = finished.lines.join("\n") + &finished.log;
     assert!(printed.contains("sasl.password = (hidden)") && !printed.contains(PASSWORD), "{printed}");
 }
