@@ -198,6 +198,12 @@ pub(super) fn quoted(text: &str) -> String {
     text.chars().take(MAX_QUOTED_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
+/// Cuts secrets out of a peer's words, which may repeat what it was sent.
+pub(super) fn without_secrets(text: &str, secrets: &[String]) -> String {
+    let secrets = secrets.iter().filter(|secret| !secret.is_empty());
+    secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "(hidden)"))
+}
+
 /// Whether one side has judged the other, as opposed to a broker that is stopping or a stream that was damaged.
 fn is_refusal(error: &rustls::Error) -> bool {
     use AlertDescription::{BadRecordMac, CloseNotify, InternalError, UserCanceled};

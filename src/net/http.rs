@@ -1,20 +1,21 @@
 //! A blocking HTTP client for the servers that give out credentials. It runs on helper threads.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::http::{Request, Response, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::unversioned::resolver::DefaultResolver;
+use ureq::unversioned::transport::{ConnectProxyConnector, Connector, TcpConnector};
 use ureq::{Agent, Proxy};
 
 use super::error::quoted;
-use super::tls::{self, TlsLoader};
+use super::tls::{self, HttpsConnector, ServerKind, TlsLoader};
 use crate::config::{Roots, Secret, StorePasswords};
 use crate::limits::{MAX_CREDENTIAL_REPLY_BYTES, METADATA_CONNECT_TIMEOUT};
 
 pub(super) struct HttpClient {
+    server: ServerKind,
     roots: Roots,
     passwords: StorePasswords,
     loader: TlsLoader,
@@ -35,20 +36,22 @@ pub(super) enum HttpError {
 }
 
 impl HttpClient {
-    /// Makes a client that trusts the system's CAs.
+    /// Makes a client that trusts the system's CAs, which no key replaces.
     pub(super) fn new(timeout: Duration) -> Self {
-        Self::trusting(Roots::System, None, timeout)
+        let server = ServerKind::Web { ca_key: "the variable SSL_CERT_FILE" };
+        Self { server, ..Self::trusting(Roots::System, None, timeout) }
     }
 
     pub(super) fn trusting(roots: Roots, password: Option<Secret>, timeout: Duration) -> Self {
         let passwords = StorePasswords { trust_store: password, ..StorePasswords::default() };
-        Self { roots, passwords, loader: TlsLoader::default(), timeout }
+        let server = ServerKind::Web { ca_key: "https.ca.location" };
+        Self { server, roots, passwords, loader: TlsLoader::default(), timeout }
     }
 
     /// Reads the trust file, if there is one, so that a bad one fails at the start.
     pub(super) fn check(&self) -> Result<(), String> {
         if self.roots != Roots::System {
-            self.loader.root_certificates(&self.roots, &self.passwords)?;
+            self.loader.web_config(self.server, &self.roots, &self.passwords)?;
         }
         Ok(())
     }
@@ -67,31 +70,29 @@ impl HttpClient {
     }
 
     fn agent(&self, uri: &Uri) -> Result<Agent, HttpError> {
-        let mut roots = Vec::new();
-        if uri.scheme_str() == Some("https") {
-            roots = self.loader.root_certificates(&self.roots, &self.passwords).map_err(HttpError::Unreachable)?;
-        }
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::from(roots.iter().map(|der| Certificate::from_der(der).to_owned())))
-            .unversioned_rustls_crypto_provider(Arc::new(tls::crypto_provider()));
+        // Plain HTTP must work on a system that has no CAs.
+        let tls = match uri.scheme_str() {
+            Some("https") => self.loader.web_config(self.server, &self.roots, &self.passwords),
+            _ => tls::distrustful_config(),
+        };
+        let tls = HttpsConnector(tls.map_err(HttpError::Unreachable)?);
+        let connector = ().chain(ConnectProxyConnector::default()).chain(TcpConnector::default()).chain(tls);
         let is_local = is_local(uri.host().unwrap_or_default());
         let config = Agent::config_builder()
-            .tls_config(tls.build())
             .proxy(if is_local { None } else { Proxy::try_from_env() })
             .timeout_global(Some(self.timeout))
             .timeout_connect(is_local.then_some(METADATA_CONNECT_TIMEOUT))
             .http_status_as_error(false)
             .max_redirects(0)
             .user_agent(USER_AGENT);
-        Ok(config.build().into())
+        Ok(Agent::with_parts(config.build(), connector, DefaultResolver::default()))
     }
 
     fn explain(&self, error: ureq::Error) -> HttpError {
         let untrusted = |error: &rustls::Error| match error {
-            rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer) => HttpError::Unusable(
-                "its certificate is signed by an unknown CA; set https.ca.location to that CA's certificate".into(),
-            ),
-            rustls::Error::InvalidCertificate(_) => HttpError::Unusable(quoted(&error.to_string())),
+            rustls::Error::InvalidCertificate(problem) => {
+                HttpError::Unusable(tls::explain_certificate(problem, self.server))
+            }
             other => HttpError::Unreachable(format!("the TLS handshake failed: {other}")),
         };
         match error {

@@ -1,7 +1,7 @@
 //! Vendors' files, credentials, and that no secret is ever shown.
 
 use super::{Scratch, assert_refused, config, fixture, refusal, settings};
-use crate::config::{ClientCertificate, Config, Login, Roots, Sasl, Secret, Security, Token};
+use crate::config::{ClientCertificate, Config, PasswordLogin, Roots, Sasl, Secret, Security, Token};
 
 const SASL: &str = "security.protocol=SASL_SSL";
 const JAAS: &str = "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required";
@@ -24,7 +24,8 @@ fn file(path: &str) -> Secret {
 
 fn login(config: Config) -> (&'static str, Secret, Secret) {
     let sasl = security(config).sasl.unwrap();
-    let (Sasl::Plain(Login { username, password }) | Sasl::Scram(_, Login { username, password })) = sasl.clone()
+    let (Sasl::Plain(PasswordLogin { username, password }) | Sasl::Scram(_, PasswordLogin { username, password })) =
+        sasl.clone()
     else {
         panic!("{sasl:?}");
     };
@@ -221,6 +222,9 @@ fn no_secret_is_shown_wherever_it_is_put() {
         "ssl.key.password=Hunter2\nbasic.auth.user.info=u:Hunter2\napp.url=db://u:Hunter2@db".into(),
         "sasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=https://u:Hunter2@id/token?key=Hunter2\n\
          sasl.oauthbearer.client.id=a\nsasl.oauthbearer.client.secret=Hunter2"
+            .into(),
+        "sasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=https://u:Hunter2?1@id/token\n\
+         sasl.oauthbearer.client.id=a\nsasl.oauthbearer.client.secret=b"
             .into(),
         "sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=IAMLoginModule required awsRoleArn=a awsRoleAccessKeyId=b \
          awsRoleSecretAccessKey=Hunter2;"

@@ -31,12 +31,13 @@ impl Mechanism for OAuthBearer {
 
     fn start(&self, broker: &Address) -> Result<SaslMessage, Cause> {
         let token = self.source.token(broker)?;
-        let mut message = format!("n,,\x01auth=Bearer {}\x01", checked(&token)?);
+        let token = checked(&token)?;
+        let mut message = format!("n,,\x01auth=Bearer {token}\x01");
         for (name, value) in &self.extensions {
             message += &format!("{name}={value}\x01");
         }
         message.push('\x01');
-        Ok(SaslMessage::last(message.into_bytes()))
+        Ok(SaslMessage::last(message.into_bytes()).hiding([token.to_owned()]))
     }
 
     fn can_rotate(&self) -> bool {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::{OnReply, SaslMessage};
 use crate::limits::{MAX_SETUP_REPLY_BYTES, MIN_REAUTHENTICATION_GAP};
 use crate::net::connector::Connector;
-use crate::net::error::{Cause, quoted};
+use crate::net::error::{Cause, quoted, without_secrets};
 use crate::net::link::Link;
 use crate::net::task::{Helpers, Task};
 use crate::wire::{
@@ -28,6 +28,7 @@ enum LoginState {
     /// A session that the reply starts cannot have begun before `sent`.
     Authenticating {
         on_reply: OnReply,
+        secrets: Vec<String>,
         sent: Instant,
     },
     Answering(Task<SaslMessage>),
@@ -71,19 +72,19 @@ impl Login {
                     check_handshake(&reply, context.mechanism_name())?;
                     context.authenticate(message)?
                 }
-                LoginState::Authenticating { on_reply, sent } => {
+                LoginState::Authenticating { on_reply, secrets, sent } => {
                     let Some(reply) = context.link.receive::<SaslAuthenticateRequest>(MAX_SETUP_REPLY_BYTES)? else {
-                        return waiting(LoginState::Authenticating { on_reply, sent });
+                        return waiting(LoginState::Authenticating { on_reply, secrets, sent });
                     };
-                    check_authenticate(&reply)?;
+                    check_authenticate(&reply, &secrets)?;
+                    let lifetime = u64::try_from(reply.session_lifetime_ms).ok().filter(|ms| *ms > 0);
+                    let done = LoginProgress::Done(lifetime.map(|ms| (sent, Duration::from_millis(ms))));
                     let AuthBytes(bytes) = reply.auth_bytes;
                     match on_reply {
                         OnReply::Answer(answer) => LoginState::Answering(context.helpers.spawn(move || answer(&bytes))),
-                        OnReply::Finish(check) => {
-                            check(&bytes)?;
-                            let lifetime = u64::try_from(reply.session_lifetime_ms).ok().filter(|ms| *ms > 0);
-                            return Ok(LoginProgress::Done(lifetime.map(|ms| (sent, Duration::from_millis(ms)))));
-                        }
+                        OnReply::Finish(check) => return check(&bytes).map(|()| done),
+                        OnReply::ExpectNothing if bytes.is_empty() => return Ok(done),
+                        OnReply::ExpectNothing => return Err(refused(&String::from_utf8_lossy(&bytes), &secrets)),
                     }
                 }
                 LoginState::Answering(ref mut task) => {
@@ -106,15 +107,19 @@ fn check_handshake(reply: &SaslHandshakeResponse, wanted: &'static str) -> Resul
     }
 }
 
-fn check_authenticate(reply: &SaslAuthenticateResponse) -> Result<(), Cause> {
+fn check_authenticate(reply: &SaslAuthenticateResponse, secrets: &[String]) -> Result<(), Cause> {
     match reply.error_code {
         Code::NONE => Ok(()),
         code @ (Code::SASL_AUTHENTICATION_FAILED | Code::ILLEGAL_SASL_STATE | Code::UNSUPPORTED_SASL_MECHANISM) => {
             let reason = reply.error_message.clone().unwrap_or_else(|| code.to_string());
-            Err(Cause::Refused(quoted(&reason)))
+            Err(refused(&reason, secrets))
         }
         code => Err(Cause::Declined(code)),
     }
+}
+
+fn refused(reason: &str, secrets: &[String]) -> Cause {
+    Cause::Refused(quoted(&without_secrets(reason, secrets)))
 }
 
 impl LoginContext<'_> {
@@ -129,7 +134,7 @@ impl LoginContext<'_> {
 
     fn authenticate(&mut self, message: SaslMessage) -> Result<LoginState, Cause> {
         self.send(&SaslAuthenticateRequest { auth_bytes: AuthBytes(message.bytes) })?;
-        Ok(LoginState::Authenticating { on_reply: message.on_reply, sent: self.now })
+        Ok(LoginState::Authenticating { on_reply: message.on_reply, secrets: message.secrets, sent: self.now })
     }
 }
 

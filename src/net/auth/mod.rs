@@ -27,7 +27,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 
 use self::bearer::{OAuthBearer, TokenFile, TokenSource};
 pub(super) use self::login::{Login, LoginContext, LoginProgress, Renewal};
-use super::error::{Cause, quoted};
+use super::error::Cause;
 use super::secret;
 use crate::config::{self, Sasl, Secret, Token};
 use crate::ids::Address;
@@ -51,11 +51,15 @@ pub(super) trait Mechanism: Send + Sync {
 pub(super) struct SaslMessage {
     bytes: Vec<u8>,
     on_reply: OnReply,
+    /// The parts of the message that must be cut out of a refusal.
+    secrets: Vec<String>,
 }
 
 type ReplyHandler<T> = Box<dyn FnOnce(&[u8]) -> Result<T, Cause> + Send>;
 
 enum OnReply {
+    /// An empty reply ends the login. Any other is the broker's reason for a refusal.
+    ExpectNothing,
     /// The reply ends the login. Its check runs on the event loop, so it must not block.
     Finish(ReplyHandler<()>),
     /// The reply is a challenge. Its answer is made on a helper thread.
@@ -63,22 +67,24 @@ enum OnReply {
 }
 
 impl SaslMessage {
-    /// Makes a last message, which a broker accepts with an empty reply. Any other reply is its reason for a refusal.
+    /// Makes a last message, which a broker accepts with an empty reply.
     fn last(bytes: Vec<u8>) -> Self {
-        Self::last_with_check(bytes, |reply| match reply {
-            [] => Ok(()),
-            reason => Err(Cause::Refused(quoted(&String::from_utf8_lossy(reason)))),
-        })
+        Self { bytes, on_reply: OnReply::ExpectNothing, secrets: Vec::new() }
     }
 
     /// Makes a last message, whose reply must pass `check`.
     fn last_with_check(bytes: Vec<u8>, check: impl FnOnce(&[u8]) -> Result<(), Cause> + Send + 'static) -> Self {
-        Self { bytes, on_reply: OnReply::Finish(Box::new(check)) }
+        Self { bytes, on_reply: OnReply::Finish(Box::new(check)), secrets: Vec::new() }
     }
 
     /// Makes a message whose reply is a challenge, from which `answer` makes the next message.
     fn followed_by(bytes: Vec<u8>, answer: impl FnOnce(&[u8]) -> Result<Self, Cause> + Send + 'static) -> Self {
-        Self { bytes, on_reply: OnReply::Answer(Box::new(answer)) }
+        Self { bytes, on_reply: OnReply::Answer(Box::new(answer)), secrets: Vec::new() }
+    }
+
+    fn hiding(mut self, secrets: impl IntoIterator<Item = String>) -> Self {
+        self.secrets.extend(secrets);
+        self
     }
 }
 
@@ -143,7 +149,7 @@ fn read_secret(source: &Secret, what: &str) -> Result<String, Cause> {
 }
 
 /// Returns the user name and the password.
-fn read_password(login: &config::Login) -> Result<(String, String), Cause> {
+fn read_password(login: &config::PasswordLogin) -> Result<(String, String), Cause> {
     let read = |source, what| {
         let text = read_secret(source, what)?;
         if text.contains('\0') {

@@ -1,11 +1,11 @@
 //! PLAIN (RFC 4616), which sends the password itself.
 
 use super::{Mechanism, SaslMessage, read_password};
-use crate::config::{Login, Secret};
+use crate::config::{PasswordLogin, Secret};
 use crate::ids::Address;
 use crate::net::error::Cause;
 
-pub(super) struct Plain(pub Login);
+pub(super) struct Plain(pub PasswordLogin);
 
 impl Mechanism for Plain {
     fn check(&self) -> Result<(), Cause> {
@@ -14,7 +14,7 @@ impl Mechanism for Plain {
 
     fn start(&self, _broker: &Address) -> Result<SaslMessage, Cause> {
         let (username, password) = read_password(&self.0)?;
-        Ok(SaslMessage::last(format!("\0{username}\0{password}").into_bytes()))
+        Ok(SaslMessage::last(format!("\0{username}\0{password}").into_bytes()).hiding([password]))
     }
 
     fn can_rotate(&self) -> bool {

@@ -9,21 +9,21 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use ring::{digest, hmac, pbkdf2};
 
 use super::{Mechanism, SaslMessage, random_text, read_password};
-use crate::config::{Login, ScramHash, Secret};
+use crate::config::{PasswordLogin, ScramHash, Secret};
 use crate::ids::Address;
 use crate::limits::{SCRAM_ITERATIONS, SCRAM_KEYS_CACHED};
 use crate::net::error::{Cause, quoted};
 
 pub(super) struct Scram {
     hash: ScramHash,
-    login: Login,
+    login: PasswordLogin,
     /// Text to append to the first message. Kafka marks a delegation token there.
     extensions: &'static str,
     keys: Arc<KeyCache>,
 }
 
 impl Scram {
-    pub(super) fn new(hash: ScramHash, login: Login, extensions: &'static str) -> Self {
+    pub(super) fn new(hash: ScramHash, login: PasswordLogin, extensions: &'static str) -> Self {
         Self { hash, login, extensions, keys: Arc::default() }
     }
 }

@@ -2,7 +2,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::*;
-use crate::config::{Login, Sasl, ScramHash, Secret, Token};
+use crate::config::{PasswordLogin, Sasl, ScramHash, Secret, Token};
 use crate::error::ErrorKind;
 use crate::net::auth::scram::{ClientFirst, KeyCache};
 
@@ -13,8 +13,8 @@ fn with(sasl: Sasl) -> Security {
     Security { tls: None, sasl: Some(sasl) }
 }
 
-fn login(password: Secret) -> Login {
-    Login { username: Secret::Literal("user".into()), password }
+fn login(password: Secret) -> PasswordLogin {
+    PasswordLogin { username: Secret::Literal("user".into()), password }
 }
 
 /// A broker whose SASL answers come from `respond`, and whose sessions last `lifetime_ms`.

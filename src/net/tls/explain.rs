@@ -11,8 +11,37 @@ use crate::net::error::quoted;
 
 pub(super) const SUPPORTED_KEYS: &str = "an RSA key of 2048 bits or more, or a P-256, P-384 or Ed25519 key";
 
-const UNKNOWN_CA: &str = "the broker's certificate is signed by an unknown CA; set ssl.ca.location or \
-                          ssl.truststore.location to a file with that CA's certificate";
+/// Whose certificate a message is about.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::net) enum ServerKind {
+    Broker,
+    /// A server whose name comes just before the message. `ca_key` is the setting that holds its CAs.
+    #[cfg_attr(not(feature = "oauth"), allow(dead_code))]
+    Web {
+        ca_key: &'static str,
+    },
+}
+
+impl ServerKind {
+    pub(super) fn ca_keys(self) -> &'static str {
+        match self {
+            Self::Broker => "ssl.ca.location or ssl.truststore.location",
+            Self::Web { ca_key } => ca_key,
+        }
+    }
+
+    fn certificate(self) -> &'static str {
+        match self {
+            Self::Broker => "the broker's certificate",
+            Self::Web { .. } => "its certificate",
+        }
+    }
+
+    fn unknown_ca(self) -> String {
+        let (certificate, keys) = (self.certificate(), self.ca_keys());
+        format!("{certificate} is signed by an unknown CA; set {keys} to a file with that CA's certificate")
+    }
+}
 
 /// A reason that takes the certificates to work out. It travels through rustls inside its error.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +54,7 @@ pub(super) struct Chain<'a> {
     pub intermediates: &'a [CertificateDer<'a>],
     /// The user's trust file.
     pub configured: &'a [CertificateDer<'static>],
+    pub server: ServerKind,
 }
 
 impl Chain<'_> {
@@ -35,14 +65,21 @@ impl Chain<'_> {
         };
         let is_trusted_directly = self.configured.iter().any(|trusted| trusted == self.leaf);
         let reason = match problem {
-            CertificateError::NotValidForNameContext { expected, .. } => Some(wrong_name(&leaf, &expected.to_str())),
+            CertificateError::NotValidForNameContext { expected, .. } => {
+                Some(wrong_name(&leaf, &expected.to_str(), self.server))
+            }
             CertificateError::BadSignature
             | CertificateError::UnsupportedSignatureAlgorithmContext { .. }
             | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => self.unsupported_algorithm(),
             CertificateError::UnknownIssuer | CertificateError::Other(_)
                 if leaf.is_self_issued() && !is_trusted_directly =>
             {
-                Some(format!("{UNKNOWN_CA}. This one is self-signed, so that file is the broker's own certificate"))
+                let advice = self.server.unknown_ca();
+                Some(format!("{advice}. This one is self-signed, so that file is the server's own certificate"))
+            }
+            CertificateError::UnknownIssuer if is_trusted_directly => {
+                let advice = self.server.unknown_ca();
+                Some(format!("{advice}. The file has the server's own, which is enough only if that is self-signed"))
             }
             CertificateError::UnknownIssuer => self.issuer_that_is_no_authority(&leaf),
             _ => None,
@@ -82,8 +119,9 @@ impl Chain<'_> {
         let mut configured = self.configured.iter().filter_map(|der| Certificate::parse(der));
         let issuer = configured.find(|trusted| trusted.subject() == leaf.issuer() && !trusted.is_authority())?;
         Some(format!(
-            "the broker's certificate is signed by {}, which is trusted but is not a CA; make the CA's certificate \
-             again with basicConstraints=CA:TRUE",
+            "{} is signed by {}, which is trusted but is not a CA; make the CA's certificate again with \
+             basicConstraints=CA:TRUE",
+            self.server.certificate(),
             subject(&issuer)
         ))
     }
@@ -103,7 +141,7 @@ fn unsupported_key(certificate: &Certificate) -> Option<String> {
     Some(format!("the certificate {subject} has {key}, which is not supported; make it again with {SUPPORTED_KEYS}"))
 }
 
-fn wrong_name(leaf: &Certificate, host: &str) -> String {
+fn wrong_name(leaf: &Certificate, host: &str, server: ServerKind) -> String {
     let names = if leaf.has_alternative_names() {
         format!("its subjectAltName lists [{}]", quoted(&leaf.alternative_names().join(", ")))
     } else {
@@ -113,9 +151,13 @@ fn wrong_name(leaf: &Certificate, host: &str) -> String {
             quoted(leaf.common_name().unwrap_or_default())
         )
     };
+    let otherwise = match server {
+        ServerKind::Broker => ", or set ssl.endpoint.identification.algorithm=none",
+        ServerKind::Web { .. } => "",
+    };
     format!(
         "the host name does not match: the certificate is not for {}, as {names}; connect by a name in the \
-         certificate, or set ssl.endpoint.identification.algorithm=none",
+         certificate{otherwise}",
         quoted(host)
     )
 }
@@ -123,7 +165,7 @@ fn wrong_name(leaf: &Certificate, host: &str) -> String {
 pub(in crate::net) fn explain(error: &rustls::Error) -> String {
     use AlertDescription as Alert;
     match error {
-        rustls::Error::InvalidCertificate(problem) => explain_certificate(problem),
+        rustls::Error::InvalidCertificate(problem) => explain_certificate(problem, ServerKind::Broker),
         rustls::Error::AlertReceived(
             alert @ (Alert::BadCertificate
             | Alert::CertificateExpired
@@ -145,11 +187,11 @@ pub(in crate::net) fn explain(error: &rustls::Error) -> String {
     }
 }
 
-fn explain_certificate(problem: &CertificateError) -> String {
+pub(in crate::net) fn explain_certificate(problem: &CertificateError, server: ServerKind) -> String {
     let reason = match problem {
-        CertificateError::UnknownIssuer | CertificateError::BadSignature => return UNKNOWN_CA.into(),
+        CertificateError::UnknownIssuer | CertificateError::BadSignature => return server.unknown_ca(),
         CertificateError::Other(OtherError(other)) => match other.downcast_ref::<webpki::Error>() {
-            Some(rule) => broken_rule(rule),
+            Some(rule) => broken_rule(rule, server),
             None => return other.to_string(),
         },
         CertificateError::ExpiredContext { not_after, .. } => {
@@ -169,20 +211,20 @@ fn explain_certificate(problem: &CertificateError) -> String {
         }
         other => quoted(&other.to_string()),
     };
-    format!("the broker's certificate is not acceptable: {reason}")
+    format!("{} is not acceptable: {reason}", server.certificate())
 }
 
-fn broken_rule(rule: &webpki::Error) -> String {
+fn broken_rule(rule: &webpki::Error, server: ServerKind) -> String {
     match rule {
         webpki::Error::CaUsedAsEndEntity => {
             "it is a CA's certificate; make it again without basicConstraints=CA:TRUE".into()
         }
         webpki::Error::EndEntityUsedAsCa => "it is signed by a certificate that is not a CA".into(),
-        webpki::Error::UnsupportedCertVersion => {
-            "its chain has a certificate of X.509 version 1, which is not a CA, and can be a broker's only under a CA \
-             in ssl.ca.location or ssl.truststore.location"
-                .into()
-        }
+        webpki::Error::UnsupportedCertVersion => format!(
+            "its chain has a certificate of X.509 version 1, which is not a CA, and can be a server's only under a CA \
+             in {}",
+            server.ca_keys()
+        ),
         webpki::Error::PathLenConstraintViolated => "its chain is longer than one of its CAs allows".into(),
         webpki::Error::NameConstraintViolation => "its CA may not sign for that name".into(),
         webpki::Error::UnsupportedCriticalExtension => "it has a critical extension that is not supported".into(),

@@ -5,12 +5,15 @@
 //! | File | Job |
 //! | --- | --- |
 //! | `session` | Encrypts and decrypts on the connection's event loop |
-//! | `verify`, `rewrite`, `explain` | Judge a broker's certificate, and say why it is refused |
+//! | `verify`, `rewrite`, `explain` | Judge a server's certificate, and say why it is refused |
+//! | `https` | Lends that judgement to the HTTP client |
 //! | `identity` | Pairs the client's keys with their certificates |
 //! | `stores/` | Reads PEM, DER, JKS and PKCS#12 |
 //! | `x509` | Answers questions about one certificate |
 
 mod explain;
+#[cfg(feature = "oauth")]
+mod https;
 mod identity;
 mod rewrite;
 mod session;
@@ -30,11 +33,15 @@ use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 
-pub(super) use self::explain::explain;
+#[cfg(feature = "oauth")]
+pub(super) use self::explain::explain_certificate;
+pub(super) use self::explain::{ServerKind, explain};
+#[cfg(feature = "oauth")]
+pub(super) use self::https::HttpsConnector;
 use self::identity::ClientIdentities;
 pub(super) use self::session::TlsSession;
 use self::stores::{Passwords, Role, StoreContents};
-use self::verify::{BrokerVerifier, ProbeVerifier, Trust};
+use self::verify::{ChainVerifier, ProbeVerifier, Trust};
 use super::secret;
 use crate::config::{ClientCertificate, Roots, Secret, StorePasswords, Tls};
 use crate::limits::SYSTEM_ROOTS_MAX_AGE;
@@ -56,30 +63,27 @@ struct OpenedStore {
 
 impl TlsLoader {
     pub(super) fn client_config(&self, tls: &Tls) -> Result<Arc<ClientConfig>, String> {
-        let trust = self.trust(&tls.roots, &tls.passwords);
+        let trust = self.trust(&tls.roots, &tls.passwords, ServerKind::Broker);
         let identities = tls.identity.as_ref().map(|identity| self.identities(identity, &tls.passwords)).transpose();
         // Someone with two bad stores learns of both at once.
         match (trust, identities) {
             (Ok(trust), Ok(identities)) => {
-                let algorithms = crypto_provider().signature_verification_algorithms;
-                build(BrokerVerifier { trust, verify_hostname: tls.verify_hostname, algorithms }, identities)
+                build(ChainVerifier::new(trust, ServerKind::Broker, tls.verify_hostname), identities)
             }
             (Err(first), Err(second)) => Err(format!("{first}\n{second}")),
             (Err(problem), _) | (_, Err(problem)) => Err(problem),
         }
     }
 
-    /// Lists the CAs for a server other than a broker.
+    /// Makes the configuration for a server other than a broker. Its name is always verified.
     #[cfg(feature = "oauth")]
-    pub(super) fn root_certificates(
+    pub(super) fn web_config(
         &self,
+        server: ServerKind,
         roots: &Roots,
         passwords: &StorePasswords,
-    ) -> Result<Vec<CertificateDer<'static>>, String> {
-        match roots {
-            Roots::System => Ok(rustls_native_certs::load_native_certs().certs),
-            Roots::Given(source) => self.given_roots(source, passwords),
-        }
+    ) -> Result<Arc<ClientConfig>, String> {
+        build(ChainVerifier::new(self.trust(roots, passwords, server)?, server, true), None)
     }
 
     fn given_roots(&self, source: &Secret, passwords: &StorePasswords) -> Result<Vec<CertificateDer<'static>>, String> {
@@ -89,21 +93,21 @@ impl TlsLoader {
         })
     }
 
-    fn trust(&self, roots: &Roots, passwords: &StorePasswords) -> Result<Arc<Trust>, String> {
-        let Roots::Given(source) = roots else { return self.system_trust() };
+    fn trust(&self, roots: &Roots, passwords: &StorePasswords, server: ServerKind) -> Result<Arc<Trust>, String> {
+        let Roots::Given(source) = roots else { return self.system_trust(server) };
         let certificates = self.given_roots(source, passwords)?;
         let name = secret::describe(source, Role::Roots.name());
         Trust::configured(certificates).map(Arc::new).ok_or_else(|| format!("{name} holds no usable certificate"))
     }
 
-    fn system_trust(&self) -> Result<Arc<Trust>, String> {
+    fn system_trust(&self, server: ServerKind) -> Result<Arc<Trust>, String> {
         let mut cached = self.system_roots.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, trust)) = cached.as_ref().filter(|(read, _)| read.elapsed() < SYSTEM_ROOTS_MAX_AGE) {
             return Ok(trust.clone());
         }
         let trust = Trust::system(rustls_native_certs::load_native_certs().certs)
             .map(Arc::new)
-            .ok_or("this system has no CA certificates; install them, or set ssl.ca.location")?;
+            .ok_or_else(|| format!("this system has no CA certificates; install them, or set {}", server.ca_keys()))?;
         *cached = Some((Instant::now(), trust.clone()));
         Ok(trust)
     }
@@ -152,7 +156,7 @@ pub(super) fn signing_key(
     Ok(contents.keys.into_iter().find_map(identity::load))
 }
 
-pub(super) fn crypto_provider() -> CryptoProvider {
+fn crypto_provider() -> CryptoProvider {
     #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and unlike aws-lc it is a small build")]
     rustls::crypto::ring::default_provider()
 }

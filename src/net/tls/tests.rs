@@ -82,8 +82,7 @@ fn trusting(parties: &[&Party]) -> Trust {
 }
 
 fn verdict_at(trust: Trust, chain: &[&Party], host: Option<&str>, time: u64) -> Result<(), String> {
-    let algorithms = crypto_provider().signature_verification_algorithms;
-    let verifier = BrokerVerifier { trust: Arc::new(trust), verify_hostname: host.is_some(), algorithms };
+    let verifier = ChainVerifier::new(Arc::new(trust), ServerKind::Broker, host.is_some());
     let chain: Vec<_> = chain.iter().map(|party| party.der.clone()).collect();
     let name = host.unwrap_or("unchecked.test").try_into().unwrap();
     let now = UnixTime::since_unix_epoch(Duration::from_secs(time));
@@ -153,6 +152,14 @@ fn a_leaf_cannot_pose_as_a_ca() {
     let trusted_broker = Party::self_signed(as_leaf(named("thief")));
     let forged = trusted_broker.issue(with_alternative_name(named(HOST), HOST));
     assert_refused(verdict(&trusted_broker, &[&forged], HOST), "trusted but is not a CA");
+}
+
+#[test]
+fn a_brokers_own_certificate_is_no_substitute_for_the_ca_that_signed_it() {
+    let root = Party::root();
+    for broker in [root.issue_version_1(HOST), root.issue(as_leaf(named(HOST)))] {
+        assert_refused(verdict(&broker, &[&broker], HOST), "enough only if that is self-signed");
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Decides whether a broker's certificate is trusted, and is for the host that was dialled.
+//! Decides whether a server's certificate is trusted, and is for the host that was dialled.
 //!
 //! webpki does the checking. Under the system's CAs it sees the certificate as it is. Under CAs that the user has
 //! configured it may see the copy that [`Rewritten`] makes.
@@ -13,11 +13,12 @@ use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorit
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
-use super::explain;
+use super::crypto_provider;
+use super::explain::{self, ServerKind};
 use super::rewrite::{Allowances, OriginalSignature, Rewritten};
 use super::x509::Certificate;
 
-/// The certificates that a broker's chain may end in.
+/// The certificates that a server's chain may end in.
 #[derive(Debug)]
 pub(super) struct Trust {
     authorities: RootCertStore,
@@ -53,14 +54,19 @@ impl Trust {
 }
 
 #[derive(Debug)]
-pub(super) struct BrokerVerifier {
-    pub trust: Arc<Trust>,
+pub(super) struct ChainVerifier {
+    trust: Arc<Trust>,
+    server: ServerKind,
     /// If this is false, everything but the host name is still verified.
-    pub verify_hostname: bool,
-    pub algorithms: WebPkiSupportedAlgorithms,
+    verify_hostname: bool,
+    algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl BrokerVerifier {
+impl ChainVerifier {
+    pub(super) fn new(trust: Arc<Trust>, server: ServerKind, verify_hostname: bool) -> Self {
+        Self { trust, server, verify_hostname, algorithms: crypto_provider().signature_verification_algorithms }
+    }
+
     fn verify(
         &self,
         leaf: &CertificateDer<'_>,
@@ -95,7 +101,7 @@ impl BrokerVerifier {
     }
 }
 
-impl ServerCertVerifier for BrokerVerifier {
+impl ServerCertVerifier for ChainVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -104,7 +110,7 @@ impl ServerCertVerifier for BrokerVerifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let chain = explain::Chain { leaf, intermediates, configured: &self.trust.configured };
+        let chain = explain::Chain { leaf, intermediates, configured: &self.trust.configured, server: self.server };
         self.verify(leaf, intermediates, name, now).map_err(|error| chain.with_reason(error))?;
         // The handshake's signature would fail next, and look like a forgery.
         chain.check_leaf_key()?;
@@ -153,7 +159,7 @@ impl ServerCertVerifier for ProbeVerifier {
         _ocsp: &[u8],
         _now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        explain::Chain { leaf, intermediates, configured: &[] }.check_leaf_key()?;
+        explain::Chain { leaf, intermediates, configured: &[], server: ServerKind::Broker }.check_leaf_key()?;
         Err(CertificateError::UnknownIssuer.into())
     }
 

@@ -26,6 +26,8 @@ fn answer(request: &HttpRequest) -> (u16, String) {
     };
     match &*request.line {
         "GET /container" => in_json("AKIDCONTAINER"),
+        "GET /repeating" => (403, format!("{} is wrong", request.headers["authorization"])),
+        "GET /misshapen" => (200, r#""Hunter2""#.into()),
         "PUT /latest/api/token" => (200, "metadata-token".into()),
         "GET /latest/meta-data/iam/security-credentials/" => (200, "node".into()),
         "GET /latest/meta-data/iam/security-credentials/node" => in_json("AKIDINSTANCE"),
@@ -113,6 +115,39 @@ fn a_pod_whose_identity_is_refused_does_not_become_its_node() {
         ("AWS_WEB_IDENTITY_TOKEN_FILE", &account.probe.files.write("identity", "Hunter2")),
     ];
     account.assert_fails("", &variables, "from the web identity token");
+}
+
+#[test]
+fn a_profile_that_fails_says_why_and_does_not_become_its_node() {
+    let account = Account::start();
+    let assert_fails = |config: &str, words| {
+        let config = account.probe.files.write("config", config);
+        account.assert_fails("", &[("AWS_EC2_METADATA_DISABLED", "false"), ("AWS_CONFIG_FILE", &config)], words);
+    };
+    let running = |script: &str| {
+        format!("[default]\ncredential_process=/bin/sh {}\n", account.probe.files.write("process.sh", script))
+    };
+    assert_fails(&running("echo the session has expired >&2; exit 1"), "the session has expired");
+    assert_fails(&running(r#"echo '"Hunter2"'"#), "failed to parse credential process output");
+    assert_fails("[default\nHunter2\n", "from the profile");
+
+    let answer = json!({"Version": 1, "AccessKeyId": "AKIDPROCESS", "SecretAccessKey": "s"});
+    let config = account.probe.files.write("config", running(&format!("echo '{answer}'")));
+    assert_eq!(account.signer("", &[("AWS_CONFIG_FILE", &config)]), "AKIDPROCESS");
+}
+
+#[test]
+fn no_answer_gets_a_secret_into_the_log() {
+    let account = Account::start();
+    for (path, words) in [("/repeating", "(hidden) is wrong"), ("/misshapen", "failed to parse")] {
+        let url = account.aws.url(path);
+        let variables =
+            [("AWS_CONTAINER_CREDENTIALS_FULL_URI", &*url), ("AWS_CONTAINER_AUTHORIZATION_TOKEN", "Hunter2")];
+        account.assert_fails("", &variables, words);
+    }
+    let variables = [KEYS[0], KEYS[1], ("AWS_SESSION_TOKEN", "RefusedHunter2")];
+    let log = account.with_variables(&variables, |all| account.probe.check(&account.setup(""), all)).log;
+    assert!(log.contains(r#""x-amz-signature":"(hidden)""#) && !log.contains("Hunter2"), "{log}");
 }
 
 #[test]

@@ -51,6 +51,7 @@ export_client -passout pass: -out empty.p12
 export_client -keypbe NONE -certpbe NONE -nomac -passout pass: -out bare.p12
 openssl pkcs12 -export -nokeys -in ca.pem -passout pass:trust-secret -out openssl-trust.p12
 openssl pkcs8 -topk8 -in client.key -v2 aes256 -passout pass:key-secret -out aes.key
+openssl pkcs8 -topk8 -in client.key -scrypt -passout pass:key-secret -outform DER -out scrypt.der
 openssl pkcs8 -topk8 -in client.key -v2 des3 -passout pass:key-secret -out des3.key
 openssl pkcs8 -topk8 -in client.key -v1 PBE-SHA1-3DES -passout pass:key-secret -out pbes1.key
 openssl pkcs8 -topk8 -in client.key -passout pass:key-secret -outform DER -out encrypted.der

@@ -115,6 +115,7 @@ fn every_kind_of_client_key_is_read(site: &Site) {
         "key.der",
         "encrypted.der",
         "aes.key",
+        "scrypt.der",
         "des3.key",
         "pbes1.key",
         "traditional-des3.key",
@@ -164,6 +165,13 @@ fn a_store_that_cannot_be_opened_says_why(site: &Site) {
         refused(&identity, "protected by a password; set ssl.key.password");
         refused(&[identity[0], identity[1], ("ssl.key.password", "wrong-secret")], "the password in ssl.key.password");
     }
+    // OpenSSL writes N = 16,384 and r = 8, and this raises r to 127.
+    let mut costly = fs::read(site.files.path("scrypt.der")).unwrap();
+    let at = costly.windows(7).position(|bytes| bytes == [2, 2, 0x40, 0, 2, 1, 8]).unwrap();
+    costly[at + 6] = 127;
+    site.files.write("costly.der", costly);
+    let identity = [("ssl.certificate.location", "client.pem"), ("ssl.key.location", "costly.der")];
+    refused(&[identity[0], identity[1], ("ssl.key.password", "key-secret")], "scrypt at a cost");
     for name in ["client.jks", "client.p12"] {
         let bytes = fs::read(site.files.path(name)).unwrap();
         for length in [8, 30, bytes.len() / 2, bytes.len() - 1] {

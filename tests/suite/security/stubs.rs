@@ -14,7 +14,7 @@ use super::cluster::{Files, Setup};
 use crate::support::binary::{Finished, Process};
 
 /// Gives each connection to `serve` on a thread of its own, and returns the address.
-fn listen(serve: impl Fn(TcpStream) -> Option<()> + Send + Sync + 'static) -> String {
+pub fn listen(serve: impl Fn(TcpStream) -> Option<()> + Send + Sync + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let serve = Arc::new(serve);
@@ -86,7 +86,8 @@ impl HttpStub {
     }
 }
 
-/// Runs `pinlane check --connect` against a broker that accepts any login and has no topics.
+/// Runs `pinlane check --connect` against a broker that has no topics, and accepts any login unless that holds the word
+/// `Refused`. It repeats such a login in its refusal.
 pub struct LoginProbe {
     pub files: Files,
     address: String,
@@ -163,8 +164,14 @@ fn serve_logins(mut stream: TcpStream, logins: &Mutex<Vec<(String, String)>>) ->
             }
             ApiKey::SaslAuthenticate => {
                 let message = kafka::SaslAuthenticateRequest::decode(&mut frame, version).unwrap().auth_bytes;
-                logins.lock().unwrap().push((mechanism.clone(), String::from_utf8(message.into()).unwrap()));
-                kafka::SaslAuthenticateResponse::default().encode(&mut reply, version)
+                let message = String::from_utf8(message.into()).unwrap();
+                logins.lock().unwrap().push((mechanism.clone(), message.clone()));
+                let mut response = kafka::SaslAuthenticateResponse::default();
+                if let Some(at) = message.find("Refused") {
+                    response.error_code = kafka_protocol::ResponseError::SaslAuthenticationFailed.code();
+                    response.error_message = Some(format!("no such login: {}", &message[at..]).into());
+                }
+                response.encode(&mut reply, version)
             }
             _ => {
                 let port = stream.local_addr().unwrap().port().into();

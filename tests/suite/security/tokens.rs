@@ -1,16 +1,20 @@
 //! Token servers that fail, and the logins of Azure and Google, against stand-ins.
 
+use std::io::{Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use pinlane::ErrorKind;
+use rcgen::{BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd};
+use rustls::pki_types::PrivateKeyDer;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 use super::check::closed_port;
 use super::cluster::Setup;
-use super::stubs::{HttpStub, LoginProbe};
+use super::stubs::{HttpStub, LoginProbe, listen};
 use crate::support::{tool, wait_until};
 
 const SECRET: &str = "Hunter2+%";
@@ -75,6 +79,17 @@ fn a_token_server_that_fails_is_named_once_and_no_secret_is_shown() {
 }
 
 #[test]
+fn a_broker_that_repeats_a_secret_in_its_refusal_does_not_get_it_into_the_log() {
+    let probe = LoginProbe::start();
+    let plain = probe.setup().set("sasl.mechanism", "PLAIN").set("sasl.username", "billing");
+    let token = probe.setup().set("sasl.oauthbearer.token.file", probe.files.write("token", "RefusedHunter2"));
+    for setup in [plain.set("sasl.password", "RefusedHunter2"), token] {
+        let log = probe.check(&setup, &[]).log;
+        assert!(log.contains("no such login: (hidden)") && !log.contains("Hunter2"), "{log}");
+    }
+}
+
+#[test]
 fn a_refusal_stops_the_runtime_but_an_outage_is_waited_out() {
     let probe = LoginProbe::start();
     let refusing = HttpStub::start(|_| (400, json!({"error": "invalid_scope"}).to_string()));
@@ -89,6 +104,58 @@ fn a_refusal_stops_the_runtime_but_an_outage_is_waited_out() {
     consumer.wait_for_log("answered 503 Service Unavailable");
     is_up.store(true, Relaxed);
     wait_until("the consumer logs in", || probe.login_count() > 0);
+}
+
+/// Serves a token over TLS, and returns the port.
+fn serve_token_under(certificate: &Certificate, key: &KeyPair) -> String {
+    #[allow(deprecated, reason = "it is the provider that pinlane uses")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+    let config = builder.with_no_client_auth().with_single_cert(vec![certificate.der().clone()], key);
+    let config = Arc::new(config.unwrap());
+    let address = listen(move |socket| {
+        let mut stream = StreamOwned::new(ServerConnection::new(Arc::clone(&config)).unwrap(), socket);
+        let (_, body) = issued("over.tls");
+        write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()).ok()?;
+        stream.read_to_end(&mut Vec::new()).ok().map(drop)
+    });
+    address.rsplit_once(':').unwrap().1.to_owned()
+}
+
+#[test]
+fn a_token_servers_certificate_is_judged_as_a_brokers_is() {
+    let named = |name: &str, is_ca| {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.is_ca = if is_ca { IsCa::Ca(BasicConstraints::Unconstrained) } else { IsCa::ExplicitNoCa };
+        params
+    };
+    let issuer = |name, is_ca| CertifiedIssuer::self_signed(named(name, is_ca), KeyPair::generate().unwrap()).unwrap();
+    let (root, stranger, thief) = (issuer("root", true), issuer("stranger", true), issuer("thief", false));
+    let key = KeyPair::generate().unwrap();
+    let own = named("localhost", true).self_signed(&key).unwrap();
+    let signed = named("localhost", false).signed_by(&key, &root).unwrap();
+    let mut expired = named("localhost", false);
+    expired.not_after = date_time_ymd(2001, 1, 1);
+
+    let probe = LoginProbe::start();
+    let trusting = |trusted: String, presented: &Certificate| {
+        let url = format!("https://localhost:{}/token", serve_token_under(presented, &key));
+        with_secret(&probe, &url).set("https.ca.location", probe.files.write("ca.pem", trusted))
+    };
+    assert_eq!(probe.bearer_token(&trusting(own.pem(), &own), &[]), "over.tls");
+    assert_eq!(probe.bearer_token(&trusting(root.pem(), &signed), &[]), "over.tls");
+    for (trusted, presented, words) in [
+        (stranger.pem(), own, "unknown CA; set https.ca.location"),
+        (stranger.pem(), signed, "unknown CA; set https.ca.location"),
+        (root.pem(), named("other.test", false).signed_by(&key, &root).unwrap(), "the host name does not match"),
+        (root.pem(), expired.signed_by(&key, &root).unwrap(), "expired at 2001-01-01"),
+        (thief.pem(), named("localhost", false).signed_by(&key, &thief).unwrap(), "trusted but is not a CA"),
+    ] {
+        let log = probe.check(&trusting(trusted, &presented), &[]).log;
+        assert!(log.contains(words) && !log.contains("ssl."), "{log}");
+    }
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub(crate) use self::kerberos::KerberosSettings;
 pub(super) use self::oidc::OIDC_KEYS;
 #[cfg(feature = "oauth")]
 pub(crate) use self::oidc::{Assertion, AssertionSettings, Endpoint, Grant, JwtAlgorithm, OidcSettings};
-pub(crate) use self::sasl::{Login, SASL_KEYS, Sasl, ScramHash, Token, TokenProvider};
+pub(crate) use self::sasl::{PasswordLogin, SASL_KEYS, Sasl, ScramHash, Token, TokenProvider};
 pub(crate) use self::secret::Secret;
 pub(crate) use self::tls::{ClientCertificate, Roots, StorePasswords, TLS_KEYS, Tls, VERIFY_HOSTNAME};
 use crate::config::key::keys;

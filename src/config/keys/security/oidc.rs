@@ -122,7 +122,11 @@ pub(crate) enum JwtAlgorithm {
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (scheme, rest) = self.0.split_once("://").unwrap_or_default();
-        let without_query = rest.split(['?', '#']).next().unwrap_or_default();
+        let (without_query, query) = rest.split_once(['?', '#']).unwrap_or((rest, ""));
+        // This may be a password that holds one of those two characters, so no part is known to be safe.
+        if query.contains('@') {
+            return write!(f, "{scheme}://(hidden)");
+        }
         write!(f, "{scheme}://{}", without_query.rsplit('@').next().unwrap_or_default().escape_debug())
     }
 }

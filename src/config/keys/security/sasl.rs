@@ -38,10 +38,10 @@ keys! {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Sasl {
-    Plain(Login),
-    Scram(ScramHash, Login),
+    Plain(PasswordLogin),
+    Scram(ScramHash, PasswordLogin),
     /// This is SCRAM with a token's id and HMAC as the user name and password.
-    DelegationToken(ScramHash, Login),
+    DelegationToken(ScramHash, PasswordLogin),
     OAuthBearer {
         token: Token,
         extensions: Vec<(String, String)>,
@@ -51,7 +51,7 @@ pub(crate) enum Sasl {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Login {
+pub(crate) struct PasswordLogin {
     pub username: Secret,
     pub password: Secret,
 }
@@ -199,7 +199,7 @@ fn implied_mechanism(reader: &mut KeyReader<'_>, module: &LoginModule, has_provi
     }
 }
 
-fn login(reader: &mut KeyReader<'_>, module: &LoginModule) -> Option<Login> {
+fn login(reader: &mut KeyReader<'_>, module: &LoginModule) -> Option<PasswordLogin> {
     for key in [LOGIN_HANDLER, CLIENT_HANDLER] {
         reader.unused(key, "pinlane loads no Java classes");
     }
@@ -217,7 +217,7 @@ fn login(reader: &mut KeyReader<'_>, module: &LoginModule) -> Option<Login> {
     };
     let username = credential(USERNAME, module.secret("username"));
     let password = credential(PASSWORD, module.secret("password"));
-    Some(Login { username: username?, password: password? })
+    Some(PasswordLogin { username: username?, password: password? })
 }
 
 /// Chooses the source of tokens. The program's provider and a token file come before any server.

@@ -11,8 +11,8 @@ use bytes::Bytes;
 use futures_executor::block_on;
 use reqsign_aws_v4::{
     AssumeRoleCredentialProvider, AssumeRoleWithWebIdentityCredentialProvider, Credential, DefaultCredentialProvider,
-    ECSCredentialProvider, EnvCredentialProvider, IMDSv2CredentialProvider, RequestSigner, SharedConfig,
-    StaticCredentialProvider,
+    ECSCredentialProvider, EnvCredentialProvider, IMDSv2CredentialProvider, ProcessCredentialProvider,
+    ProfileCredentialProvider, RequestSigner, SharedConfig, StaticCredentialProvider,
 };
 use reqsign_core::{CommandExecute, CommandOutput, Context, FileRead, HttpSend, OsEnv, ProvideCredential, Signer};
 use ring::{digest, hmac};
@@ -21,9 +21,11 @@ use ureq::http::{Request, Response};
 use crate::config::{AwsAccessKey, AwsRole, AwsSettings};
 use crate::limits::UNSTATED_TOKEN_LIFETIME;
 use crate::net::auth::cache::Expiring;
-use crate::net::auth::read_secret;
-use crate::net::error::{Cause, quoted};
+use crate::net::auth::{read_secret, variable};
+use crate::net::error::{Cause, quoted, without_secrets};
 use crate::net::http::HttpClient;
+
+const SECRET_HEADERS: [&str; 3] = ["authorization", "x-amz-security-token", "x-aws-ec2-metadata-token"];
 
 pub(super) struct CredentialChain {
     settings: AwsSettings,
@@ -64,10 +66,9 @@ impl CredentialChain {
     /// Tries each source in turn. One that is set up but fails ends the search, because the next could give another
     /// identity, such as the node's in place of the pod's.
     fn own_credential(&self, region: &str) -> Result<Credential, Cause> {
-        let files = DefaultCredentialProvider::builder().no_env().no_web_identity().no_ecs().no_imds();
         if let Some(profile) = &self.settings.profile {
             let missing = || Cause::CredentialsDenied(format!("the AWS profile {profile:?} gives no credentials"));
-            return self.ask("the profile", files.with_profile(profile).build())?.ok_or_else(missing);
+            return self.profile_credential(profile)?.ok_or_else(missing);
         }
         let web_identity =
             AssumeRoleWithWebIdentityCredentialProvider::new().with_region(region.into()).with_regional_sts_endpoint();
@@ -77,7 +78,7 @@ impl CredentialChain {
         if let Some(credential) = self.ask("the web identity token", web_identity)? {
             return Ok(credential);
         }
-        if let Some(credential) = self.ask("the profile", files.build())? {
+        if let Some(credential) = self.profile_credential(&variable("AWS_PROFILE").unwrap_or("default".into()))? {
             return Ok(credential);
         }
         if let Some(credential) = self.ask("the container's endpoint", ECSCredentialProvider::new())? {
@@ -89,6 +90,20 @@ impl CredentialChain {
             Ok(credential) => credential.ok_or_else(|| Cause::CredentialsDenied(NONE.into())),
             Err(cause) => Err(Cause::Credentials(format!("{NONE} ({cause})"))),
         }
+    }
+
+    /// reqsign's own chain passes over a file that it cannot parse and a `credential_process` that fails, so those two
+    /// are asked apart.
+    fn profile_credential(&self, profile: &str) -> Result<Option<Credential>, Cause> {
+        let source = format!("the profile {profile:?}");
+        let files = DefaultCredentialProvider::builder().no_env().no_web_identity().no_process().no_ecs().no_imds();
+        if let Some(credential) = self.ask(&source, files.with_profile(profile).build())? {
+            return Ok(Some(credential));
+        }
+        if let Some(credential) = self.ask(&source, ProfileCredentialProvider::new().with_profile(profile))? {
+            return Ok(Some(credential));
+        }
+        self.ask(&source, ProcessCredentialProvider::new().with_profile(profile))
     }
 
     fn assume(&self, role: &AwsRole, region: &str) -> Result<Credential, Cause> {
@@ -119,7 +134,9 @@ impl CredentialChain {
         provider: impl ProvideCredential<Credential = Credential>,
     ) -> Result<Option<Credential>, Cause> {
         block_on(provider.provide_credential(&self.context)).map_err(|error| {
-            let reason = quoted(&crate::error::with_causes(&error));
+            let reason = crate::error::with_causes(&error);
+            // From these words on, serde quotes the value that it could not use, which may be a credential.
+            let reason = quoted(reason.split(": invalid type: ").next().unwrap_or_default());
             let message = format!("cannot get AWS credentials from {source}: {reason}");
             match error.kind() {
                 reqsign_core::ErrorKind::PermissionDenied | reqsign_core::ErrorKind::ConfigInvalid
@@ -192,8 +209,12 @@ impl fmt::Debug for BlockingHttp {
 impl HttpSend for BlockingHttp {
     async fn http_send(&self, request: Request<Bytes>) -> reqsign_core::Result<Response<Bytes>> {
         let host = request.uri().host().unwrap_or_default().to_owned();
+        let headers = SECRET_HEADERS.iter().filter_map(|name| request.headers().get(*name)?.to_str().ok());
+        let secrets: Vec<_> = headers.map(String::from).collect();
         match self.0.send(request.map(Vec::from)) {
-            Ok(response) => Ok(response.map(Bytes::from)),
+            Ok(response) if response.status().is_success() => Ok(response.map(Bytes::from)),
+            // reqsign puts the body of a refusal into its error.
+            Ok(response) => Ok(response.map(|body| without_secrets(&String::from_utf8_lossy(&body), &secrets).into())),
             Err(error) => Err(reqsign_core::Error::unexpected(format!("{host} {error}"))),
         }
     }

@@ -45,9 +45,9 @@ impl Mechanism for MskIam {
     }
 
     fn start(&self, broker: &Address) -> Result<SaslMessage, Cause> {
-        let payload = self.sign(broker, |_| broker.host.clone())?.to_json();
+        let signed = self.sign(broker, |_| broker.host.clone())?;
         // The broker refuses with an error code. Its reply to a success holds only a request id.
-        Ok(SaslMessage::last_with_check(payload.into_bytes(), |_| Ok(())))
+        Ok(SaslMessage::last_with_check(signed.to_json().into_bytes(), |_| Ok(())).hiding(signed.secrets()))
     }
 
     fn can_rotate(&self) -> bool {

@@ -11,7 +11,7 @@ use ring::{digest, hmac};
 use serde_json::json;
 
 use crate::net::error::Cause;
-use crate::net::http::{USER_AGENT, encode_pairs};
+use crate::net::http::{USER_AGENT, encode_pairs, escape};
 
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";
 const SERVICE: &str = "kafka-cluster";
@@ -57,6 +57,13 @@ impl SignedConnect {
             payload[name.to_ascii_lowercase()] = value.as_str().into();
         }
         payload.to_string()
+    }
+
+    /// Lists what would let a reader log in, as it is sent and as AWS quotes it in a request that it could not verify.
+    pub(super) fn secrets(&self) -> impl Iterator<Item = String> {
+        let is_secret = |name: &str| matches!(name, "X-Amz-Security-Token" | "X-Amz-Signature");
+        let secrets = self.parameters.iter().filter(move |(name, _)| is_secret(name));
+        secrets.flat_map(|(_, value)| [value.clone(), escape(value)])
     }
 
     /// Makes the token for `OAUTHBEARER`.

@@ -8,7 +8,7 @@ use ureq::http::{Request, StatusCode};
 use super::jwt;
 use crate::config::Endpoint;
 use crate::limits::UNSTATED_TOKEN_LIFETIME;
-use crate::net::error::{Cause, quoted};
+use crate::net::error::{Cause, quoted, without_secrets};
 use crate::net::http::{self, HttpClient, HttpError};
 
 /// The fields of a form that are secret.
@@ -99,7 +99,7 @@ impl<'a> TokenRequest<'a> {
     fn reason(&self, body: &[u8]) -> String {
         let answer: Value = serde_json::from_slice(body).unwrap_or_default();
         let parts: Vec<_> = ["error", "error_description"].iter().filter_map(|name| answer[name].as_str()).collect();
-        let reason = self.secrets.iter().fold(parts.join(": "), |reason, secret| reason.replace(secret, "(hidden)"));
+        let reason = without_secrets(&parts.join(": "), &self.secrets);
         if reason.is_empty() { reason } else { format!(" ({})", quoted(&reason)) }
     }
 

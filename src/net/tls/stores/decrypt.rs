@@ -17,6 +17,9 @@ use crate::limits::MAX_STORE_ITERATIONS;
 use crate::net::error::quoted;
 use crate::net::tls::x509;
 
+/// Each block takes 128 bytes, so this is 32 MiB, the most that OpenSSL allows too. Its default is half of that.
+const MAX_SCRYPT_BLOCKS: u64 = 1 << 18;
+
 /// A cipher in CBC mode. It takes the key, the IV and the data, and returns `None` if the padding comes out wrong.
 type Cipher = fn(&[u8], &[u8], &[u8]) -> Option<Vec<u8>>;
 
@@ -80,6 +83,13 @@ fn pbes2(scheme: &AlgorithmIdentifierOwned, encrypted: &[u8], password: &Passwor
         .map_err(|_| StoreError::UnsupportedProtection("a cipher other than AES or 3DES".into()))?;
     if let Some(pbkdf2) = scheme.pbes2().and_then(|parameters| parameters.kdf.pbkdf2()) {
         check_iterations(pbkdf2.iteration_count.into())?;
+    }
+    if let Some(scrypt) = scheme.pbes2().and_then(|parameters| parameters.kdf.scrypt()) {
+        let blocks_per_round = u64::from(scrypt.block_size) * u64::from(scrypt.parallelization);
+        if scrypt.cost_parameter.saturating_mul(blocks_per_round) > MAX_SCRYPT_BLOCKS {
+            let cost = format!("scrypt at a cost (N × r × p) of more than {MAX_SCRYPT_BLOCKS}");
+            return Err(StoreError::UnsupportedProtection(cost));
+        }
     }
     scheme.decrypt(password.text()?, encrypted).map_err(|_| password.refused())
 }
