@@ -43,6 +43,8 @@ pub enum ErrorKind {
     Stopped,
     /// The operating system refused a thread, a socket or a file.
     Io,
+    /// A broker refused one record that was sent, for its size or for what it holds. Other records may succeed.
+    Record,
 }
 
 /// Why a runtime, or a call on one, failed. It displays the broker, partition and offset where they are known.

@@ -241,7 +241,7 @@ impl ConnectionCheck<'_> {
         let give_up = Instant::now() + CHECK_COORDINATOR_WAIT;
         let mut failures = 0;
         loop {
-            let found = client.call(&FindCoordinatorRequest { key: group.into() })?;
+            let found = client.call(&FindCoordinatorRequest { key: group.into(), ..Default::default() })?;
             let (mut api, mut code) = if found.error_code.is_error() {
                 (Api::FindCoordinator, found.error_code)
             } else {

@@ -176,7 +176,7 @@ impl ClusterClient {
     }
 
     pub(super) fn coordinator(&mut self, group: &str) -> Result<Address, AttemptError> {
-        let found = self.call_any(&FindCoordinatorRequest { key: group.into() })?;
+        let found = self.call_any(&FindCoordinatorRequest { key: group.into(), ..Default::default() })?;
         accept(format_args!("group {group:?}"), Api::FindCoordinator, found.error_code)?;
         Ok(found.address)
     }

@@ -10,6 +10,7 @@ use crate::config::NetSettings;
 use crate::ids::{Address, BrokerId};
 use crate::metrics::Problem;
 use crate::metrics::status::ProblemKind;
+use crate::wire::CoordinatorType;
 
 pub(crate) struct ClusterCache {
     pub contacts: Contacts,
@@ -26,7 +27,8 @@ impl ClusterCache {
         Self {
             contacts: Contacts::new(settings.bootstrap.clone(), seed, now),
             metadata: Metadata::new(settings, now),
-            coordinator: group.map(|group| CoordinatorLookup::new(group, settings.retry_backoff, now)),
+            coordinator: group
+                .map(|group| CoordinatorLookup::new(group, CoordinatorType::Group, settings.retry_backoff, now)),
             hangups: BTreeSet::new(),
         }
     }

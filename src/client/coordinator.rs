@@ -1,4 +1,4 @@
-//! Finds the group's coordinator.
+//! Finds the coordinator of a group, or of a transactional id.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -8,10 +8,12 @@ use crate::config::Backoff;
 use crate::error::Error;
 use crate::ids::{Address, BrokerId};
 use crate::limits::{REPORTED_FAILURES, SECOND_OPINION};
-use crate::wire::{Api, Code, FindCoordinatorRequest, FindCoordinatorResponse, Remedy, refusal, remedy};
+use crate::wire::{
+    Api, Code, CoordinatorType, FindCoordinatorRequest, FindCoordinatorResponse, Remedy, refusal, remedy,
+};
 
 pub(crate) struct CoordinatorLookup {
-    group: String,
+    request: FindCoordinatorRequest,
     backoff: Backoff,
     found: Option<(BrokerId, Address)>,
     /// Each connection doubts the answer by itself, so that a failed commit does not cut a join short.
@@ -26,9 +28,9 @@ pub(crate) struct CoordinatorLookup {
 }
 
 impl CoordinatorLookup {
-    pub(crate) fn new(group: String, backoff: Backoff, now: Instant) -> Self {
+    pub(crate) fn new(key: String, key_type: CoordinatorType, backoff: Backoff, now: Instant) -> Self {
         Self {
-            group,
+            request: FindCoordinatorRequest { key, key_type },
             backoff,
             found: None,
             doubters: BTreeSet::new(),
@@ -70,7 +72,7 @@ impl CoordinatorLookup {
         self.due = Some(now + SECOND_OPINION);
         self.asked = Some(peer);
         self.tries = self.tries.saturating_add(1);
-        Some(FindCoordinatorRequest { key: self.group.clone() })
+        Some(self.request.clone())
     }
 
     pub(crate) fn handle_closed(&mut self, peer: Peer, now: Instant) {

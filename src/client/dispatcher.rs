@@ -24,6 +24,11 @@ pub(crate) trait Caller {
     /// The next request for a peer whose connection is idle.
     fn poll_request(&mut self, peer: Peer, versions: &Versions, now: Instant) -> Option<Request>;
 
+    /// A request to send behind those that the peer has yet to answer. Responses come in the order of the requests.
+    fn poll_pipelined(&mut self, _peer: Peer, _now: Instant) -> Option<Request> {
+        None
+    }
+
     fn handle_response(&mut self, peer: Peer, response: Response, now: Instant);
 
     /// Any request in flight to the peer is lost. The cache hears of the closure after this call.
@@ -87,6 +92,7 @@ impl<N: Network> Dispatcher<N> {
             return Some(now);
         }
         self.send_requests(caller, now);
+        self.send_pipelined(caller, now);
         // The caller must hear of a failed write before that peer is dialled again.
         if !self.pool.has_events() {
             self.dial_wanted(caller, now);
@@ -120,6 +126,17 @@ impl<N: Network> Dispatcher<N> {
                 self.last_metadata_peer = Some(peer);
             }
             self.pool.send(peer, &request, now);
+        }
+    }
+
+    fn send_pipelined(&mut self, caller: &mut impl Caller, now: Instant) {
+        let peers: Vec<Peer> = self.pool.keys().collect();
+        for peer in peers {
+            while self.pool.connection(peer).is_some_and(|connection| connection.can_pipeline())
+                && let Some(request) = caller.poll_pipelined(peer, now)
+            {
+                self.pool.send(peer, &request, now);
+            }
         }
     }
 

@@ -19,7 +19,7 @@ mod view;
 
 pub(crate) use cluster::ClusterCache;
 pub(crate) use contacts::{Contacts, Peer};
-use coordinator::CoordinatorLookup;
+pub(crate) use coordinator::CoordinatorLookup;
 pub(crate) use dispatcher::{Caller, Dispatcher};
 pub(crate) use metadata::Metadata;
 pub(crate) use network::Sockets;

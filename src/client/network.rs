@@ -27,10 +27,13 @@ pub(crate) trait Network {
     }
 }
 
-/// One connection, which carries one request at a time. [`Connection`] documents each method.
+/// One connection. [`Connection`] documents each method.
 pub(crate) trait Transport {
     fn is_established(&self) -> bool;
     fn is_idle(&self) -> bool;
+    fn can_pipeline(&self) -> bool {
+        false
+    }
     fn versions(&self) -> &Versions;
     fn deadline(&self) -> Option<Instant>;
     fn send<R: wire::ApiRequest>(&mut self, request: &R, now: Instant, hold_time: Duration) -> Result<Sent, NetError>;
@@ -114,6 +117,10 @@ impl Transport for Connection {
 
     fn is_idle(&self) -> bool {
         Connection::is_idle(self)
+    }
+
+    fn can_pipeline(&self) -> bool {
+        Connection::can_pipeline(self)
     }
 
     fn versions(&self) -> &Versions {

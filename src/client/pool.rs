@@ -70,8 +70,8 @@ struct Pooled<T> {
     connection: T,
     /// Whether `PoolEvent::Connected` has been queued.
     is_connected: bool,
-    /// Present while a request from [`ConnectionPool::send`] is in flight.
-    reader: Option<ResponseReader<T>>,
+    /// One for each request from [`ConnectionPool::send`] that is in flight, oldest first.
+    readers: VecDeque<ResponseReader<T>>,
 }
 
 impl<K: Copy + Ord, N: Network> ConnectionPool<K, N> {
@@ -83,7 +83,7 @@ impl<K: Copy + Ord, N: Network> ConnectionPool<K, N> {
     pub(crate) fn dial(&mut self, key: K, address: &Address, now: Instant) {
         tracing::debug!(%address, "connecting");
         let connection = self.network.dial(address, now);
-        let pooled = Pooled { address: address.clone(), connection, is_connected: false, reader: None };
+        let pooled = Pooled { address: address.clone(), connection, is_connected: false, readers: VecDeque::new() };
         let replaced = self.open.insert(key, pooled);
         debug_assert!(replaced.is_none(), "two connections have one key");
     }
@@ -122,12 +122,12 @@ impl<K: Copy + Ord, N: Network> ConnectionPool<K, N> {
         self.open.get_mut(&key).filter(|pooled| pooled.is_connected).map(|pooled| &mut pooled.connection)
     }
 
-    /// Sends on a connection that is idle. The response or the failure comes as an event.
+    /// Sends on a connection that is idle or can pipeline. The response or the failure comes as an event.
     pub(crate) fn send(&mut self, key: K, request: &Request, now: Instant) {
         let Some(pooled) = self.open.get_mut(&key) else { return };
         tracing::trace!(address = %pooled.address, api = %request.api(), "sending a request");
         match request.send(&mut pooled.connection, now) {
-            Ok(reader) => pooled.reader = Some(reader),
+            Ok(reader) => pooled.readers.push_back(reader),
             Err(error) => self.fail(key, error),
         }
     }
@@ -142,12 +142,14 @@ impl<K: Copy + Ord, N: Network> ConnectionPool<K, N> {
     /// Advances every connection, and queues what has happened. Call it after each wait.
     pub(crate) fn drive(&mut self, now: Instant) {
         self.open.retain(|&key, pooled| {
-            let driven = self.network.drive(&mut pooled.connection, now);
-            match driven.and_then(|()| pooled.poll_event(now)) {
-                Ok(event) => {
-                    self.events.extend(event.map(|event| (key, event)));
-                    true
+            let driven = self.network.drive(&mut pooled.connection, now).and_then(|()| {
+                while let Some(event) = pooled.poll_event(now)? {
+                    self.events.push_back((key, event));
                 }
+                Ok(())
+            });
+            match driven {
+                Ok(()) => true,
                 Err(error) => {
                     self.events.push_back((key, pooled.closed_by(error)));
                     false
@@ -195,10 +197,10 @@ impl<T: Transport> Pooled<T> {
             tracing::debug!(address = %self.address, "connected");
             return Ok(Some(PoolEvent::Connected));
         }
-        let Some(read) = self.reader else { return Ok(None) };
+        let Some(read) = self.readers.front() else { return Ok(None) };
         let response = read(&mut self.connection, now)?;
         if response.is_some() {
-            self.reader = None;
+            self.readers.pop_front();
             tracing::trace!(address = %self.address, "received a response");
         }
         Ok(response.map(PoolEvent::Response))

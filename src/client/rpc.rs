@@ -32,7 +32,7 @@ macro_rules! requests {
                 }
             }
 
-            /// Writes the request to an idle connection, and returns the function that reads its response.
+            /// Writes the request to a connection that takes one, and returns the function that reads its response.
             pub(super) fn send<T: Transport>(
                 &self,
                 connection: &mut T,
@@ -64,6 +64,10 @@ requests! {
     ConsumerGroupHeartbeat: ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse,
     InitProducerId: InitProducerIdRequest => InitProducerIdResponse,
     Produce: ProduceRequest => ProduceResponse,
+    AddPartitionsToTxn: AddPartitionsToTxnRequest => TxnPartitionsResponse,
+    AddOffsetsToTxn: AddOffsetsToTxnRequest => AddOffsetsToTxnResponse,
+    TxnOffsetCommit: TxnOffsetCommitRequest => TxnPartitionsResponse,
+    EndTxn: EndTxnRequest => EndTxnResponse,
 }
 
 impl Request {

@@ -19,7 +19,7 @@ use crate::ids::Address;
 use crate::limits::{MAX_PROBE_TIME, MAX_REPLY_BYTES, MAX_SETUP_REPLY_BYTES, MAX_THROTTLE};
 use crate::wire::{Api, ApiRequest, ApiResponse, ApiVersionsRequest, Code, Versions};
 
-/// Carries one request at a time. Call [`note`](Self::note) for each of its events and [`drive`](Self::drive) after
+/// Carries requests and their replies, in order. Call [`note`](Self::note) for each of its events and [`drive`](Self::drive) after
 /// every wake-up. Once a call has failed, all later ones do. Dropping it closes it.
 pub(crate) struct Connection {
     connector: Connector,
@@ -135,6 +135,11 @@ impl Connection {
             && self.throttled_until.is_none()
     }
 
+    /// Whether a request may be sent behind those in flight. Their replies must be taken with `receive`.
+    pub(crate) fn can_pipeline(&self) -> bool {
+        self.in_flight() && !self.expiring && self.throttled_until.is_none()
+    }
+
     /// Empty until established.
     pub(crate) fn versions(&self) -> &Versions {
         &self.versions
@@ -155,8 +160,8 @@ impl Connection {
         }
     }
 
-    /// Writes `request` in the newest version that both sides speak. Only for an idle connection. `hold_time` is how long
-    /// the broker may hold it on purpose, and is added to the request timeout.
+    /// Writes `request` in the newest version that both sides speak. The connection must be idle or able to pipeline.
+    /// `hold_time` is how long the broker may hold it on purpose, and is added to the request timeout.
     pub(crate) fn send<R: ApiRequest>(
         &mut self,
         request: &R,
@@ -165,7 +170,7 @@ impl Connection {
     ) -> Result<Sent, NetError> {
         let allowed = self.connector.settings().request_timeout + hold_time;
         let sent = match (&self.state, &mut self.link) {
-            (ConnectionState::Ready, Some(link)) if link.due().is_none() => {
+            (ConnectionState::Ready, Some(link)) => {
                 self.versions.pick(request).map_err(Cause::from).and_then(|v| link.send(request, v, now, allowed))
             }
             (ConnectionState::Failed(error), _) => return Err(error.clone()),
@@ -180,7 +185,7 @@ impl Connection {
         let reply = self.with_link(|link| link.receive::<R>(MAX_REPLY_BYTES))?;
         if let Some(reply) = &reply {
             let throttle = Duration::from_millis(reply.throttle_ms().max(0) as u64).min(MAX_THROTTLE);
-            self.throttled_until = (!throttle.is_zero()).then(|| now + throttle);
+            self.throttled_until = self.throttled_until.max((!throttle.is_zero()).then(|| now + throttle));
             self.replied(|| now);
         }
         Ok(reply)

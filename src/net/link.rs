@@ -1,5 +1,6 @@
-//! Requests and replies over an open socket, one exchange at a time.
+//! Requests and replies over an open socket. A broker answers in the order in which it was asked.
 
+use std::collections::VecDeque;
 use std::io::IoSliceMut;
 use std::time::{Duration, Instant};
 
@@ -27,7 +28,9 @@ pub(super) struct Link {
     client_id: String,
     next_correlation: i32,
     pending: Option<PendingRequest>,
-    /// `inbox[..filled]` is the reply so far, with its size.
+    /// The requests that were sent behind the pending one.
+    pipelined: VecDeque<Sent>,
+    /// `inbox[..filled]` is the reply so far, with its size, and any bytes of the replies behind it.
     inbox: Vec<u8>,
     filled: usize,
     /// The peer has sent one whole reply, so it is a broker.
@@ -52,6 +55,7 @@ impl Link {
             client_id: settings.client_id.clone(),
             next_correlation: FIRST_CORRELATION,
             pending: None,
+            pipelined: VecDeque::new(),
             inbox: Vec::new(),
             filled: 0,
             recognised: false,
@@ -100,17 +104,19 @@ impl Link {
         now: Instant,
         allowed: Duration,
     ) -> Result<Sent, Cause> {
-        debug_assert!(self.pending.is_none(), "a second request before the first reply");
         let sent = Sent { version, correlation: self.next_correlation };
         self.next_correlation = sent.correlation.checked_add(1).unwrap_or(0);
-        self.pending = Some(PendingRequest { sent, last_progress: now, last_check: now, allowed });
+        match self.pending {
+            None => self.pending = Some(PendingRequest { sent, last_progress: now, last_check: now, allowed }),
+            Some(_) => self.pipelined.push_back(sent),
+        }
         match &mut self.tls {
             None => wire::encode_request(&mut self.socket.outbox, request, version, sent.correlation, &self.client_id),
             Some(tls) => {
-                // The inbox is free between a reply and the next request.
-                self.inbox.clear();
+                // The inbox is free beyond what has come of a reply.
+                self.inbox.truncate(self.filled);
                 wire::encode_request(&mut self.inbox, request, version, sent.correlation, &self.client_id);
-                tls.write(&mut self.socket, &self.inbox)?;
+                tls.write(&mut self.socket, &self.inbox[self.filled..])?;
             }
         }
         self.socket.flush_or_listen()?;
@@ -124,12 +130,14 @@ impl Link {
     /// The reply in flight, once all of it has come.
     pub(super) fn receive<R: ApiRequest>(&mut self, limit: usize) -> Result<Option<R::Response>, Cause> {
         let Some(PendingRequest { sent, .. }) = self.pending else { return Ok(None) };
-        loop {
+        let length = loop {
             let length =
                 self.inbox[..self.filled].first_chunk().map(|size| self.length::<R>(*size, limit)).transpose()?;
             match length {
-                Some(length) if self.filled == length => break,
-                Some(length) if self.filled > length => return Err(self.unreadable("more came than its size says")),
+                Some(length) if self.filled > length && self.pipelined.is_empty() => {
+                    return Err(self.unreadable("more came than its size says"));
+                }
+                Some(length) if self.filled >= length => break length,
                 _ if !self.is_readable() => return Ok(None),
                 _ => {}
             }
@@ -139,11 +147,18 @@ impl Link {
             }
             self.filled +=
                 read(&mut self.socket, &mut self.tls, &mut [IoSliceMut::new(&mut self.inbox[self.filled..])])?;
-        }
-        let reply = wire::decode_response::<R>(&self.inbox[4..self.filled], sent.version, sent.correlation)
+        };
+        let reply = wire::decode_response::<R>(&self.inbox[4..length], sent.version, sent.correlation)
             .map_err(|error| self.unreadable(error))?;
         self.recognised = true;
-        self.end_reply();
+        match (self.pipelined.pop_front(), &mut self.pending) {
+            (Some(next), Some(pending)) => {
+                pending.sent = next;
+                self.inbox.copy_within(length..self.filled, 0);
+                self.filled -= length;
+            }
+            _ => self.end_reply(),
+        }
         Ok(Some(reply))
     }
 

@@ -1,52 +1,56 @@
-//! The producer's thread. It gives the outbox its sockets and its clock.
+//! The thread of a `Producer` or of a courier. It gives the outbox its sockets and its clock.
 
-use std::sync::Arc;
 use std::time::Instant;
 
-use super::inbox::Inbox;
-use super::outbox::Outbox;
-use super::stopped;
-use crate::client::Dispatcher;
+use super::outbox::{Claim, Outbox};
+use crate::channel::{Notify, poll_waker};
+use crate::client::network::Network;
+use crate::client::{Dispatcher, Sockets};
+use crate::config::Backoff;
 use crate::error::Error;
 
-pub(super) struct ProducerThread {
-    pub dispatcher: Dispatcher,
-    pub inbox: Arc<Inbox>,
-    pub outbox: Outbox,
+/// Where an outbox's batches come from, and where their outcomes go.
+pub(crate) trait Supplier {
+    type Claim: Claim;
+
+    fn outbox(&mut self) -> &mut Outbox<Self::Claim>;
+
+    /// Senders use this to say that there is something new.
+    fn notify(&self) -> &Notify;
+
+    /// Reports the outcomes that have become known, and gives the outbox what is due. Returns when to call it again.
+    fn supply(&mut self, now: Instant) -> Option<Instant>;
+
+    fn has_finished(&self, now: Instant) -> bool;
 }
 
-impl ProducerThread {
-    pub(super) fn run(mut self) {
-        let error = self.serve().err().unwrap_or_else(stopped);
-        self.outbox.abandon(&error, Instant::now());
-        self.outbox.settle();
-    }
+/// Does all that can be done now. Returns when the next round is due, unless a socket or a sender calls for one sooner.
+pub(crate) fn run_round<N: Network>(
+    supplier: &mut impl Supplier,
+    dispatcher: &mut Dispatcher<N>,
+    clock: impl Fn() -> Instant,
+) -> Option<Instant> {
+    supplier.notify().clear();
+    dispatcher.receive(supplier.outbox(), clock());
+    let supplier_due = supplier.supply(clock());
+    let now = clock();
+    let outbox_due = supplier.outbox().step(now);
+    let connections_due = dispatcher.transmit(supplier.outbox(), now);
+    let outcomes_due = supplier.outbox().has_outcomes().then_some(now);
+    [supplier_due, outbox_due, connections_due, outcomes_due].into_iter().flatten().min()
+}
 
-    fn serve(&mut self) -> Result<(), Error> {
-        loop {
-            self.dispatcher.receive(&mut self.outbox, Instant::now());
-            // Callers that wait for memory go on while this thread compresses the next batches.
-            self.outbox.settle();
-            let now = Instant::now();
-            self.outbox.step(now);
-            let connections_due = self.dispatcher.transmit(&mut self.outbox, now);
-            self.outbox.settle();
-
-            let inbox = self.inbox.lock();
-            let close_by = inbox.close_by();
-            if close_by.is_some_and(|time| inbox.is_empty() || now >= time) {
-                return Ok(());
-            }
-            drop(inbox);
-            let deadlines = [connections_due, self.outbox.deadline(now), close_by];
-            self.dispatcher.wait(deadlines.into_iter().flatten().min(), now)?;
+/// The body of the thread.
+pub(crate) fn drive(supplier: &mut impl Supplier, sockets: Sockets, backoff: Backoff) -> Result<(), Error> {
+    let waker = poll_waker(sockets.waker());
+    let mut dispatcher = Dispatcher::new(sockets, backoff);
+    loop {
+        let due = run_round(supplier, &mut dispatcher, Instant::now);
+        let now = Instant::now();
+        if supplier.has_finished(now) {
+            return Ok(());
         }
-    }
-}
-
-/// This also runs after a panic, so that no caller waits for a thread that is gone.
-impl Drop for ProducerThread {
-    fn drop(&mut self) {
-        self.inbox.end();
+        let may_sleep = supplier.notify().prepare_to_sleep(&waker);
+        dispatcher.wait(if may_sleep { due } else { Some(now) }, now)?;
     }
 }

@@ -1,10 +1,17 @@
 //! A record that is to be written.
 
 use std::fmt;
+use std::time::SystemTime;
 
+use super::limits::INLINE_HEADERS;
+use crate::config::topic_name;
 use crate::error::{Error, ErrorKind};
+use crate::ids::TopicName;
 use crate::limits::{MAX_MESSAGE_BYTES, MIB};
 use crate::record::{Headers, Record};
+use crate::wire::BatchBuilder;
+
+type Header<'a> = (&'a [u8], Option<&'a [u8]>);
 
 /// A record to write. It borrows its bytes, which sending copies straight into a batch.
 ///
@@ -19,11 +26,26 @@ pub struct Message<'a> {
     pub(super) value: Option<&'a [u8]>,
     /// These come before the added ones.
     copied_headers: Option<Headers<'a>>,
-    added_headers: Vec<(&'a [u8], Option<&'a [u8]>)>,
+    /// The first added headers, which need no allocation.
+    inline_headers: [Header<'a>; INLINE_HEADERS],
+    inline_count: usize,
+    further_headers: Vec<Header<'a>>,
+}
+
+/// A copy of a message, for one that has to wait.
+pub(crate) struct OwnedMessage {
+    topic: String,
+    partition: Option<i32>,
+    timestamp_ms: i64,
+    key: Option<Vec<u8>>,
+    value: Option<Vec<u8>>,
+    headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    size: usize,
 }
 
 impl<'a> Message<'a> {
     /// Starts a message for this topic.
+    #[inline]
     pub fn to(topic: &'a str) -> Self {
         Self {
             topic,
@@ -32,11 +54,14 @@ impl<'a> Message<'a> {
             key: None,
             value: None,
             copied_headers: None,
-            added_headers: Vec::new(),
+            inline_headers: [(&[], None); INLINE_HEADERS],
+            inline_count: 0,
+            further_headers: Vec::new(),
         }
     }
 
     /// Starts a message with the record's key, value, headers and timestamp. Its key chooses the partition.
+    #[inline]
     pub fn copy(topic: &'a str, record: &Record<'a>) -> Self {
         Self {
             timestamp_ms: record.timestamp_ms(),
@@ -48,26 +73,38 @@ impl<'a> Message<'a> {
     }
 
     /// Sets the key. Messages with equal keys go to the same partition.
+    #[inline]
     pub fn key(self, key: &'a [u8]) -> Self {
         Self { key: Some(key), ..self }
     }
 
     /// Sets the value.
+    #[inline]
     pub fn value(self, value: &'a [u8]) -> Self {
         Self { value: Some(value), ..self }
     }
 
     /// Adds a header after those that the message has. A name may repeat.
+    #[inline]
     pub fn header(self, name: &'a str, value: &'a [u8]) -> Self {
         self.nullable_header(name, Some(value))
     }
 
+    /// Like [`header`](Self::header), for a name that is not text or a value that is null.
+    #[inline]
+    pub fn raw_header(mut self, name: &'a [u8], value: Option<&'a [u8]>) -> Self {
+        self.add_header((name, value));
+        self
+    }
+
     /// Chooses the partition, whatever the key.
+    #[inline]
     pub fn partition(self, index: i32) -> Self {
         Self { partition: Some(index), ..self }
     }
 
     /// Sets the timestamp, in milliseconds since the Unix epoch. The default is the time of sending.
+    #[inline]
     pub fn timestamp_ms(self, time: i64) -> Self {
         Self { timestamp_ms: Some(time), ..self }
     }
@@ -76,26 +113,86 @@ impl<'a> Message<'a> {
         Self { timestamp_ms: None, ..self }
     }
 
-    pub(crate) fn nullable_header(mut self, name: &'a str, value: Option<&'a [u8]>) -> Self {
-        self.added_headers.push((name.as_bytes(), value));
-        self
+    #[inline]
+    pub(crate) fn nullable_header(self, name: &'a str, value: Option<&'a [u8]>) -> Self {
+        self.raw_header(name.as_bytes(), value)
     }
 
-    pub(super) fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone {
-        self.copied_headers.clone().into_iter().flatten().chain(self.added_headers.iter().copied())
+    #[inline]
+    fn add_header(&mut self, header: Header<'a>) {
+        match self.inline_headers.get_mut(self.inline_count) {
+            Some(free) => {
+                *free = header;
+                self.inline_count += 1;
+            }
+            None => self.further_headers.push(header),
+        }
+    }
+
+    #[inline]
+    fn has_headers(&self) -> bool {
+        self.inline_count > 0 || self.copied_headers.clone().is_some_and(|mut copied| copied.next().is_some())
+    }
+
+    fn headers(&self) -> impl Iterator<Item = Header<'a>> + Clone {
+        let added = self.inline_headers[..self.inline_count].iter().chain(&self.further_headers);
+        self.copied_headers.clone().into_iter().flatten().chain(added.copied())
+    }
+
+    /// The message's own timestamp, or else the time now.
+    #[inline]
+    pub(super) fn timestamp_or_now(&self) -> i64 {
+        let now_ms = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64);
+        self.timestamp_ms.unwrap_or_else(now_ms)
+    }
+
+    #[inline]
+    pub(super) fn write_to(&self, builder: &mut BatchBuilder, timestamp_ms: i64) {
+        if self.has_headers() {
+            builder.push(timestamp_ms, self.key, self.value, self.headers());
+        } else {
+            builder.push(timestamp_ms, self.key, self.value, std::iter::empty());
+        }
+    }
+
+    /// Copies the message. One without a timestamp gets the time now.
+    pub(crate) fn detach(&self) -> OwnedMessage {
+        OwnedMessage {
+            topic: self.topic.to_owned(),
+            partition: self.partition,
+            timestamp_ms: self.timestamp_or_now(),
+            key: self.key.map(<[u8]>::to_vec),
+            value: self.value.map(<[u8]>::to_vec),
+            headers: self.headers().map(|(name, value)| (name.to_vec(), value.map(<[u8]>::to_vec))).collect(),
+            size: self.size(),
+        }
+    }
+
+    /// Refuses a message that no broker would store.
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        self.check(self.size())?;
+        self.topic_name().map(drop)
+    }
+
+    pub(super) fn topic_name(&self) -> Result<TopicName, Error> {
+        topic_name(self.topic).map_err(|why| cannot_write(self.topic, Error::new(ErrorKind::Usage, why)))
     }
 
     /// The most that the message can add to a batch.
+    #[inline]
     pub(super) fn size(&self) -> usize {
         // A length takes up to five bytes. A record also has its own length, attributes, two deltas and a header count.
         const FIELD_OVERHEAD: usize = 5;
         const RECORD_OVERHEAD: usize = 26;
         let field = |bytes: Option<&[u8]>| FIELD_OVERHEAD + bytes.map_or(0, <[u8]>::len);
-        let headers: usize = self.headers().map(|(name, value)| field(Some(name)) + field(value)).sum();
+        let header_sizes = || self.headers().map(|(name, value)| field(Some(name)) + field(value));
+        let headers = if self.has_headers() { header_sizes().sum() } else { 0 };
         RECORD_OVERHEAD + field(self.key) + field(self.value) + headers
     }
 
     /// Refuses a message of this size that no broker would store.
+    #[inline]
     pub(super) fn check(&self, size: usize) -> Result<(), Error> {
         let why = match (self.partition, self.timestamp_ms) {
             (Some(index @ ..0), _) => format!("partitions are numbered from 0, and the message names {index}"),
@@ -106,6 +203,24 @@ impl<'a> Message<'a> {
             _ => return Ok(()),
         };
         Err(cannot_write(self.topic, Error::new(ErrorKind::Usage, why)))
+    }
+}
+
+impl OwnedMessage {
+    pub(crate) fn as_message(&self) -> Message<'_> {
+        let mut message = Message::to(&self.topic).timestamp_ms(self.timestamp_ms);
+        message.partition = self.partition;
+        message.key = self.key.as_deref();
+        message.value = self.value.as_deref();
+        for (name, value) in &self.headers {
+            message.add_header((name, value.as_deref()));
+        }
+        message
+    }
+
+    /// The most that it can add to a batch.
+    pub(crate) fn size(&self) -> usize {
+        self.size
     }
 }
 
@@ -120,5 +235,8 @@ impl fmt::Debug for Message<'_> {
 }
 
 pub(super) fn cannot_write(topic: &str, cause: Error) -> Error {
+    if cause.partition().is_some() {
+        return cause;
+    }
     Error::new(cause.kind(), format!("cannot write to {}", topic.escape_debug())).caused_by(cause)
 }

@@ -1,15 +1,69 @@
-//! Places a key where Kafka's Java producer or librdkafka places it.
+//! Chooses a message's partition. A key goes where Kafka's Java producer or librdkafka places it.
 
 use crate::config::Partitioner;
 
+/// What a sender knows of one topic's partitions.
+pub(super) struct TopicLayout {
+    partitioner: Partitioner,
+    /// Whether each partition has a leader. It is empty until the metadata has come.
+    pub leaders: Vec<bool>,
+    /// The partition that messages without a key go to, until its batch is full or is sent.
+    sticky: usize,
+}
+
+impl TopicLayout {
+    /// `seed` must differ between senders, so that they do not all begin at the same partition.
+    pub(super) fn new(partitioner: Partitioner, seed: u16) -> Self {
+        Self { partitioner, leaders: Vec::new(), sticky: seed.into() }
+    }
+
+    /// Returns `None` until the metadata has the partition. `is_full` says whether the message would begin a partition's
+    /// next batch.
+    #[inline]
+    pub(super) fn choose(
+        &mut self,
+        partition: Option<i32>,
+        key: Option<&[u8]>,
+        is_full: impl FnOnce(usize) -> bool,
+    ) -> Option<usize> {
+        let count = self.leaders.len();
+        if let Some(index) = partition {
+            return usize::try_from(index).ok().filter(|index| *index < count);
+        }
+        if count == 0 {
+            return None;
+        }
+        if let Some(index) = key.and_then(|key| partition_of(self.partitioner, key, count)) {
+            return Some(index);
+        }
+        if self.sticky >= count {
+            self.sticky %= count;
+        }
+        if is_full(self.sticky) || !self.leaders[self.sticky] {
+            self.move_on(self.sticky);
+        }
+        Some(self.sticky)
+    }
+
+    /// Sends messages without a key to the next partition that has a leader, if they have been going to this one.
+    pub(super) fn move_on(&mut self, index: usize) {
+        let count = self.leaders.len();
+        if index == self.sticky && count > 0 {
+            let with_leader = (index + 1..=index + count).find(|next| self.leaders[next % count]);
+            self.sticky = with_leader.unwrap_or(index) % count;
+        }
+    }
+}
+
 /// `partitions` is not zero. It returns `None` for a key that the partitioner takes for no key.
-pub(super) fn partition_of(partitioner: Partitioner, key: &[u8], partitions: usize) -> Option<usize> {
+#[inline]
+fn partition_of(partitioner: Partitioner, key: &[u8], partitions: usize) -> Option<usize> {
     let hash = match partitioner {
         Partitioner::Murmur2 => murmur2(key) & 0x7fff_ffff,
         Partitioner::Crc32 if key.is_empty() => return None,
         Partitioner::Crc32 => crc_fast::crc32_iso_hdlc(key),
     };
-    Some(hash as usize % partitions)
+    Some((hash % partitions as u32) as usize)
 }
 
 /// MurmurHash2 with Kafka's seed.

@@ -1,8 +1,11 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::*;
+use crate::config::Config;
+use crate::error::ErrorKind;
 use crate::limits::{MAX_MESSAGE_BYTES, MIB};
 use crate::testing::{Api, Cluster, Fault};
 use crate::wire::{
@@ -240,13 +243,12 @@ fn a_flush_waits_for_earlier_messages_only() {
 #[test]
 fn a_busy_connection_does_not_hold_up_another_partitions_full_batches() {
     let cluster = cluster(1, 2);
-    let producer = producer(&cluster);
+    let producer = start(&cluster, &[("batch.size", "200"), ("linger.ms", "60000")]);
     let held = cluster.inject(Fault::hold(Api::Produce).times(1));
-    send_number(&producer, 0, 0);
+    send_numbers(&producer, 0..20);
     wait_for(|| held.hits() == 1);
     let deliveries: Vec<_> = (0..100).map(|number| send_number(&producer, 1, number)).collect();
-    assert!(deliveries.into_iter().map(|it| it.wait().unwrap()).eq((0..100).map(|offset| (1, offset))));
-    assert_eq!(cluster.end_offsets("orders")[1], 100);
+    assert!(deliveries.into_iter().take(50).map(|it| it.wait().unwrap()).eq((0..50).map(|offset| (1, offset))));
     held.lift();
 }
 

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use crate::config::{ProducerSettings, Settings};
 use crate::error::{Error, ErrorKind, with_causes};
-use crate::limits::{DEAD_LETTER_ERROR_BYTES, DELIVERY_TIMEOUTS};
+use crate::limits::DELIVERY_TIMEOUTS;
 use crate::net::Connector;
-use crate::produce::{Message, Producer};
-use crate::record::Record;
+use crate::produce::{Producer, with_dead_letter};
 use crate::worker::DeadLetterWriter;
 
 pub(super) fn start(settings: &Settings, connector: &Connector) -> Result<Option<DeadLetterWriter>, Error> {
@@ -18,12 +17,7 @@ pub(super) fn start(settings: &Settings, connector: &Connector) -> Result<Option
     let producer = Producer::start(connector.clone(), &settings.net, own_settings)?;
     Ok(Some(Arc::new(move |record, cause, on_stored| {
         let error = with_causes(&**cause);
-        let origin = origin_headers(record, &error);
-        // The timestamp is that of the failure, so that the topic's retention counts from then.
-        let mut letter = Message::copy(&topic, &record).without_timestamp();
-        for (name, value) in &origin {
-            letter = letter.nullable_header(name, value.as_deref().map(str::as_bytes));
-        }
+        let sent = with_dead_letter(&topic, record, &error, |letter| producer.try_send(letter));
         let partition = record.partition().name().clone();
         let offset = record.offset();
         let report = move |outcome: Result<(i32, i64), Error>| match outcome {
@@ -37,22 +31,11 @@ pub(super) fn start(settings: &Settings, connector: &Connector) -> Result<Option
                 on_stored(Err(error.in_partition(&partition).at_offset(offset)));
             }
         };
-        match producer.try_send(&letter) {
+        match sent {
             Ok(Some(delivery)) => delivery.then(report),
             Ok(None) => return false,
             Err(refusal) => report(Err(refusal)),
         }
         true
     })))
-}
-
-/// These follow the record's own headers.
-fn origin_headers(record: Record<'_>, error: &str) -> [(&'static str, Option<String>); 5] {
-    [
-        ("pinlane.topic", Some(record.partition().topic().to_owned())),
-        ("pinlane.partition", Some(record.partition().index().to_string())),
-        ("pinlane.offset", Some(record.offset().to_string())),
-        ("pinlane.timestamp", record.timestamp_ms().map(|time| time.to_string())),
-        ("pinlane.error", Some(error[..error.floor_char_boundary(DEAD_LETTER_ERROR_BYTES)].to_owned())),
-    ]
 }

@@ -88,7 +88,7 @@ codes! {
         "The broker ran out of time. If it lasts, look for overloaded brokers or slow replicas.";
     8 BROKER_NOT_AVAILABLE: FindLeader, Broker, "The broker is starting or stopping.";
     9 REPLICA_NOT_AVAILABLE: FindLeader, Broker, "The replica is being moved or is offline.";
-    10 MESSAGE_TOO_LARGE: Stop, Broker,
+    10 MESSAGE_TOO_LARGE: Stop, Record,
         "The record is larger than the topic allows. Raise the topic's max.message.bytes.";
     12 OFFSET_METADATA_TOO_LARGE: Stop, Broker,
         "The broker refuses the commit's metadata. Check the broker's offset.metadata.max.bytes.";
@@ -100,7 +100,7 @@ codes! {
     17 INVALID_TOPIC_EXCEPTION: Stop, Config,
         "The topic's name is not legal, or the topic is internal. Use up to 249 letters, digits, dots, hyphens and \
          underscores.";
-    18 RECORD_LIST_TOO_LARGE: Stop, Broker, "The batch is larger than a log segment. Raise the topic's segment.bytes.";
+    18 RECORD_LIST_TOO_LARGE: Stop, Record, "The batch is larger than a log segment. Raise the topic's segment.bytes.";
     19 NOT_ENOUGH_REPLICAS: Retry, Broker,
         "Fewer replicas are in sync than min.insync.replicas. If it lasts, bring a replica back.";
     20 NOT_ENOUGH_REPLICAS_AFTER_APPEND: Retry, Broker,
@@ -122,7 +122,7 @@ codes! {
     29 TOPIC_AUTHORIZATION_FAILED: Stop, Security, "An ACL on the topic is missing.";
     30 GROUP_AUTHORIZATION_FAILED: Stop, Security, "An ACL on the group is missing.";
     31 CLUSTER_AUTHORIZATION_FAILED: Stop, Security, "An ACL on the cluster is missing.";
-    32 INVALID_TIMESTAMP: Stop, Broker,
+    32 INVALID_TIMESTAMP: Stop, Record,
         "The record's timestamp is too far from the broker's clock. Check the topic's \
          message.timestamp.before.max.ms and message.timestamp.after.max.ms.";
     33 UNSUPPORTED_SASL_MECHANISM: Stop, Security,
@@ -138,6 +138,15 @@ codes! {
     45 OUT_OF_ORDER_SEQUENCE_NUMBER: Fenced, Broker, "The broker has lost track of this producer's batches.";
     46 DUPLICATE_SEQUENCE_NUMBER: Stop, Broker, "The broker already has the batch. It counts as written, and nothing is reported.";
     47 INVALID_PRODUCER_EPOCH: Fenced, Broker, "The broker no longer accepts this producer's id.";
+    48 INVALID_TXN_STATE: Fenced, Broker, "The transaction is no longer open. It may have timed out.";
+    49 INVALID_PRODUCER_ID_MAPPING: Fenced, Broker, "The coordinator has forgotten this transactional id.";
+    50 INVALID_TRANSACTION_TIMEOUT: Stop, Config,
+        "Set transaction.timeout.ms to no more than the broker's transaction.max.timeout.ms.";
+    51 CONCURRENT_TRANSACTIONS: Retry, Broker, "The coordinator is still ending the previous transaction.";
+    53 TRANSACTIONAL_ID_AUTHORIZATION_FAILED: Stop, Security,
+        "An ACL is missing. Grant this principal Write on the transactional ids that begin with transactional.id, or \
+         with group.id if that is unset.";
+    55 OPERATION_NOT_ATTEMPTED: Retry, Broker, "Another partition of the same request was refused.";
     56 KAFKA_STORAGE_ERROR: FindLeader, Broker, "A disk on the broker has failed. If it lasts, read the broker's log.";
     58 SASL_AUTHENTICATION_FAILED: Stop, Security,
         "The broker rejected the credentials. Check them and sasl.mechanism.";
@@ -158,10 +167,12 @@ codes! {
         "The group is full. Run fewer members, or raise the broker's group.max.size or group.consumer.max.size.";
     82 FENCED_INSTANCE_ID: Stop, Group,
         "Another process has joined with this group.instance.id. Give each process its own.";
-    87 INVALID_RECORD: Stop, Broker,
+    87 INVALID_RECORD: Stop, Record,
         "The broker refuses the record. A compacted topic, for one, takes no record without a key.";
     88 UNSTABLE_OFFSET_COMMIT: Retry, Broker, "A transaction that commits this offset is still open.";
     89 THROTTLING_QUOTA_EXCEEDED: Retry, Broker, "A quota is used up. If it lasts, raise the quota.";
+    90 PRODUCER_FENCED: Fenced, Broker,
+        "The transaction outlasted transaction.timeout.ms, or another process has taken its id.";
     100 UNKNOWN_TOPIC_ID: FindLeader but Retry on OFFSETS, UnknownTopic,
         "The topic was deleted, or the broker has not yet heard of it.";
     103 INCONSISTENT_TOPIC_ID: FindLeader, UnknownTopic, "The topic was deleted and created again.";
@@ -175,6 +186,7 @@ codes! {
     112 UNSUPPORTED_ASSIGNOR: Stop, Config,
         "Set group.remote.assignor to one of the broker's group.consumer.assignors.";
     113 STALE_MEMBER_EPOCH: Retry, Group, "The member's epoch rose while the request was on its way.";
+    120 TRANSACTION_ABORTABLE: Fenced, Broker, "The transaction cannot go on, and must be aborted.";
     128 INVALID_REGULAR_EXPRESSION: Stop, Config, "The broker cannot compile run.pattern. Write it in RE2 syntax.";
     129 REBOOTSTRAP_REQUIRED: Rebootstrap, Broker, "The brokers behind the known addresses have changed.";
 }
@@ -218,7 +230,9 @@ pub(crate) fn remedy(api: Api, code: Code) -> Remedy {
 pub(crate) fn refusal(api: Api, code: Code) -> Error {
     let (kind, advice) = code.row().map_or((ErrorKind::Broker, "Read the broker's log."), |row| (row.kind, row.advice));
     let grant = match (code, api) {
-        (Code::TOPIC_AUTHORIZATION_FAILED, Api::Produce) => " Grant this principal Write on the topic.",
+        (Code::TOPIC_AUTHORIZATION_FAILED, Api::Produce | Api::AddPartitionsToTxn) => {
+            " Grant this principal Write on the topic."
+        }
         (Code::TOPIC_AUTHORIZATION_FAILED, Api::Metadata) => {
             " Grant this principal Describe on the topic, which Read (to consume) and Write (to produce) imply."
         }

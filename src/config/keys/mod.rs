@@ -16,6 +16,7 @@ mod security;
 mod skip;
 mod source;
 mod topics;
+mod transactions;
 
 pub(crate) use self::backoff::Backoff;
 pub(crate) use self::connection::{BOOTSTRAP, NetSettings};
@@ -31,6 +32,7 @@ pub(crate) use self::skip::SkipList;
 pub(crate) use self::source::CommitTopics;
 pub(crate) use self::source::{Reset, Source, Subscription};
 pub(crate) use self::topics::topic_name;
+pub(crate) use self::transactions::TransactionSettings;
 use super::key::Section;
 use super::reader::KeyReader;
 use crate::error::Error;
@@ -45,6 +47,7 @@ pub(super) const SECTIONS: &[Section] = &[
     connection::CONNECTION_KEYS,
     fetch::FETCH_KEYS,
     produce::PRODUCER_KEYS,
+    transactions::TRANSACTION_KEYS,
     security::PROTOCOL_KEYS,
     security::TLS_KEYS,
     security::SASL_KEYS,
@@ -59,8 +62,10 @@ pub(crate) struct Settings {
     pub fetch: FetchSettings,
     pub group: GroupSettings,
     pub run: RunSettings,
-    /// A mistake in these keys matters only to a `Producer`.
+    /// A mistake in these keys matters only once something is sent.
     pub producer: Result<ProducerSettings, Error>,
+    /// Present under `run.exactly.once`.
+    pub transactions: Option<TransactionSettings>,
     pub admin_listen: Option<Address>,
     pub log: LogSettings,
     /// Settings that were accepted but do nothing. The runtime logs each once.
@@ -72,11 +77,12 @@ impl Settings {
     pub(super) fn read(reader: &mut KeyReader<'_>, provider: Option<&TokenProvider>) -> Self {
         let net = connection::read(reader, provider);
         let fetch = fetch::read(reader);
-        let run = run::read(reader, reader.is_set(group::GROUP_ID));
+        let mut run = run::read(reader, reader.is_set(group::GROUP_ID));
         let group = group::read(reader, &run);
         let producer = produce::read(reader);
+        let transactions = transactions::read(reader, &mut run, &group, fetch.read_committed);
         let admin_listen = reader.value(process::ADMIN_LISTEN);
         let log = process::read_log(reader);
-        Self { net, fetch, group, run, producer, admin_listen, log, notes: Vec::new() }
+        Self { net, fetch, group, run, producer, transactions, admin_listen, log, notes: Vec::new() }
     }
 }

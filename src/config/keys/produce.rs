@@ -1,4 +1,4 @@
-//! The keys of a `Producer`.
+//! The keys of a `Producer`, and of what a handler sends.
 
 use std::time::Duration;
 
@@ -19,13 +19,13 @@ keys! {
             (&["lz4"], Codec::Lz4),
             (&["zstd"], Codec::Zstd),
         ]),
-        Is("lz4"), Value, "How a `Producer` compresses its batches.";
+        Is("lz4"), Value, "How batches are compressed.";
     LINGER: Millis = "linger.ms" | "queue.buffering.max.ms", Millis(0), Is("5"), Value,
         "How long a batch that is not full waits for more records.";
     BATCH_SIZE: Size = "batch.size", Size(0, MAX_MESSAGE_BYTES as u64), Is("512KiB"), Value,
         "The size of a full batch, before compression. A larger record goes alone.";
     BUFFER_MEMORY: Size = "buffer.memory", Size(1, MAX_SIZE_BYTES), Is("32MiB"), Value,
-        "`send` waits while this much is unconfirmed, counted before compression.";
+        "The most output that may be unconfirmed. A runtime divides it among its workers.";
     DELIVERY_TIMEOUT: Millis = "delivery.timeout.ms" | "message.timeout.ms", Millis(1), Is("120000"), Value,
         "A record is retried for this long, and then fails.";
     PARTITIONER: OneOf<Partitioner> = "partitioner",
@@ -55,13 +55,10 @@ impl Default for ProducerSettings {
     }
 }
 
-/// A consumer may share its file with any other client's producer. So a value that is wrong here is a mistake only to
-/// a `Producer`, and a runtime just notes that it does not use these keys.
+/// A consumer may share its file with any other client's producer. So a value that is wrong here is a mistake only once
+/// something is sent.
 pub(super) fn read(reader: &mut KeyReader<'_>) -> Result<ProducerSettings, Error> {
     let keys: [&AnyKey; 6] = [COMPRESSION, LINGER, BATCH_SIZE, BUFFER_MEMORY, DELIVERY_TIMEOUT, PARTITIONER];
-    for key in keys {
-        reader.unused(key, "it is a producer's setting");
-    }
     let entries = keys.iter().filter_map(|key| Some((key.name.to_owned(), reader.entry(key)?.clone()))).collect();
     let mut own_reader = KeyReader::new(&entries);
     let settings = read_values(&mut own_reader);

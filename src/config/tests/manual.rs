@@ -65,10 +65,10 @@ fn no_spelling_has_two_meanings() {
 #[test]
 fn every_key_is_read_so_that_a_bad_value_for_it_is_reported() {
     const SERVER: &str = "sasl.oauthbearer.token.endpoint.url=https://id.example.com";
-    // A key is read only under a login that uses it.
+    // A key is read only under a login or a mode that uses it.
     let logins: [&[&str]; 5] = [
         &["sasl.mechanism=PLAIN", "sasl.username=u", "sasl.password=p"],
-        &["sasl.mechanism=GSSAPI"],
+        &["sasl.mechanism=GSSAPI", "run.exactly.once=true"],
         &[SERVER, "sasl.oauthbearer.client.id=a", "sasl.oauthbearer.client.secret=b"],
         &[SERVER, "sasl.oauthbearer.assertion.private.key.file=key.pem"],
         &[SERVER, "sasl.oauthbearer.metadata.authentication.type=azure_imds"],

@@ -7,7 +7,7 @@ use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 use super::header::at;
 use super::{BATCH_HEADER_BYTES, Codec};
 use crate::ids::NO_EPOCH;
-use crate::varint::put_signed;
+use crate::varint::{self, put_signed};
 
 /// What lets a broker recognise a batch that it is sent twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,14 @@ impl ProducerStamp {
         let crc = crc_fast::crc32_iscsi(&batch[at::ATTRIBUTES..]);
         set(batch, at::CRC, crc.to_be_bytes());
     }
+}
+
+/// How far a [`BatchBuilder`] had come, so that later records can be taken back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BatchMark {
+    size: usize,
+    count: i32,
+    max_timestamp: i64,
 }
 
 /// Collects records into one batch. The public fields may be set at any time before [`Self::finish`].
@@ -66,6 +74,7 @@ impl BatchBuilder {
     }
 
     /// Adds a record. A `timestamp` of -1 is none.
+    #[inline]
     pub(crate) fn push<'a>(
         &mut self,
         timestamp: i64,
@@ -87,6 +96,7 @@ impl BatchBuilder {
             + headers.clone().map(|(name, value)| field_size(Some(name)) + field_size(value)).sum::<usize>();
 
         let out = &mut self.bytes;
+        out.reserve(size + varint::MAX_BYTES);
         put_signed(out, size as i64);
         out.push(0); // Attributes.
         for delta in deltas {
@@ -112,8 +122,30 @@ impl BatchBuilder {
         self.bytes.len()
     }
 
-    pub(crate) fn finish(self) -> Vec<u8> {
-        let mut batch = compress(self.codec, self.bytes).expect("compressing from memory to memory cannot fail");
+    /// The memory that it holds.
+    pub(crate) fn capacity(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    pub(crate) fn mark(&self) -> BatchMark {
+        BatchMark { size: self.bytes.len(), count: self.count, max_timestamp: self.max_timestamp }
+    }
+
+    /// Takes back the records that were added after the mark.
+    pub(crate) fn truncate(&mut self, mark: BatchMark) {
+        self.bytes.truncate(mark.size);
+        self.next_delta -= self.count - mark.count;
+        self.count = mark.count;
+        self.max_timestamp = mark.max_timestamp;
+    }
+
+    /// Takes all records back, and keeps the memory for the next batch.
+    pub(crate) fn clear(&mut self) {
+        self.truncate(BatchMark { size: BATCH_HEADER_BYTES, count: 0, max_timestamp: -1 });
+    }
+
+    pub(crate) fn finish(&self) -> Vec<u8> {
+        let mut batch = compress(self.codec, &self.bytes).expect("compressing from memory to memory cannot fail");
         let length = (batch.len() - at::LEADER_EPOCH) as i32;
         set(&mut batch, 0, self.base_offset.to_be_bytes());
         set(&mut batch, at::LENGTH, length.to_be_bytes());
@@ -130,10 +162,10 @@ impl BatchBuilder {
 }
 
 /// Compresses what follows the space for the header.
-fn compress(codec: Codec, batch: Vec<u8>) -> io::Result<Vec<u8>> {
+fn compress(codec: Codec, batch: &[u8]) -> io::Result<Vec<u8>> {
     let (header, records) = batch.split_at(BATCH_HEADER_BYTES);
     Ok(match codec {
-        Codec::None => batch,
+        Codec::None => batch.to_vec(),
         Codec::Gzip => {
             let mut encoder = flate2::write::GzEncoder::new(header.to_vec(), flate2::Compression::default());
             encoder.write_all(records)?;
@@ -142,7 +174,9 @@ fn compress(codec: Codec, batch: Vec<u8>) -> io::Result<Vec<u8>> {
         Codec::Snappy => [header, &snap::raw::Encoder::new().compress_vec(records)?].concat(),
         Codec::Lz4 => {
             let frame = FrameInfo::new().block_size(BlockSize::Max64KB);
-            let mut encoder = FrameEncoder::with_frame_info(frame, header.to_vec());
+            let mut out = Vec::with_capacity(batch.len() / 2);
+            out.extend_from_slice(header);
+            let mut encoder = FrameEncoder::with_frame_info(frame, out);
             encoder.write_all(records)?;
             encoder.finish()?
         }
@@ -154,6 +188,7 @@ fn set<const N: usize>(batch: &mut [u8], at: usize, field: [u8; N]) {
     batch[at..at + N].copy_from_slice(&field);
 }
 
+#[inline]
 fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
     put_signed(out, field.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(field.unwrap_or_default());

@@ -11,7 +11,7 @@ mod walk;
 use std::fmt;
 
 pub(crate) use aborts::AbortFilter;
-pub(crate) use builder::{BatchBuilder, ProducerStamp};
+pub(crate) use builder::{BatchBuilder, BatchMark, ProducerStamp};
 pub(crate) use header::{BATCH_HEADER_BYTES, BatchHeader};
 pub(crate) use inflate::Decompressor;
 pub(crate) use walk::Walk;

@@ -31,10 +31,10 @@ messages! {
         client_software_name: String [3..] = env!("CARGO_PKG_NAME").into(),
         client_software_version: String [3..] = env!("CARGO_PKG_VERSION").into(),
     }
-    ApiVersionsResponse: Decode {
-        error_code: Code,
-        api_keys: Vec<ApiVersion>,
-        throttle_time_ms: i32 [1..],
+    FinalizedFeature: Decode {
+        name: String,
+        max_version_level: i16,
+        _: i16, // The lowest level.
     }
     ApiVersion: Decode {
         api_key: i16,
@@ -58,6 +58,31 @@ messages! {
         error_message: Option<String>,
         auth_bytes: AuthBytes,
         session_lifetime_ms: i64 [1..],
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ApiVersionsResponse {
+    pub error_code: Code,
+    pub api_keys: Vec<ApiVersion>,
+    pub throttle_time_ms: i32,
+    pub finalized_features: Vec<FinalizedFeature>,
+}
+
+impl Decode for ApiVersionsResponse {
+    fn decode(r: &mut Reader<'_>) -> Result<Self, Flaw> {
+        const FINALIZED_FEATURES: usize = 2;
+        let error_code = r.get()?;
+        let api_keys = r.get()?;
+        let throttle_time_ms = if r.version >= 1 { r.get()? } else { 0 };
+        let mut finalized_features = Vec::new();
+        r.tags_with(|tag, field| {
+            if tag == FINALIZED_FEATURES {
+                finalized_features = field.get()?;
+            }
+            Ok(())
+        })?;
+        Ok(Self { error_code, api_keys, throttle_time_ms, finalized_features })
     }
 }
 

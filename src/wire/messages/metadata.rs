@@ -71,18 +71,26 @@ exchange!(Metadata: MetadataRequest => MetadataResponse);
 /// Asks for the coordinator of one group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct FindCoordinatorRequest {
-    /// The group id.
+    /// The group id or the transactional id.
     pub key: String,
+    pub key_type: CoordinatorType,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum CoordinatorType {
+    #[default]
+    Group = 0,
+    Transaction = 1,
 }
 
 impl Encode for FindCoordinatorRequest {
     fn encode(&self, w: &mut Writer<'_>) {
-        const GROUP: i8 = 0;
+        let key_type = self.key_type as i8;
         if w.version < 4 {
             w.put(&self.key);
-            w.put(&GROUP);
+            w.put(&key_type);
         } else {
-            w.put(&GROUP);
+            w.put(&key_type);
             w.length(Some(1));
             w.put(&self.key);
         }

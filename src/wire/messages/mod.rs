@@ -1,4 +1,4 @@
-//! Requests and responses, under Kafka's names, with the fields that a consumer needs.
+//! Requests and responses, under Kafka's names, with the fields that pinlane needs.
 //!
 //! A topic in a request carries both its name and its id. In a response, whichever the version lacks is empty.
 
@@ -10,6 +10,7 @@ mod log;
 mod metadata;
 mod offsets;
 mod produce;
+mod transaction;
 
 pub(crate) use connection::*;
 pub(crate) use consumer_protocol::*;
@@ -19,6 +20,7 @@ pub(crate) use log::*;
 pub(crate) use metadata::*;
 pub(crate) use offsets::*;
 pub(crate) use produce::*;
+pub(crate) use transaction::*;
 
 use super::codec::{Decode, Encode, Flaw, Reader, Writer, messages};
 use super::{Api, ApiRequest, ApiResponse, Code};

@@ -1,13 +1,16 @@
-//! The messages that write records, outside any transaction.
+//! The messages that write records.
+
+use std::sync::Arc;
 
 use super::*;
 
 messages! {
     InitProducerIdRequest: Encode {
-        _: Option<String>, // The transactional id.
+        transactional_id: Option<String>,
         transaction_timeout_ms: i32 = i32::MAX,
-        _: i64 [3..] = -1, // An earlier producer id,
-        _: i16 [3..] = -1, // and its epoch.
+        /// The id and epoch in use, if only a new epoch is wanted.
+        producer_id: i64 [3..] = -1,
+        producer_epoch: i16 [3..] = -1,
     }
     InitProducerIdResponse: Decode {
         throttle_time_ms: i32,
@@ -17,7 +20,8 @@ messages! {
     }
 
     ProduceRequest: Encode {
-        _: Option<String>, // The transactional id.
+        protocol: TransactionVersion,
+        transactional_id: Option<String>,
         /// The default waits for all in-sync replicas, unlike in Kafka's schema.
         acks: i16 = -1,
         timeout_ms: i32,
@@ -29,7 +33,8 @@ messages! {
     }
     PartitionProduceData: Encode {
         index: i32,
-        records: Vec<u8>,
+        /// The sender keeps these bytes for a retry.
+        records: Arc<Vec<u8>>,
     }
     ProduceResponse: Decode {
         responses: Vec<TopicProduceResponse>,
@@ -55,4 +60,12 @@ messages! {
 }
 
 exchange!(InitProducerId: InitProducerIdRequest => InitProducerIdResponse);
-exchange!(Produce: ProduceRequest => ProduceResponse);
+exchange!(Produce: ProduceRequest => ProduceResponse, fn max_version(&self) -> i16 {
+    if self.transactional_id.is_some() { self.protocol.newest(Self::API) } else { *Self::API.versions().end() }
+});
+
+impl Encode for Arc<Vec<u8>> {
+    fn encode(&self, w: &mut Writer<'_>) {
+        w.put(&**self);
+    }
+}

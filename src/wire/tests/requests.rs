@@ -27,7 +27,7 @@ fn lookups_are_read_as_written() {
     reads_as(&MetadataRequest::default(), Api::Metadata.versions(), |_| {
         theirs::MetadataRequest::default().with_topics(None).with_allow_auto_topic_creation(false)
     });
-    reads_as(&FindCoordinatorRequest { key: "g".into() }, Api::FindCoordinator.versions(), |v| {
+    reads_as(&FindCoordinatorRequest { key: "g".into(), ..Default::default() }, Api::FindCoordinator.versions(), |v| {
         let request = theirs::FindCoordinatorRequest::default();
         if v < 4 { request.with_key(text("g")) } else { request.with_coordinator_keys(vec![text("g")]) }
     });
@@ -170,7 +170,7 @@ fn writes_are_read_as_written() {
     reads_as(&InitProducerIdRequest::default(), Api::InitProducerId.versions(), |_| {
         theirs::InitProducerIdRequest::default().with_transactional_id(None).with_transaction_timeout_ms(i32::MAX)
     });
-    let partition_data = vec![PartitionProduceData { index: 3, records: vec![1; 200] }];
+    let partition_data = vec![PartitionProduceData { index: 3, records: vec![1; 200].into() }];
     let topic_data = vec![TopicProduceData { name: "t".into(), partition_data }];
     reads_as(
         &ProduceRequest { timeout_ms: 8, topic_data, ..ProduceRequest::default() },

@@ -15,7 +15,7 @@ fn connection_responses_decode() {
         let api_keys = vec![ApiVersion { api_key: 18, min_version: 1, max_version: 2 }];
         let throttle_time_ms = since(v, 1, 9);
         let response = their_versions(6).with_throttle_time_ms(throttle_time_ms).with_finalized_features_epoch(4);
-        (response, ApiVersionsResponse { error_code: CODE, api_keys, throttle_time_ms })
+        (response, ApiVersionsResponse { error_code: CODE, api_keys, throttle_time_ms, ..Default::default() })
     });
     decodes::<SaslHandshakeRequest, _>(Api::SaslHandshake.versions(), |_| {
         let response = theirs::SaslHandshakeResponse::default().with_error_code(6).with_mechanisms(vec![text("A")]);

@@ -8,11 +8,9 @@ use std::pin::Pin;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
+use crate::produce::outbox::{Claim, SendOutcome};
 use crate::sync::lock;
-
-/// The partition and offset at which a record is stored, or why it is not.
-pub(super) type SendOutcome = Result<(i32, i64), Error>;
 
 type OnOutcome = Box<dyn FnOnce(SendOutcome) + Send>;
 
@@ -127,7 +125,7 @@ impl Receipt {
     }
 
     /// Takes the first `count` records into a receipt of their own.
-    pub(super) fn split_first(&mut self, count: u32) -> Self {
+    fn split_first(&mut self, count: u32) -> Self {
         let records = self.records.start..self.records.start + count;
         self.records.start = records.end;
         Self { outcomes: Arc::clone(&self.outcomes), records, flush: self.flush }
@@ -155,7 +153,7 @@ impl Receipt {
 impl Drop for Receipt {
     fn drop(&mut self) {
         if !self.records.is_empty() {
-            self.settle(&Err(super::stopped()));
+            self.settle(&Err(stopped()));
         }
     }
 }
@@ -166,4 +164,25 @@ pub(super) struct BatchReceipt {
     pub receipts: Vec<Receipt>,
     /// What the records count against `buffer.memory`.
     pub bytes: usize,
+}
+
+impl Claim for BatchReceipt {
+    /// The rest is settled last, so it holds the memory of both parts.
+    fn split_first(&mut self, count: u32) -> Self {
+        let mut missing = count;
+        let mut whole = 0;
+        while missing > 0 && self.receipts[whole].count() <= missing {
+            missing -= self.receipts[whole].count();
+            whole += 1;
+        }
+        let mut receipts: Vec<_> = self.receipts.drain(..whole).collect();
+        if missing > 0 {
+            receipts.push(self.receipts[0].split_first(missing));
+        }
+        Self { receipts, bytes: 0 }
+    }
+}
+
+pub(super) fn stopped() -> Error {
+    Error::new(ErrorKind::Stopped, "the producer stopped before the broker confirmed the record")
 }

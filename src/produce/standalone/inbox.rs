@@ -1,44 +1,48 @@
 //! What callers and the producer's thread share: the topics' buffers, the memory in use, flushes and the close.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant, SystemTime};
-
-use mio::Waker;
+use std::task::Waker;
+use std::time::{Duration, Instant};
 
 use super::buffer::TopicBuffer;
-use super::delivery::{BatchReceipt, Delivery, SendOutcome, advance};
-use super::message::{Message, cannot_write};
-use super::stopped;
-use crate::channel::{Pending, Promise, Started};
-use crate::config::{ProducerSettings, topic_name};
-use crate::error::{Error, ErrorKind};
+use super::delivery::{BatchReceipt, Delivery, advance, stopped};
+use crate::channel::{Notify, Pending, Promise, Started};
+use crate::config::ProducerSettings;
+use crate::error::Error;
 use crate::ids::TopicName;
+use crate::metrics::OutputGauges;
+use crate::produce::message::Message;
+use crate::produce::outbox::SendOutcome;
+use crate::produce::spares::SpareBuilders;
 use crate::sync::lock;
 
 pub(super) struct Inbox {
     settings: ProducerSettings,
-    waker: Arc<Waker>,
+    gauges: Arc<OutputGauges>,
+    /// This wakes the producer's thread.
+    pub notify: Notify,
     state: Mutex<InboxState>,
     /// This is signalled when memory is given back, and when the thread ends.
     progress: Condvar,
 }
 
-#[derive(Default)]
 pub(super) struct InboxState {
     pub topics: BTreeMap<TopicName, TopicBuffer>,
+    pub spares: SpareBuilders,
     /// What every message without an outcome counts against `buffer.memory`.
     bytes: usize,
     /// The number of callers that wait for memory.
     blocked: usize,
+    /// The tasks that wait for memory.
+    wakers: Vec<Waker>,
     /// The flushes that have yet to complete, oldest first.
     flushes: VecDeque<(FlushPeriod, Promise)>,
     /// The messages sent since the last flush.
     current: FlushPeriod,
     /// The number of the flush that will end the current period.
     next_flush: u64,
-    /// The thread has been woken, and has yet to look.
-    is_woken: bool,
     close_by: Option<Instant>,
     has_ended: bool,
 }
@@ -50,16 +54,18 @@ struct FlushPeriod {
     first_failure: Option<Error>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum WhenFull {
+#[derive(Clone, Copy)]
+pub(super) enum WhenFull<'a> {
     Wait,
     Refuse,
+    /// Refuse, and call this when memory has been given back.
+    Wake(&'a Waker),
 }
 
 impl InboxState {
     /// Whether a caller is waiting, so that no batch should linger.
     pub(super) fn is_urgent(&self) -> bool {
-        self.blocked > 0 || !self.flushes.is_empty() || self.close_by.is_some()
+        self.blocked > 0 || !self.wakers.is_empty() || !self.flushes.is_empty() || self.close_by.is_some()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -87,27 +93,42 @@ impl InboxState {
 }
 
 impl Inbox {
-    pub(super) fn new(settings: ProducerSettings, waker: Arc<Waker>) -> Self {
-        Self { settings, waker, state: Mutex::default(), progress: Condvar::new() }
+    pub(super) fn new(settings: ProducerSettings, gauges: Arc<OutputGauges>) -> Self {
+        let state = InboxState {
+            topics: BTreeMap::new(),
+            spares: SpareBuilders::new(&settings),
+            bytes: 0,
+            blocked: 0,
+            wakers: Vec::new(),
+            flushes: VecDeque::new(),
+            current: FlushPeriod::default(),
+            next_flush: 0,
+            close_by: None,
+            has_ended: false,
+        };
+        Self { settings, gauges, notify: Notify::default(), state: Mutex::new(state), progress: Condvar::new() }
     }
 
     /// Returns `None` if the buffer is full and the caller does not wait.
-    pub(super) fn send(&self, message: &Message<'_>, when_full: WhenFull) -> Result<Option<Delivery>, Error> {
+    pub(super) fn send(&self, message: &Message<'_>, when_full: WhenFull<'_>) -> Result<Option<Delivery>, Error> {
         let size = message.size();
         message.check(size)?;
-        let now_ms = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64);
-        let timestamp_ms = message.timestamp_ms.unwrap_or_else(now_ms);
+        let timestamp_ms = message.timestamp_or_now();
         // A message larger than the whole buffer gets in when that is empty.
         let is_full =
             |state: &InboxState| !state.has_ended && state.bytes > 0 && state.bytes + size > self.settings.memory;
 
         let mut guard = lock(&self.state);
         if is_full(&guard) {
-            if when_full == WhenFull::Refuse {
-                return Ok(None);
+            self.notify.notify_owner();
+            match when_full {
+                WhenFull::Wait => guard.blocked += 1,
+                WhenFull::Refuse => return Ok(None),
+                WhenFull::Wake(waker) => {
+                    guard.wakers.push(waker.clone());
+                    return Ok(None);
+                }
             }
-            guard.blocked += 1;
-            self.wake(&mut guard);
             // Every buffered message has a deadline, so this wait has one.
             guard = self.progress.wait_while(guard, |state| is_full(state)).unwrap_or_else(PoisonError::into_inner);
             guard.blocked -= 1;
@@ -119,16 +140,16 @@ impl Inbox {
         let topic = match state.topics.get_mut(message.topic) {
             Some(topic) => topic,
             None => {
-                let illegal = |why| cannot_write(message.topic, Error::new(ErrorKind::Usage, why));
-                let name = topic_name(message.topic).map_err(illegal)?;
+                let name = message.topic_name()?;
                 state.topics.entry(name.clone()).or_insert(TopicBuffer::new(name, self.settings))
             }
         };
-        let appended = topic.append(message, size, timestamp_ms, state.next_flush);
+        let appended = topic.append(message, size, timestamp_ms, state.next_flush, &mut state.spares);
         state.bytes += appended.bytes;
         state.current.unsettled += 1;
+        drop(guard);
         if appended.is_news {
-            self.wake(state);
+            self.notify.notify_owner();
         }
         Ok(Some(appended.delivery))
     }
@@ -147,7 +168,7 @@ impl Inbox {
         state.next_flush += 1;
         let complete = state.take_complete_flushes();
         if !state.flushes.is_empty() {
-            self.wake(&mut state);
+            self.notify.notify_owner();
         }
         drop(state);
         finish_flushes(complete);
@@ -158,15 +179,8 @@ impl Inbox {
     pub(super) fn close(&self, within: Duration) {
         let mut state = lock(&self.state);
         state.close_by = Some(Instant::now() + within);
-        self.wake(&mut state);
+        self.notify.notify_owner();
         drop(self.progress.wait_timeout_while(state, within * 2, |state| !state.has_ended));
-    }
-
-    /// The producer's thread calls this once a round. Any later news wakes it again.
-    pub(super) fn look(&self) -> MutexGuard<'_, InboxState> {
-        let mut state = lock(&self.state);
-        state.is_woken = false;
-        state
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, InboxState> {
@@ -198,14 +212,17 @@ impl Inbox {
 
         let mut state = lock(&self.state);
         state.bytes -= bytes;
+        self.gauges.buffered_bytes.store(state.bytes, Relaxed);
         for (flush, count, error) in reported {
             let period = state.period(flush);
             period.unsettled -= u64::from(count);
             period.first_failure = period.first_failure.take().or(error);
         }
         let complete = state.take_complete_flushes();
+        let wakers = std::mem::take(&mut state.wakers);
         drop(state);
         self.progress.notify_all();
+        wakers.into_iter().for_each(Waker::wake);
         finish_flushes(complete);
     }
 
@@ -215,22 +232,14 @@ impl Inbox {
         state.has_ended = true;
         let topics = std::mem::take(&mut state.topics);
         let flushes = std::mem::take(&mut state.flushes);
+        let wakers = std::mem::take(&mut state.wakers);
         drop(state);
         drop(topics);
+        wakers.into_iter().for_each(Waker::wake);
         for (_, promise) in flushes {
             promise.settle(Err(stopped()));
         }
         self.progress.notify_all();
-    }
-
-    fn wake(&self, state: &mut InboxState) {
-        if state.is_woken {
-            return;
-        }
-        state.is_woken = true;
-        if let Err(error) = self.waker.wake() {
-            tracing::warn!(%error, "cannot wake the producer");
-        }
     }
 }
 
