@@ -15,6 +15,10 @@ need_program kcat kcat
 need_program go golang-go
 need_program openssl openssl
 need_program python3 python3
+# Debian keeps PostgreSQL's programs off the PATH. The tests start servers of their own.
+initdb=$(compgen -G '/usr/lib/postgresql/*/bin/initdb' | tail -n 1 || true)
+need_program "${initdb:-initdb}" postgresql
+need_python 'duckdb==2.0.*'
 # Debian 13 moved promtool out of the server's package.
 need_unpacked promtool promtool prometheus
 need_unpacked_file usr/sbin/krb5kdc krb5-admin-server krb5-user libgssrpc4 libkadm5clnt-mit12 libkadm5srv-mit12 \

@@ -38,8 +38,8 @@ pub(crate) use keys::*;
 
 /// What a sink needs to declare and read its own keys.
 pub(crate) mod declare {
-    pub(crate) use super::key::{AnyKey, Section, keys};
-    pub(crate) use super::kinds::{FilePath, Millis, OneOf, Parsed, Size};
+    pub(crate) use super::key::{AnyKey, keys};
+    pub(crate) use super::kinds::{Count, FilePath, Millis, Name, OneOf, Parsed, Size};
     pub(crate) use super::reader::KeyReader;
     pub(crate) use super::table::Extension;
     pub(crate) use super::value::Value;

@@ -3,12 +3,15 @@
 use super::exec::keys::{self as exec, ExecSettings};
 use super::file::keys::{self as file, FileSettings};
 use super::format::keys::{self as format, Formats};
+use super::http::keys as http;
+use super::postgres::keys as postgres;
+use super::remote::keys as remote;
 use super::stdout::keys::{self as stdout, SinkFormat};
-use crate::config::declare::{AnyKey, Extension, KeyReader, OneOf, Section, keys};
+use crate::config::declare::{AnyKey, Extension, KeyReader, Millis, OneOf, keys};
 
 /// Every key of every sink, for `Config::extended`.
 pub(crate) const SINK_KEYS: Extension = Extension {
-    sections: &[KEYS, format::KEYS, stdout::KEYS, file::KEYS, exec::KEYS],
+    sections: &[KEYS, format::KEYS, stdout::KEYS, file::KEYS, exec::KEYS, remote::KEYS, postgres::KEYS, http::KEYS],
     check: |reader| {
         SinkSettings::read(reader);
         Formats::read(reader);
@@ -23,8 +26,12 @@ keys! {
             (&["discard"], SinkType::Discard),
             (&["file"], SinkType::File),
             (&["exec"], SinkType::Exec),
+            (&["postgres", "postgresql"], SinkType::Postgres),
+            (&["http"], SinkType::Http),
         ]),
         Is("stdout"), Value, "The handler that `pinlane run` uses.";
+    TIMEOUT: Millis = "sink.timeout.ms", Millis(1), Is("30000"), Value,
+        "How long the child of `exec`, or the server of `postgres` or `http`, has to answer.";
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,20 +40,44 @@ pub(crate) enum SinkType {
     Discard,
     File,
     Exec,
+    Postgres,
+    Http,
 }
 
-/// A sink that has keys of its own.
+/// A sink that has keys. Some keys serve several sinks.
 struct KeyOwner {
     sink: SinkType,
+    /// Where the sink needs a Cargo feature, that has the same name.
     name: &'static str,
-    section: Section,
+    is_built: bool,
+    keys: &'static [&'static [&'static AnyKey]],
     required: &'static [&'static AnyKey],
 }
 
 const KEY_OWNERS: &[KeyOwner] = &[
-    KeyOwner { sink: SinkType::Stdout, name: "stdout", section: stdout::KEYS, required: &[] },
-    KeyOwner { sink: SinkType::File, name: "file", section: file::KEYS, required: &[file::PATH] },
-    KeyOwner { sink: SinkType::Exec, name: "exec", section: exec::KEYS, required: &[exec::COMMAND] },
+    KeyOwner { sink: SinkType::Stdout, name: "stdout", is_built: true, keys: &[stdout::KEYS.keys], required: &[] },
+    KeyOwner { sink: SinkType::File, name: "file", is_built: true, keys: &[file::KEYS.keys], required: &[file::PATH] },
+    KeyOwner {
+        sink: SinkType::Exec,
+        name: "exec",
+        is_built: true,
+        keys: &[exec::KEYS.keys, &[TIMEOUT]],
+        required: &[exec::COMMAND],
+    },
+    KeyOwner {
+        sink: SinkType::Postgres,
+        name: "postgres",
+        is_built: cfg!(feature = "postgres"),
+        keys: &[remote::KEYS.keys, postgres::KEYS.keys, &[TIMEOUT]],
+        required: &[remote::URL, postgres::TABLE],
+    },
+    KeyOwner {
+        sink: SinkType::Http,
+        name: "http",
+        is_built: cfg!(feature = "http"),
+        keys: &[remote::KEYS.keys, http::KEYS.keys, &[TIMEOUT]],
+        required: &[remote::URL],
+    },
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,26 +86,45 @@ pub(crate) enum SinkSettings {
     Discard,
     File(FileSettings),
     Exec(ExecSettings),
+    #[cfg(feature = "postgres")]
+    Postgres(postgres::PostgresSettings),
+    #[cfg(feature = "http")]
+    Http(http::HttpSettings),
 }
 
 impl SinkSettings {
     pub(crate) fn read(reader: &mut KeyReader<'_>) -> Self {
         let stated = reader.optional(TYPE);
+        let chosen = stated.unwrap_or(SinkType::Stdout);
         let is_misspelled = stated.is_none() && reader.is_set(TYPE);
         if !is_misspelled {
-            for owner in KEY_OWNERS {
-                owner.check(reader, stated);
+            if let Some(owner) = KEY_OWNERS.iter().find(|owner| owner.sink == chosen) {
+                owner.check_needs(reader);
             }
+            check_keys_of_other_sinks(reader, chosen, stated.is_some());
         }
         // The keys of every sink are read, so that a bad value is reported whichever sink is chosen.
+        let timeout = reader.value(TIMEOUT);
         let stdout = stdout::read(reader);
         let file = file::read(reader);
-        let exec = exec::read(reader);
-        match stated.unwrap_or(SinkType::Stdout) {
+        let exec = exec::read(reader, timeout);
+        let remote = remote::read(reader, timeout);
+        #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+        let postgres = postgres::read(reader, remote.clone());
+        #[cfg_attr(not(feature = "http"), expect(unused_variables))]
+        let http = http::read(reader, remote);
+        match chosen {
             SinkType::Stdout => Self::Stdout(stdout),
             SinkType::Discard => Self::Discard,
             SinkType::File => Self::File(file),
             SinkType::Exec => Self::Exec(exec),
+            #[cfg(feature = "postgres")]
+            SinkType::Postgres => Self::Postgres(postgres),
+            #[cfg(feature = "http")]
+            SinkType::Http => Self::Http(http),
+            // A sink that this build lacks has been refused above, so the value is never used.
+            #[cfg(not(all(feature = "http", feature = "postgres")))]
+            _ => Self::Discard,
         }
     }
 
@@ -85,23 +135,37 @@ impl SinkSettings {
 }
 
 impl KeyOwner {
-    fn check(&self, reader: &mut KeyReader<'_>, stated: Option<SinkType>) {
+    fn owns(&self, key: &AnyKey) -> bool {
+        self.keys.iter().copied().flatten().any(|own| own.name == key.name)
+    }
+
+    fn check_needs(&self, reader: &mut KeyReader<'_>) {
         let name = self.name;
-        if self.sink == stated.unwrap_or(SinkType::Stdout) {
-            for key in self.required {
-                if !reader.is_set(key) {
-                    reader.refuse(TYPE, format!("`{name}` needs `{}`", key.name));
-                }
-            }
-            return;
+        if !self.is_built {
+            reader
+                .refuse(TYPE, format!("this build lacks the Cargo feature `{name}`; install with `--features {name}`"));
         }
-        for key in self.section.keys {
-            if stated.is_some() {
-                reader.unused(key, &format!("`sink.type` is not `{name}`"));
-            } else if reader.is_set(key) {
-                // Records meant for a file or a program would be printed instead, and committed.
-                reader.refuse(key, format!("needs `sink.type={name}`"));
+        for key in self.required {
+            if !reader.is_set(key) {
+                reader.refuse(TYPE, format!("`{name}` needs `{}`", key.name));
             }
+        }
+    }
+}
+
+fn check_keys_of_other_sinks(reader: &mut KeyReader<'_>, chosen: SinkType, is_stated: bool) {
+    for &key in SINK_KEYS.sections.iter().flat_map(|section| section.keys) {
+        let owners: Vec<_> = KEY_OWNERS.iter().filter(|owner| owner.owns(key)).collect();
+        if owners.is_empty() || owners.iter().any(|owner| owner.sink == chosen) {
+            continue;
+        }
+        let names: Vec<_> = owners.iter().map(|owner| owner.name).collect();
+        let names = names.join("` or `");
+        if is_stated {
+            reader.unused(key, &format!("`sink.type` is not `{names}`"));
+        } else if reader.is_set(key) {
+            // Records meant for a file or a program would be printed instead, and committed.
+            reader.refuse(key, format!("needs `sink.type={names}`"));
         }
     }
 }

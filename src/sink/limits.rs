@@ -28,3 +28,9 @@ pub(super) const EXEC_KEPT_RECORDS: usize = 8192;
 
 /// The longest answer under that setting: 1 KiB for each of those records.
 pub(super) const EXEC_REJECTIONS_BYTES: usize = EXEC_KEPT_RECORDS * KIB;
+
+/// How many bytes of lines the `file` sink compresses together. Larger blocks gain almost nothing.
+pub(super) const FILE_BLOCK_BYTES: usize = 1024 * KIB;
+
+/// How many bytes of lines may wait for that on one worker. With many partitions, the blocks are smaller.
+pub(super) const FILE_UNCOMPRESSED_BYTES: usize = 4096 * KIB;

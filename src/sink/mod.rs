@@ -5,9 +5,13 @@ pub(crate) mod exec;
 mod fault;
 mod file;
 pub(crate) mod format;
+mod http;
 mod keys;
 mod limits;
 pub(crate) mod line;
+mod postgres;
+mod progress;
+mod remote;
 mod stdout;
 pub(crate) mod stream;
 
@@ -19,16 +23,24 @@ pub(crate) use self::exec::kill_children;
 use self::exec::{ExecProgram, ExecSink};
 use self::file::{FileSink, SinkDirectory};
 pub(crate) use self::format::keys::Formats;
+#[cfg(feature = "http")]
+use self::http::handler::HttpSink;
 pub(crate) use self::keys::{SINK_KEYS, SinkSettings};
+use self::line::LineEncoder;
+#[cfg(feature = "postgres")]
+use self::postgres::{handler::PostgresSink, target::PostgresTarget};
 use self::stdout::StdoutSink;
 pub(crate) use self::stdout::keys::SinkFormat;
 pub(crate) use self::stdout::reader_left;
-use crate::{BoxError, Error, ErrorKind, Failure, Handler, Worker, handler_fn};
+use crate::{BoxError, Error, ErrorKind, Failure, Handler, Runtime, Worker, handler_fn};
 
 /// What a sink has to know of the runtime's settings.
 pub(crate) struct RunTerms {
     /// Whether a record that fails is retried or becomes a dead letter.
     pub handles_failures: bool,
+    /// `run.dead.letter.max`, or zero without a dead-letter topic.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub dead_letters_in_a_row: u32,
     /// `run.drain.ms`
     pub drain: Duration,
 }
@@ -44,6 +56,13 @@ enum SinkResources {
     Discard,
     File(Arc<SinkDirectory>),
     Exec(ExecProgram),
+    #[cfg(feature = "postgres")]
+    Postgres {
+        target: Arc<PostgresTarget>,
+        dead_letters_in_a_row: u32,
+    },
+    #[cfg(feature = "http")]
+    Http(Box<HttpSink>),
 }
 
 /// Tests what the sink needs of this machine, without starting it. Returns what it found, if it needs anything.
@@ -52,6 +71,19 @@ pub(crate) fn check(settings: &SinkSettings) -> Option<Result<String, String>> {
         SinkSettings::Stdout(_) | SinkSettings::Discard => None,
         SinkSettings::File(it) => Some(file::check::check(&it.path).map_err(|why| format!("sink.path: {why}"))),
         SinkSettings::Exec(it) => Some(exec::check::check(&it.command).map_err(|why| format!("sink.command: {why}"))),
+        #[cfg(feature = "postgres")]
+        SinkSettings::Postgres(it) => Some(PostgresTarget::new(it).map(|it| format!("connects to {}", it.address))),
+        #[cfg(feature = "http")]
+        SinkSettings::Http(it) => Some(http::handler::check(it)),
+    }
+}
+
+/// Tests the sink's server, if it has one that can be asked without writing to it.
+pub(crate) fn check_server(settings: &SinkSettings) -> Option<Result<String, String>> {
+    match settings {
+        #[cfg(feature = "postgres")]
+        SinkSettings::Postgres(it) => Some(PostgresTarget::new(it).and_then(|it| postgres::handler::probe(&it))),
+        _ => None,
     }
 }
 
@@ -60,9 +92,7 @@ impl Sink {
         let shared = match settings.clone() {
             SinkSettings::Stdout(format) => SinkResources::Stdout(format),
             SinkSettings::Discard => SinkResources::Discard,
-            SinkSettings::File(file) => {
-                SinkResources::File(Arc::new(SinkDirectory::lock(&file.path, file.roll_bytes)?))
-            }
+            SinkSettings::File(file) => SinkResources::File(Arc::new(SinkDirectory::lock(file)?)),
             SinkSettings::Exec(exec) => {
                 let work_ahead = limits::EXEC_WORK_AHEAD.min(exec.timeout / 4).min(run.drain / 8);
                 SinkResources::Exec(ExecProgram {
@@ -73,8 +103,25 @@ impl Sink {
                     rejects_in_flush: exec.rejects_in_flush,
                 })
             }
+            #[cfg(feature = "postgres")]
+            SinkSettings::Postgres(postgres) => SinkResources::Postgres {
+                target: Arc::new(PostgresTarget::new(&postgres)?),
+                dead_letters_in_a_row: run.dead_letters_in_a_row,
+            },
+            #[cfg(feature = "http")]
+            SinkSettings::Http(http) => SinkResources::Http(Box::new(HttpSink::new(&http)?)),
         };
         Ok(Self { shared, formats })
+    }
+
+    /// Runs the runtime with this sink, until it stops.
+    pub(crate) fn run(self: &Arc<Self>, runtime: Runtime) -> Result<(), Error> {
+        #[cfg(feature = "http")]
+        if let SinkResources::Http(http) = &self.shared {
+            return http.run(runtime, self.formats.clone());
+        }
+        let sink = Arc::clone(self);
+        runtime.run(move |worker| sink.handler(worker))
     }
 
     /// The error that ended a run, in the words of someone who has set up a sink and written no handler.
@@ -95,11 +142,18 @@ impl Sink {
     }
 
     pub(crate) fn handler(&self, worker: &Worker) -> Result<Box<dyn Handler>, Failure> {
+        let encoder = || LineEncoder::new(self.formats.clone());
         Ok(match &self.shared {
             SinkResources::Stdout(format) => Box::new(StdoutSink::new(*format, self.formats.clone())),
             SinkResources::Discard => Box::new(handler_fn(|_| Ok(()))),
-            SinkResources::File(root) => Box::new(FileSink::new(Arc::clone(root), self.formats.clone())),
+            SinkResources::File(root) => Box::new(FileSink::new(Arc::clone(root), encoder())),
             SinkResources::Exec(program) => Box::new(ExecSink::start(program, self.formats.clone(), worker)?),
+            #[cfg(feature = "postgres")]
+            SinkResources::Postgres { target, dead_letters_in_a_row } => {
+                Box::new(PostgresSink::new(Arc::clone(target), encoder(), *dead_letters_in_a_row, worker)?)
+            }
+            #[cfg(feature = "http")]
+            SinkResources::Http(_) => unreachable!("the http sink is an async handler, which `run` starts"),
         })
     }
 }

@@ -4,7 +4,7 @@ mod access;
 #[cfg(feature = "aws")]
 mod aws;
 mod check;
-mod cluster;
+pub mod cluster;
 #[cfg(all(target_os = "linux", feature = "kerberos", feature = "keystores", feature = "oauth"))]
 mod logins;
 mod mistakes;

@@ -67,7 +67,7 @@ pub(super) fn run(options: &ReadArgs) -> Outcome {
         return Err(Exit::Misused("name a topic to read with -t".into()));
     }
     logs::install(&settings.log).map_err(Exit::cannot("start the log"))?;
-    let terms = RunTerms { handles_failures: false, drain: settings.run.drain };
+    let terms = RunTerms { handles_failures: false, dead_letters_in_a_row: 0, drain: settings.run.drain };
     let sink = Sink::open(&config.read(SinkSettings::read)?, config.read(Formats::read)?, &terms);
     let sink = Arc::new(sink.map_err(|error| Exit::Failed(error.to_string()))?);
 

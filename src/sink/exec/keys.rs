@@ -4,13 +4,12 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::config::declare::{KeyReader, Millis, OneOf, Parsed, Value, keys};
+use crate::config::declare::{KeyReader, OneOf, Parsed, Value, keys};
 
 keys! {
     KEYS = "The `exec` sink";
     COMMAND: Parsed<Vec<String>> = "sink.command", Parsed("a list of arguments", command), Unset, Written,
         "The program and its arguments. Required. No shell reads them.";
-    TIMEOUT: Millis = "sink.timeout.ms", Millis(1), Is("30000"), Value, "How long the child has to answer.";
     ANSWERS: OneOf<bool> = "sink.answers", OneOf(&[(&["auto"], false), (&["flush"], true)]), Is("auto"), Value,
         "`auto` has the child answer each record if retries or dead letters are on. With `flush` it answers only \
          flushes, and [lists the records that it rejects](sinks.md#rejecting-records-in-a-flush) there.";
@@ -32,10 +31,10 @@ impl fmt::Debug for ExecSettings {
     }
 }
 
-pub(crate) fn read(reader: &mut KeyReader<'_>) -> ExecSettings {
+pub(crate) fn read(reader: &mut KeyReader<'_>, timeout: Duration) -> ExecSettings {
     ExecSettings {
         command: reader.optional(COMMAND).unwrap_or_default(),
-        timeout: reader.value(TIMEOUT),
+        timeout,
         rejects_in_flush: reader.value(ANSWERS),
     }
 }

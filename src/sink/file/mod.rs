@@ -3,8 +3,10 @@
 //! A worker has one buffer, for the partition it is being given, and holds a file open only while it writes or syncs.
 
 pub(super) mod check;
+mod checkpoint;
 pub(super) mod keys;
 mod partition;
+mod segment;
 mod tail;
 
 use std::collections::BTreeSet;
@@ -15,11 +17,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use self::keys::FileSettings;
 use self::partition::PartitionFiles;
 use super::fault::PendingError;
-use super::format::keys::Formats;
 use super::line::LineEncoder;
-use crate::sink::limits::SINK_BUFFER_BYTES;
+use crate::sink::limits::{FILE_BLOCK_BYTES, FILE_UNCOMPRESSED_BYTES, SINK_BUFFER_BYTES};
 use crate::{BoxError, Context, Failure, Handler, Partition, Record, Revoke, Start};
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +37,10 @@ pub(super) enum FileError {
          Move that directory aside to go on"
     )]
     WentBack { path: PathBuf, offset: i64, last: i64 },
+    #[error(
+        "{path:?} {what}, so there is no telling where to resume. Move that directory aside to start from the commit"
+    )]
+    Checkpoint { path: PathBuf, what: String },
 }
 
 fn cannot<'a>(action: &'static str, path: &'a Path) -> impl Fn(io::Error) -> FileError + 'a {
@@ -48,12 +54,13 @@ fn sync_directory(path: &Path) -> Result<(), FileError> {
 /// `sink.path`, locked for as long as this lives.
 pub(super) struct SinkDirectory {
     path: PathBuf,
-    roll_bytes: u64,
+    settings: FileSettings,
     _lock: File,
 }
 
 impl SinkDirectory {
-    pub(super) fn lock(path: &Path, roll_bytes: u64) -> Result<Self, FileError> {
+    pub(super) fn lock(settings: FileSettings) -> Result<Self, FileError> {
+        let path = &settings.path;
         let path = path::absolute(path).map_err(cannot("find", path))?;
         let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
         fs::create_dir_all(&path).map_err(cannot("create", &path))?;
@@ -61,7 +68,7 @@ impl SinkDirectory {
         let lock_path = path.join(".lock");
         let lock = File::options().create(true).append(true).open(&lock_path).map_err(cannot("open", &lock_path))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, roll_bytes, _lock: lock }),
+            Ok(()) => Ok(Self { path, settings, _lock: lock }),
             Err(TryLockError::WouldBlock) => Err(FileError::Locked(path)),
             Err(TryLockError::Error(error)) => Err(cannot("lock", &lock_path)(error)),
         }
@@ -92,33 +99,49 @@ pub(super) struct FileSink {
 }
 
 impl FileSink {
-    pub(super) fn new(root: Arc<SinkDirectory>, formats: Formats) -> Self {
+    pub(super) fn new(root: Arc<SinkDirectory>, encoder: LineEncoder) -> Self {
         Self {
             root,
             partitions: FxHashMap::default(),
             current: None,
-            encoder: LineEncoder::new(formats),
+            encoder,
             lines: Vec::new(),
             fault: PendingError::default(),
         }
     }
 
-    fn append(&mut self, record: &Record<'_>) -> Result<(), BoxError> {
+    /// Stores the record. The inner error is the record's own, and the outer one is the sink's.
+    fn store(&mut self, record: &Record<'_>) -> Result<Result<(), Failure>, BoxError> {
         if self.current.as_ref() != Some(record.partition()) {
             self.write_out()?;
             self.current = Some(record.partition().clone());
         }
         let files = self.partitions.get_mut(record.partition()).expect("`assigned` comes before a partition's records");
-        files.advance(record.offset())?;
-        if files.is_full(self.lines.len(), self.root.roll_bytes) {
+        let offset = record.offset();
+        if files.progress().is_stored(offset) {
+            return Ok(Ok(()));
+        }
+        files.check_order(offset)?;
+        if let Err(failure) = self.encoder.prepare(record) {
             files.write(&mut self.lines)?;
-            files.roll(record.offset())?;
+            files.reject(offset)?;
+            return Ok(Err(failure));
+        }
+        if files.progress().is_replayed(offset) {
+            return Ok(Err(Failure::reject(
+                "an earlier run rejected the record, and the files have gone on without it",
+            )));
+        }
+        if files.is_full(self.lines.len(), self.root.settings.roll_bytes) {
+            files.write(&mut self.lines)?;
+            files.roll(offset)?;
         }
         self.encoder.push_record(&mut self.lines, record, &mut |lines| Ok(files.write(lines)?))?;
+        files.accept(offset);
         if self.lines.len() >= SINK_BUFFER_BYTES {
             files.write(&mut self.lines)?;
         }
-        Ok(())
+        Ok(Ok(()))
     }
 
     fn write_out(&mut self) -> Result<(), FileError> {
@@ -142,16 +165,26 @@ impl Handler for FileSink {
         if self.fault.is_held() {
             return Ok(());
         }
-        self.encoder.prepare(&record)?;
-        if let Err(error) = self.append(&record) {
+        self.store(&record).unwrap_or_else(|error| {
             self.fault.hold(error, cx);
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
-    fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
+    fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
         self.fault.raise()?;
         self.write_out()?;
+        for span in cx.spans() {
+            if let Some(files) = self.partitions.get_mut(span.partition()) {
+                files.pass(span.next());
+            }
+        }
+        for (partition, files) in &mut self.partitions {
+            files.settle(partition);
+            if let Some(age) = self.root.settings.roll_age {
+                files.roll_if_older_than(age)?;
+            }
+        }
         Ok(self.sync()?)
     }
 
@@ -163,24 +196,37 @@ impl Handler for FileSink {
     fn assigned(&mut self, partitions: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
         self.fault.raise()?;
         for partition in partitions {
-            let files = PartitionFiles::recover(self.root.directory(partition.topic(), partition.index()), partition)?;
+            let directory = self.root.directory(partition.topic(), partition.index());
+            let files =
+                PartitionFiles::recover(directory, partition, self.root.settings.compression, self.encoder.has_jq())?;
             // The files win over the commit, be it behind them or ahead: they never get a repeat or a gap.
-            if let Some(next) = files.next() {
-                cx.seek(partition, Start::Offset(next));
+            if let Some(start) = files.progress().bookmark().start() {
+                cx.seek(partition, Start::Offset(start));
             }
             self.partitions.insert(partition.clone(), files);
+        }
+        let block_bytes = (FILE_UNCOMPRESSED_BYTES / self.partitions.len().max(1)).min(FILE_BLOCK_BYTES);
+        for files in self.partitions.values_mut() {
+            files.block_bytes = block_bytes;
         }
         // A seek moves the commit, and what a killed process wrote may be only in the page cache.
         Ok(self.sync()?)
     }
 
-    fn revoked(&mut self, partitions: &[Partition], _: Revoke) -> Result<(), Failure> {
+    fn revoked(&mut self, _: &[Partition], _: Revoke) -> Result<(), Failure> {
         self.fault.raise()?;
-        self.write_out()?;
+        Ok(self.write_out()?)
+    }
+
+    fn released(&mut self, partitions: &[Partition]) {
         for partition in partitions {
-            self.partitions.remove(partition);
+            let Some(mut files) = self.partitions.remove(partition) else { continue };
+            // This keeps the next owner from repeating the dead letters that have been stored since the last flush.
+            files.settle(partition);
+            if let Err(error) = files.sync() {
+                tracing::warn!("{error}");
+            }
         }
-        Ok(())
     }
 }
 

@@ -1,84 +1,140 @@
 //! One partition's directory: files named for their first offset, of which only the newest grows.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use super::checkpoint::FileCheckpoint;
+use super::keys::FileCompression;
+use super::segment::{Segment, SegmentName};
 use super::{FileError, cannot, sync_directory, tail};
 use crate::Partition;
 use crate::sink::line;
+use crate::sink::progress::{Bookmark, StoreProgress};
 
 pub(super) struct PartitionFiles {
     directory: PathBuf,
+    /// How new files are compressed.
+    compression: FileCompression,
+    /// How many bytes of lines are compressed together.
+    pub block_bytes: usize,
     newest: Option<Segment>,
-    /// One past the last offset accepted.
-    next: Option<i64>,
+    progress: StoreProgress,
+    /// Once this is true it stays so for the directory, whatever the settings become.
+    keeps_checkpoint: bool,
+    /// What the directory's checkpoint says.
+    checkpoint: Option<FileCheckpoint>,
     /// Whether the path to the newest file may not survive a power cut yet.
     has_unsynced_name: bool,
 }
 
-struct Segment {
-    path: PathBuf,
-    bytes: u64,
-    /// The length before this process's first write since the last sync.
-    kept_bytes: u64,
-    is_synced: bool,
-}
-
 impl PartitionFiles {
-    /// Finds the newest file, cuts off a line that was left unfinished, and reads the offset of the last whole one.
-    pub(super) fn recover(directory: PathBuf, partition: &Partition) -> Result<Self, FileError> {
-        let Some(first) = newest_segment(&directory).map_err(cannot("list", &directory))? else {
-            return Ok(Self { directory, newest: None, next: None, has_unsynced_name: false });
+    /// Finds the newest file, cuts off what was left unfinished, and learns where to resume.
+    pub(super) fn recover(
+        directory: PathBuf,
+        partition: &Partition,
+        compression: FileCompression,
+        has_jq: bool,
+    ) -> Result<Self, FileError> {
+        let names = SegmentName::all_in(&directory).map_err(cannot("list", &directory))?;
+        let checkpoint = FileCheckpoint::read(&directory)?;
+        let (newest, bookmark) = match &checkpoint {
+            Some((checkpoint, name)) => {
+                (resume_at_checkpoint(&directory, &names, *name, checkpoint.bytes)?, checkpoint.bookmark.clone())
+            }
+            None => resume_at_last_line(&directory, &names, partition)?,
         };
-        let path = directory.join(segment_name(first));
-        let file = File::options().read(true).write(true).open(&path).map_err(cannot("open", &path))?;
-        let length = file.metadata().map_err(cannot("read", &path))?.len();
-        let bytes = tail::line_start(&file, length).map_err(cannot("read", &path))?;
-        let next = if bytes == 0 {
-            first
-        } else {
-            let mut prefix = vec![b'{'];
-            line::push_place(&mut prefix, partition);
-            let last = tail::last_offset(&file, bytes, &prefix).map_err(cannot("read", &path))?;
-            last.and_then(|last| last.checked_add(1)).ok_or_else(|| FileError::Foreign(path.clone()))?
-        };
-        if bytes < length {
-            file.set_len(bytes).map_err(cannot("trim", &path))?;
-            tracing::info!("trimmed {} bytes of an unfinished line from {path:?}", length - bytes);
-        }
-        let newest = Segment { path, bytes, kept_bytes: bytes, is_synced: false };
-        Ok(Self { directory, newest: Some(newest), next: Some(next), has_unsynced_name: true })
+        Ok(Self {
+            directory,
+            compression,
+            block_bytes: 0,
+            has_unsynced_name: newest.is_some(),
+            newest,
+            progress: StoreProgress::resume(&bookmark),
+            keeps_checkpoint: checkpoint.is_some() || has_jq || compression != FileCompression::None,
+            checkpoint: checkpoint.map(|(checkpoint, _)| checkpoint),
+        })
     }
 
-    pub(super) fn next(&self) -> Option<i64> {
-        self.next
+    pub(super) fn progress(&self) -> &StoreProgress {
+        &self.progress
     }
 
-    pub(super) fn advance(&mut self, offset: i64) -> Result<(), FileError> {
-        if let Some(next) = self.next.filter(|&next| offset < next) {
-            return Err(FileError::WentBack { path: self.directory.clone(), offset, last: next - 1 });
+    pub(super) fn check_order(&self, offset: i64) -> Result<(), FileError> {
+        match self.progress.next() {
+            Some(next) if offset < next && !self.progress.is_replayed(offset) => {
+                Err(FileError::WentBack { path: self.directory.clone(), offset, last: next - 1 })
+            }
+            _ => Ok(()),
         }
-        self.next = Some(offset.saturating_add(1));
+    }
+
+    pub(super) fn accept(&mut self, offset: i64) {
+        self.progress.accept(offset);
+    }
+
+    /// Notes that the record has failed. The last line could soon lie past it, so a checkpoint takes over first.
+    pub(super) fn reject(&mut self, offset: i64) -> Result<(), FileError> {
+        self.progress.reject(offset);
+        if self.keeps_checkpoint {
+            return Ok(());
+        }
+        self.keeps_checkpoint = true;
+        if self.newest.is_some() {
+            self.sync()?;
+            sync_directory(&self.directory)?;
+        }
         Ok(())
     }
 
-    /// Whether the next line needs a new file, once `buffered` more bytes are in this one.
+    /// Notes that delivery has reached `position`. A step back is left for `check_order` to find.
+    pub(super) fn pass(&mut self, position: i64) {
+        if self.keeps_checkpoint && Some(position) >= self.progress.next() {
+            self.progress.advance(position);
+        }
+    }
+
+    pub(super) fn settle(&mut self, partition: &Partition) {
+        self.progress.settle(partition);
+    }
+
+    /// Whether the next line needs a new file, once `buffered` more bytes of lines are in this one.
     pub(super) fn is_full(&self, buffered: usize, roll_bytes: u64) -> bool {
-        self.newest.as_ref().is_none_or(|newest| newest.bytes + buffered as u64 >= roll_bytes.max(1))
+        let Some(newest) = self.newest.as_ref().filter(|it| it.name.compression == self.compression) else {
+            return true;
+        };
+        let has_lines = newest.begun.is_some() || buffered > 0;
+        let growth = if self.compression == FileCompression::None { buffered as u64 } else { 0 };
+        has_lines && newest.bytes + growth >= roll_bytes
+    }
+
+    /// The new file is begun at once, though it is empty. That shows a reader that the one before it is finished.
+    pub(super) fn roll_if_older_than(&mut self, age: Duration) -> Result<(), FileError> {
+        let begun = self.newest.as_ref().and_then(|newest| newest.begun);
+        let is_old = begun.is_some_and(|begun| begun.elapsed().is_ok_and(|elapsed| elapsed >= age));
+        self.progress.next().filter(|_| is_old).map_or(Ok(()), |next| self.roll(next))
     }
 
     /// Starts a new file. Recovery reads only the newest, so the one before it is made durable first.
     pub(super) fn roll(&mut self, first: i64) -> Result<(), FileError> {
-        self.sync()?;
-        match self.newest {
-            Some(_) if self.has_unsynced_name => sync_directory(&self.directory)?,
-            Some(_) => {}
+        match self.newest.take() {
+            Some(mut previous) if previous.begun.is_some() => {
+                previous.sync()?;
+                if self.has_unsynced_name {
+                    sync_directory(&self.directory)?;
+                }
+            }
+            Some(empty) => fs::remove_file(&empty.path).map_err(cannot("remove", &empty.path))?,
             None => fs::create_dir_all(&self.directory).map_err(cannot("create", &self.directory))?,
         }
-        let path = self.directory.join(segment_name(first));
-        File::create_new(&path).map_err(cannot("create", &path))?;
-        self.newest = Some(Segment { path, bytes: 0, kept_bytes: 0, is_synced: false });
+        let name = SegmentName { first, compression: self.compression };
+        if self.keeps_checkpoint {
+            // The checkpoint names the file before it exists, so that no file is ever newer than the checkpoint.
+            self.pass(first);
+            self.write_checkpoint(name, 0)?;
+            sync_directory(&self.directory)?;
+        }
+        self.newest = Some(Segment::create(&self.directory, name)?);
         self.has_unsynced_name = true;
         Ok(())
     }
@@ -86,23 +142,33 @@ impl PartitionFiles {
     /// Moves `lines` to the newest file.
     pub(super) fn write(&mut self, lines: &mut Vec<u8>) -> Result<(), FileError> {
         let Some(newest) = self.newest.as_mut().filter(|_| !lines.is_empty()) else { return Ok(()) };
-        newest.open()?.write_all(lines).map_err(cannot("write to", &newest.path))?;
-        newest.bytes += lines.len() as u64;
-        newest.is_synced = false;
+        newest.append(lines, self.block_bytes)?;
         lines.clear();
         Ok(())
     }
 
+    /// Makes durable the lines of all accepted records, which `write` must have been given.
     pub(super) fn sync(&mut self) -> Result<(), FileError> {
-        let Some(newest) = self.newest.as_mut().filter(|newest| !newest.is_synced) else { return Ok(()) };
-        let file = newest.open()?;
-        if let Err(error) = file.sync_data() {
-            // The kernel goes on serving pages that it failed to write, and a restart would take them for stored.
-            let _ = file.set_len(newest.kept_bytes);
-            return Err(cannot("sync", &newest.path)(error));
+        let Some(newest) = &mut self.newest else { return Ok(()) };
+        newest.sync()?;
+        let name = newest.name;
+        let bytes = newest.bytes;
+        if !self.keeps_checkpoint {
+            return Ok(());
         }
-        newest.kept_bytes = newest.bytes;
-        newest.is_synced = true;
+        // A checkpoint must not outlive the name of the file whose bytes it counts.
+        if self.has_unsynced_name {
+            sync_directory(&self.directory)?;
+        }
+        self.write_checkpoint(name, bytes)
+    }
+
+    fn write_checkpoint(&mut self, name: SegmentName, bytes: u64) -> Result<(), FileError> {
+        let checkpoint = FileCheckpoint::new(name, bytes, self.progress.bookmark());
+        if self.checkpoint.as_ref() != Some(&checkpoint) {
+            checkpoint.write(&self.directory)?;
+            self.checkpoint = Some(checkpoint);
+        }
         Ok(())
     }
 
@@ -114,27 +180,50 @@ impl PartitionFiles {
     }
 }
 
-impl Segment {
-    /// Never creates the file: if it was removed, its records are gone and must not be committed.
-    fn open(&self) -> Result<File, FileError> {
-        File::options().append(true).open(&self.path).map_err(cannot("open", &self.path))
+/// Returns no file if the one that the checkpoint names has been moved away. The next record then begins another.
+fn resume_at_checkpoint(
+    directory: &Path,
+    names: &[SegmentName],
+    name: SegmentName,
+    bytes: u64,
+) -> Result<Option<Segment>, FileError> {
+    let mismatch = |what: String| FileError::Checkpoint { path: FileCheckpoint::path(directory), what };
+    if let Some(newer) = names.iter().find(|other| other.first > name.first) {
+        return Err(mismatch(format!("is older than {}", newer.text())));
     }
+    if !names.contains(&name) {
+        return Ok(None);
+    }
+    let path = directory.join(name.text());
+    if bytes == 0 {
+        fs::remove_file(&path).map_err(cannot("remove", &path))?;
+        return Segment::create(directory, name).map(Some);
+    }
+    if fs::metadata(&path).map_err(cannot("read", &path))?.len() < bytes {
+        return Err(mismatch(format!("counts more bytes than {} has", name.text())));
+    }
+    Segment::resume(directory, name, bytes).map(Some)
 }
 
-fn segment_name(first: i64) -> String {
-    format!("{first:020}.jsonl")
-}
-
-fn newest_segment(directory: &Path) -> io::Result<Option<i64>> {
-    let entries = match fs::read_dir(directory) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        entries => entries?,
+/// Compressed files count for nothing here. Without a checkpoint, they are older files that a user has compressed.
+fn resume_at_last_line(
+    directory: &Path,
+    names: &[SegmentName],
+    partition: &Partition,
+) -> Result<(Option<Segment>, Bookmark), FileError> {
+    let plain = names.iter().filter(|name| name.compression == FileCompression::None);
+    let Some(&name) = plain.max_by_key(|name| name.first) else { return Ok((None, Bookmark::default())) };
+    let path = directory.join(name.text());
+    let file = File::open(&path).map_err(cannot("open", &path))?;
+    let length = file.metadata().map_err(cannot("read", &path))?.len();
+    let bytes = tail::line_start(&file, length).map_err(cannot("read", &path))?;
+    let next = if bytes == 0 {
+        name.first
+    } else {
+        let mut prefix = vec![b'{'];
+        line::push_place(&mut prefix, partition);
+        let last = tail::last_offset(&file, bytes, &prefix).map_err(cannot("read", &path))?;
+        last.and_then(|last| last.checked_add(1)).ok_or_else(|| FileError::Foreign(path.clone()))?
     };
-    let mut newest = None;
-    for entry in entries {
-        let name = entry?.file_name();
-        let first = name.to_str().and_then(|name| name.strip_suffix(".jsonl")?.parse().ok());
-        newest = newest.max(first.filter(|&first| first >= 0 && name == *segment_name(first)));
-    }
-    Ok(newest)
+    Ok((Some(Segment::resume(directory, name, bytes)?), Bookmark { next: Some(next), rejected: Vec::new() }))
 }

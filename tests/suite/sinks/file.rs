@@ -9,30 +9,31 @@ use crate::binary::{UNTIL_END, assert_each_once, assert_logged, cluster_with, co
 use crate::support::binary::Process;
 use crate::support::{Brokers, wait_until};
 
-struct Archive<'a> {
+pub struct Archive<'a> {
     kafka: &'a dyn Brokers,
     topic: &'a str,
-    root: TempDir,
+    pub root: TempDir,
 }
 
 impl<'a> Archive<'a> {
-    fn new(kafka: &'a dyn Brokers, topic: &'a str) -> Self {
+    pub fn new(kafka: &'a dyn Brokers, topic: &'a str) -> Self {
         Self { kafka, topic, root: tempfile::tempdir().unwrap() }
     }
 
-    fn writer(&self, settings: &[&str]) -> Command {
+    pub fn writer(&self, settings: &[&str]) -> Command {
         let path = format!("sink.path={}", self.root.path().display());
         consumer(self.kafka, self.topic, &[&["sink.type=file", &path], settings].concat())
     }
 
-    fn files(&self, partition: usize) -> Vec<PathBuf> {
+    pub fn files(&self, partition: usize) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.root.path().join(self.topic).join(partition.to_string()));
         let mut files: Vec<_> = entries.into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
+        files.retain(|file| !file.file_name().unwrap().as_encoded_bytes().starts_with(b"."));
         files.sort();
         files
     }
 
-    fn text(&self, partition: usize) -> String {
+    pub fn text(&self, partition: usize) -> String {
         self.files(partition).iter().map(|file| fs::read_to_string(file).unwrap()).collect()
     }
 

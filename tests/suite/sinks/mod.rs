@@ -1,9 +1,13 @@
 //! The binary's sinks.
 
+mod archives;
 mod exec;
 mod file;
+mod fixtures;
 mod formats;
 mod large;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod rejections;
 mod slow_child;
 mod stdout;
