@@ -5,6 +5,8 @@ mod exec;
 mod file;
 mod fixtures;
 mod formats;
+#[cfg(feature = "http")]
+mod http;
 mod large;
 #[cfg(feature = "postgres")]
 mod postgres;
