@@ -56,6 +56,9 @@ fn check(config: &Config, connect: bool, uses_sink: bool) -> Result<(), Error> {
     if !connect {
         return Ok(());
     }
+    if let Some(outcome) = sink.as_ref().and_then(sink::check_server) {
+        report.step("database", outcome.map_err(|why| Error::new(ErrorKind::Unreachable, why)))?;
+    }
 
     let mut connection = ConnectionCheck { settings: &settings, connector, report };
     let (mut client, cluster) = connection.bootstrap()?;

@@ -184,6 +184,8 @@ impl PostgresStore {
             refused = writer.write(client, batch, written, u32::MAX).await?;
         }
         let bookmarks = self.bookmarks(partitions, batch, written, &refused);
+        // An update within a savepoint would hide from `evict` which transaction holds the rows.
+        within(timeout, client.batch_execute("RELEASE batch")).await?;
         let fence = fastrand::i64(..);
         within(timeout, offsets.update(client, partitions, &bookmarks, fence)).await?;
         outcome.refused = refused.into_iter().map(|(index, why)| (batch.record(index).clone(), why)).collect();

@@ -14,7 +14,7 @@ use crate::binary::{UNTIL_END, assert_logged, cluster_with, ends_with, exits};
 use crate::sinks::fixtures::{dead_offsets, write_values};
 use crate::support::binary::Process;
 use crate::support::shared::shared;
-use crate::support::{Brokers, wait_until};
+use crate::support::{Brokers, eventually, wait_until};
 
 /// It has no key, so a repeat would show as a second row.
 const TABLE: &str = "CREATE TABLE t (part integer, place bigint, writer integer DEFAULT pg_backend_pid())";
@@ -57,7 +57,7 @@ fn each_row_lands_once_through_kills_and_rebalances() {
     let topics = format!("run.topics={topic}");
     let member = || {
         let settings =
-            ["run.partitions=", &topics, "run.flush.ms=5", "group.protocol=classic", "session.timeout.ms=2000"];
+            ["run.partitions=", &topics, "run.flush.ms=5", "group.protocol=classic", "session.timeout.ms=4000"];
         Process::spawn(&mut loader(kafka, &topic, &postgres, &settings))
     };
     let mut older = member();
@@ -87,7 +87,7 @@ fn an_owner_that_froze_inside_its_transaction_blocks_nobody_and_writes_nothing_o
     let postgres = Postgres::start(TABLE);
     let topics = format!("run.topics={topic}");
     let member = || {
-        let group = ["run.partitions=", &topics, "group.protocol=classic", "session.timeout.ms=2000"];
+        let group = ["run.partitions=", &topics, "group.protocol=classic", "session.timeout.ms=4000"];
         // No timeout comes to the new owner's aid.
         Process::spawn(loader(kafka, &topic, &postgres, &group).arg("--set=sink.timeout.ms=1h"))
     };
@@ -105,7 +105,7 @@ fn an_owner_that_froze_inside_its_transaction_blocks_nobody_and_writes_nothing_o
     locker.wait().unwrap();
 
     let successor = member();
-    wait_for_all(&postgres, kafka, &topic);
+    assert!(eventually(|| postgres.sql("SELECT count(*) FROM t") == "110"), "{}", successor.log());
     frozen.signal(libc::SIGCONT);
     frozen.wait_for_log("terminating connection due to administrator command");
     assert_eq!(postgres.sql("SELECT count(DISTINCT writer) FROM t WHERE place >= 10"), "1");
@@ -209,9 +209,11 @@ fn start_commit_cutter(server_port: u16, commits: Arc<AtomicU32>) -> u16 {
             if matches!(number, Some(0 | 1)) {
                 client.shutdown(Shutdown::Both)?;
             }
-            if number != Some(0) {
-                server.write_all(request)?;
+            if number == Some(0) {
+                // The other thread keeps the server's side open, so the transaction goes on holding its locks.
+                return Ok(());
             }
+            server.write_all(request)?;
         }
         server.shutdown(Shutdown::Write)
     };
@@ -227,7 +229,7 @@ fn a_commit_without_an_answer_is_repeated_only_if_it_did_not_take_place() {
     fill(&cluster, &topic, 100);
     let commits = Arc::default();
     let url = postgres.url_at("127.0.0.1", start_commit_cutter(postgres.port, Arc::clone(&commits)));
-    let settings = [UNTIL_END, "run.workers=1", "run.flush.ms=60000", &format!("sink.url={url}")];
+    let settings = [UNTIL_END, "run.workers=1", "run.flush.ms=60000", "sink.timeout.ms=1h", &format!("sink.url={url}")];
     exits(0, &mut loader(&cluster, &topic, &postgres, &settings));
     assert_eq!(commits.load(SeqCst), 2);
     assert_each_once(&postgres, &cluster, &topic);
