@@ -17,7 +17,7 @@ use crate::ids::BrokerId;
 use crate::limits::{MISSING_GRACE, NAMED_PARTITIONS, REPORT_INTERVAL, SECOND_OPINION};
 use crate::metrics::Problem;
 use crate::metrics::status::{ProblemKind, State};
-use crate::partition::{Partition, Waiting};
+use crate::partition::Partition;
 
 /// What the reporter reads.
 pub(super) struct Observed<'a> {
@@ -137,7 +137,7 @@ impl Reporter {
         let mut problems: Vec<_> = unreachable.into_iter().map(of_kind(ProblemKind::Unreachable)).collect();
         problems.extend(observed.sources.problems(&observed.cluster.metadata, now));
         problems.extend(observed.cluster.problems(now));
-        problems.extend(observed.router.problems().map(of_kind(ProblemKind::Refused)));
+        problems.extend(observed.router.problems(now).map(of_kind(ProblemKind::Refused)));
         problems.extend(observed.committer.problems(now));
         let broken = observed.assignments.broken().take(NAMED_PARTITIONS);
         problems.extend(broken.map(|error| Problem::new(ProblemKind::CorruptBatch, error)));
@@ -156,7 +156,7 @@ impl Reporter {
     }
 
     fn leader_problem(&mut self, router: &Router, now: Instant) -> Option<String> {
-        let mut stalled = router.stalled(Waiting::Leader).chain(router.stalled(Waiting::Topic));
+        let mut stalled = router.leaderless();
         let Some(first) = stalled.next() else {
             self.leaderless_since = None;
             return None;

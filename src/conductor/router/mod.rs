@@ -31,7 +31,7 @@ use crate::client::{Contacts, Peer, Request, View};
 use crate::config::{Settings, Source};
 use crate::error::Error;
 use crate::ids::{Address, BrokerId, NO_EPOCH, Position, TopicId};
-use crate::limits::{METADATA_INTERVAL, NAMED_PARTITIONS, NEWER_EPOCH_WAIT, REPORTED_FAILURES};
+use crate::limits::{METADATA_INTERVAL, MISSING_GRACE, NAMED_PARTITIONS, NEWER_EPOCH_WAIT, REPORTED_FAILURES};
 use crate::metrics::status::Counters;
 use crate::partition::{OwnershipId, Partition, Start, Waiting};
 use crate::wire::{
@@ -500,19 +500,26 @@ impl Router {
         self.deadline
     }
 
-    /// Refusals that have outlasted their first retries.
-    pub(crate) fn problems(&self) -> impl Iterator<Item = String> {
-        let failing = self
-            .home
-            .iter()
-            .filter_map(|ownership| self.routes.get(ownership))
-            .filter(|route| route.failures > REPORTED_FAILURES);
+    /// Refusals that have outlasted their first retries. One stays listed while its next attempt is on its way, or it
+    /// would seem to end and begin again with each of them.
+    pub(crate) fn problems(&self, now: Instant) -> impl Iterator<Item = String> {
+        let is_unresolved = move |route: &Route| match route.place {
+            CursorPlace::Nowhere => false,
+            CursorPlace::Home(_) => true,
+            CursorPlace::Lent { since, .. } => now < since + MISSING_GRACE,
+        };
+        let failing =
+            self.routes.values().filter(move |route| route.failures > REPORTED_FAILURES && is_unresolved(route));
         failing.filter_map(|route| route.trouble.as_ref()).take(NAMED_PARTITIONS).map(Error::to_string)
     }
 
-    /// The partitions that are not being fetched for this reason.
-    pub(crate) fn stalled(&self, why: Waiting) -> impl Iterator<Item = &Partition> {
-        let home = self.home.iter().filter_map(|ownership| self.routes.get(ownership)).map(|route| &route.partition);
-        home.filter(move |partition| partition.shared().cursor.waiting.load() == Some(why))
+    /// The partitions that have no leader to be read from. One whose leader refuses it is among the `problems` instead.
+    pub(crate) fn leaderless(&self) -> impl Iterator<Item = &Partition> {
+        let has_no_leader = |route: &&Route| match route.partition.shared().cursor.waiting.load() {
+            Some(Waiting::Leader) => route.seen.0.is_none() || route.failures == 0 || route.trouble.is_none(),
+            waiting => waiting == Some(Waiting::Topic),
+        };
+        let home = self.home.iter().filter_map(|ownership| self.routes.get(ownership));
+        home.filter(has_no_leader).map(|route| &route.partition)
     }
 }

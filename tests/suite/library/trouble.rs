@@ -322,6 +322,26 @@ fn a_broker_that_sends_nothing_and_a_coordinator_that_stores_nothing_are_listed(
 }
 
 #[test]
+fn a_leader_that_keeps_refusing_is_listed_without_a_break_and_as_nothing_else() {
+    const UNKNOWN_SERVER_ERROR: i16 = -1;
+    let cluster = Cluster::start(1).unwrap();
+    let topic = cluster.topic(1);
+    cluster.fill(&topic, 10);
+    let refusals = cluster.inject(Fault::error(Api::Fetch, UNKNOWN_SERVER_ERROR));
+    let mut run = Run::start(owning(&cluster, &topic).set("retry.backoff.max.ms", 100), &Ledger::new());
+    run.wait_until("it is listed", |status| problem(status, ProblemKind::Refused).is_some());
+    // These take longer than the 3 s after which a missing leader is listed.
+    let enough = refusals.hits() + 50;
+    run.wait_until("it has been refused many more times", |status| {
+        assert_eq!(status.problem_kinds(), [ProblemKind::Refused], "{:?}", status.problems());
+        refusals.hits() >= enough
+    });
+    refusals.lift();
+    run.expect_all(&cluster, &topic);
+    run.wait_until("it is over", |status| status.problems().is_empty());
+}
+
+#[test]
 fn a_run_to_the_end_with_nothing_to_read_says_what_it_waits_for() {
     let cluster = Cluster::start(1).unwrap();
     let topic = cluster.topic(1);
