@@ -260,14 +260,8 @@ pub(crate) const FILE_INTERVAL: Duration = Duration::from_millis(250);
 /// What a batch, or a message that waits for metadata, counts against `buffer.memory` beyond its records.
 pub(crate) const BATCH_OVERHEAD_BYTES: usize = 384;
 
-/// The most connections that a producer opens to one broker. A default broker takes 100 KiB a round trip on each.
-pub(crate) const PRODUCE_CONNECTIONS: u8 = 8;
-
 /// The largest record to write. A broker hangs up, without saying why, on a request of more than 100 MiB.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 96 * MIB;
-
-/// A Produce request takes no further batch once it holds this much, which leaves the rest to other connections.
-pub(crate) const PRODUCE_REQUEST_BYTES: usize = 512 * KIB;
 
 /// A dead letter is retried for this many request timeouts: by default two minutes, as in Java.
 pub(crate) const DELIVERY_TIMEOUTS: u32 = 4;

@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TEST = "the_promises_hold_through_faults_and_all_recovers"
+TRANSACTIONS_TEST = "output_is_committed_exactly_once_through_faults"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Mutation:
     promise: str  # The one that the simulation must name.
     file: str
     patches: dict[str, str]
+    test: str = TEST
 
 
 MUTATIONS = {
@@ -57,6 +59,23 @@ MUTATIONS = {
     ),
     # A member keeps its partitions although its session may have run out.
     "lease": Mutation("ownership", "src/group/session.rs", {"sent + self.timeout": "sent + 100 * self.timeout"}),
+    # A transaction's offsets name no member, so the group cannot shut an earlier owner out.
+    "transaction-fence": Mutation(
+        "exactly once",
+        "src/produce/outbox/transaction.rs",
+        {
+            "generation_id: identity.generation,": "generation_id: -1,",
+            "member_id: identity.member_id,": "member_id: String::new(),",
+        },
+        TRANSACTIONS_TEST,
+    ),
+    # A transaction commits the offset of only one of its input partitions.
+    "omitted-partition": Mutation(
+        "exactly once",
+        "src/worker/queues.rs",
+        {"offsets.sort_by_key(|(partition, _)| partition.id());": "offsets.truncate(1);"},
+        TRANSACTIONS_TEST,
+    ),
 }
 
 
@@ -73,7 +92,7 @@ def is_caught(name: str, copy: Path) -> bool:
     mutation = MUTATIONS[name]
     (copy / mutation.file).write_text(patched(ROOT / mutation.file, mutation.patches))
     env = {"CARGO_TARGET_DIR": str(ROOT / "target"), "PINLANE_SEEDS": "0..1500", **os.environ, "RUST_BACKTRACE": "0"}
-    run = subprocess.run(["cargo", "test", "--lib", TEST], cwd=copy, env=env, capture_output=True, text=True)
+    run = subprocess.run(["cargo", "test", "--lib", mutation.test], cwd=copy, env=env, capture_output=True, text=True)
     shutil.copyfile(ROOT / mutation.file, copy / mutation.file)
     if "test result:" not in run.stdout:
         sys.exit(f"{name}: the simulation did not run\n{run.stderr}")

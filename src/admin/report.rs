@@ -77,6 +77,16 @@ object! {
         skipped: u64 = counters.skipped(),
         gaps: u64 = counters.gaps(),
         truncations: u64 = counters.truncations(),
+        #[serde(default)]
+        sent_records: u64 = counters.sent_records(),
+        #[serde(default)]
+        sent_bytes: u64 = counters.sent_bytes(),
+        #[serde(default)]
+        send_failures: u64 = counters.send_failures(),
+        #[serde(default)]
+        transactions: u64 = counters.transactions(),
+        #[serde(default)]
+        aborted_transactions: u64 = counters.aborted_transactions(),
     }
 }
 
@@ -99,6 +109,8 @@ object! {
         partitions: usize = worker.partitions(),
         records: u64 = worker.records(),
         memory_used_bytes: u64 = worker.memory_used(),
+        #[serde(default)]
+        output_buffered_bytes: u64 = worker.output_buffered(),
         stuck: bool = worker.is_stuck(),
     }
 }

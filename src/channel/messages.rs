@@ -95,6 +95,10 @@ pub(crate) enum ToConductor {
     Broken(OwnershipId, Error),
     /// A revocation has run its course on the worker. If it was clean, this far was done.
     Released(OwnershipId, Option<Position>),
+    /// The worker's transaction is aborted. It has given these up, and wants them again from their commits.
+    Rewind(Vec<OwnershipId>),
+    /// Runs this on the conductor's thread, which is not pinned.
+    StartThread(Box<dyn FnOnce() -> Result<(), Error> + Send + Sync>),
     /// A stream wants to end, and pass its partitions on.
     Close(usize),
     /// After `Stop`: the worker has nothing left to do.

@@ -8,7 +8,7 @@ use std::io;
 use std::thread;
 use std::time::Instant;
 
-use super::{commits, review};
+use super::{commits, review, writes};
 use crate::config::{Config, PartitionSpec, Settings, Source};
 use crate::error::{Error, ErrorKind};
 use crate::ids::{Address, BrokerId, TopicName};
@@ -47,6 +47,11 @@ fn check(config: &Config, connect: bool, uses_sink: bool) -> Result<(), Error> {
     if let Some(outcome) = sink.as_ref().and_then(sink::check) {
         report.step("sink", outcome.map_err(|why| Error::new(ErrorKind::Config, why)))?;
     }
+    match &settings.producer {
+        Err(mistake) if settings.transactions.is_some() => return Err(report.failed("output", mistake.clone())),
+        Err(mistake) => report.line(format_args!("warning nothing can be sent: {mistake}"))?,
+        Ok(_) => {}
+    }
     if !settings.run.source_given {
         report.line(format_args!("warning {}", review::NO_SOURCE))?;
     }
@@ -69,6 +74,10 @@ fn check(config: &Config, connect: bool, uses_sink: bool) -> Result<(), Error> {
     let described = topics.iter().map(|it| format!("{} (partitions: {})", it.name.escape_debug(), it.partitions.len()));
     let described = described.collect::<Vec<_>>().join(", ");
     connection.report.ok("topics", if topics.is_empty() { "none is named" } else { &described })?;
+    if let Some(transactions) = &settings.transactions {
+        let outcome = writes::transactions(&mut client, &connection.connector, &settings, transactions);
+        connection.report.step("output", outcome)?;
+    }
     let Some(group) = &settings.group.id else {
         return connection.report.ok("group", "no group.id, so nothing is committed");
     };
@@ -223,6 +232,7 @@ impl ConnectionCheck<'_> {
         }
         if let Some(dead_letters) = &self.settings.run.dead_letter_topic {
             describe(client, vec![dead_letters.clone()])?;
+            writes::may_write(client, dead_letters)?;
         }
         if names.is_empty() {
             return Ok(Vec::new());

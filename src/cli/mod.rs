@@ -20,6 +20,7 @@ mod text;
 mod top;
 mod topics;
 mod trial;
+mod writes;
 
 use std::process::ExitCode;
 

@@ -30,6 +30,7 @@ use crate::memory::BufferPool;
 use crate::metrics::status::State;
 use crate::metrics::{Activity, StatusCell, WorkerGauges};
 use crate::net::Connector;
+use crate::produce::SharedIdentity;
 
 /// The conductor's ties to one worker or stream.
 #[derive(Clone)]
@@ -49,6 +50,7 @@ pub(crate) struct Wiring {
     pub conductor: Sender<ToConductor>,
     pub workers: Vec<WorkerHandle>,
     pub lease: Arc<Lease>,
+    pub identity: SharedIdentity,
     /// The workers are streams on the caller's threads, and not handlers.
     pub has_streams: bool,
 }

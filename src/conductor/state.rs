@@ -132,6 +132,12 @@ impl Conductor {
                 self.committer.collect(ownership);
                 self.assignments.handle_released(ownership, done);
             }
+            ToConductor::Rewind(ownerships) => self.assignments.rewind(ownerships),
+            ToConductor::StartThread(start) => {
+                if let Err(error) = start() {
+                    self.fail(error, now);
+                }
+            }
             ToConductor::Close(worker) if self.assignments.is_closed(worker) => {}
             ToConductor::Close(_) if self.assignments.open_workers() == 1 => self.begin_stop(now),
             ToConductor::Close(worker) => self.assignments.close(worker, true, now),
@@ -169,6 +175,7 @@ impl Conductor {
         self.run_actions(now);
         // The lease changes after the news of a loss is sent, which a worker must not miss when it finds no lease.
         self.wiring.lease.store(self.membership.as_ref().and_then(|group| group.member.lease()));
+        self.share_identity();
         self.router.advance(self.cluster.view(), &self.cluster.contacts, now);
         self.run_dispatches(now);
         let is_router_idle = self.router.peers().next().is_none();
@@ -226,6 +233,15 @@ impl Conductor {
     /// Whether the broker's fetcher holds any cursor.
     pub(crate) fn serves(&self, broker: BrokerId) -> bool {
         self.router.serves(broker)
+    }
+
+    /// The last identity stands while the member rejoins, because the group takes it until the next generation begins.
+    fn share_identity(&self) {
+        if self.wiring.settings.transactions.is_some()
+            && let Some(identity) = self.membership.as_ref().and_then(|group| group.member.identity())
+        {
+            *lock(&self.wiring.identity) = Some(identity);
+        }
     }
 
     fn run_timers(&mut self, now: Instant) {
@@ -353,7 +369,10 @@ impl Conductor {
                     self.router.add(partition.clone(), topic_id, fallback);
                     self.ends.add(partition.clone(), topic_id);
                     self.stalls.add(partition.clone(), now);
-                    self.committer.add(partition, topic_id);
+                    // A worker's transactions commit its offsets, and its handovers wait for them.
+                    if self.wiring.settings.transactions.is_none() {
+                        self.committer.add(partition, topic_id);
+                    }
                 }
                 Action::StopReading(ownership) => {
                     self.router.remove(ownership);

@@ -1,14 +1,16 @@
 //! Where the conductor publishes what the runtime owns. A `Status` is put together from it on the reader's thread.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::status::{
-    BrokerStatus, Counters, GroupStatus, Latency, PartitionStatus, Stage, State, Status, Waiting, WorkerStatus,
+    BrokerStatus, Counters, GroupStatus, Latency, PartitionStatus, ProblemKind, Stage, State, Status, Waiting,
+    WorkerStatus,
 };
-use super::{Activity, BrokerGauges, Problem, Timing, WorkerGauges};
+use super::{Activity, BrokerGauges, OutputGauges, Problem, Timing, WorkerGauges};
 use crate::ids::{Address, BrokerId};
 use crate::partition::{Behind, Partition};
 use crate::sync::lock;
@@ -55,6 +57,10 @@ impl StatusCell {
         let mut published = self.lock().clone();
         let activities: Vec<_> = published.activities.iter().filter_map(Weak::upgrade).collect();
         published.problems.extend(activities.iter().filter_map(|activity| activity.problem(now)));
+        published.problems.extend(published.workers.iter().enumerate().filter_map(|(index, worker)| {
+            let text = lock(&worker.output.problem).clone()?;
+            Some(Problem::new(ProblemKind::OutputFailing, format!("worker {index}: {text}")))
+        }));
         let is_any_stuck = activities.iter().any(|activity| activity.is_stuck(now));
         let mut workers: Vec<_> = published.workers.iter().enumerate().map(|(index, w)| worker(index, w)).collect();
         let mut brokers: BTreeMap<_, _> = published.brokers.iter().map(|(id, b)| (id.0, broker(*id, b, now))).collect();
@@ -62,6 +68,10 @@ impl StatusCell {
         let mut partitions: Vec<_> = published.partitions.iter().map(|owned| partition(owned, now, clock)).collect();
         for partition in &mut partitions {
             workers[partition.worker].partitions += 1;
+            let is_blocked = published.workers[partition.worker].output.is_blocked.load(Relaxed);
+            if is_blocked && matches!(partition.waiting, None | Some(Waiting::Backpressure | Waiting::Network)) {
+                partition.waiting = Some(Waiting::Output);
+            }
             if partition.lag > Some(0) && matches!(partition.waiting, None | Some(Waiting::Backpressure)) {
                 partition.waiting = published.workers[partition.worker].held_by.load().or(partition.waiting);
             }
@@ -73,7 +83,16 @@ impl StatusCell {
             }
         }
         let brokers: Vec<_> = brokers.into_values().map(|(broker, _)| broker).collect();
+        let of_output = |counter: fn(&OutputGauges) -> &AtomicU64| -> u64 {
+            published.workers.iter().map(|worker| counter(&worker.output).load(Relaxed)).sum()
+        };
         let counters = Counters {
+            sent_records: of_output(|output| &output.records),
+            sent_bytes: of_output(|output| &output.bytes),
+            send_failures: of_output(|output| &output.failed_writes),
+            transactions: of_output(|output| &output.commits),
+            aborted_transactions: of_output(|output| &output.aborts),
+            commits: published.counters.commits + of_output(|output| &output.commits),
             records: workers.iter().map(|worker| worker.records).sum(),
             bytes: brokers.iter().map(|broker| broker.bytes).sum(),
             retries: published.workers.iter().map(|worker| worker.retries.load(Relaxed)).sum(),
@@ -126,6 +145,7 @@ fn worker(index: usize, gauges: &WorkerGauges) -> WorkerStatus {
         partitions: 0,
         records: gauges.records.load(Relaxed),
         memory_used: (gauges.memory_used.load(Relaxed) + gauges.unfinished_bytes.load(Relaxed)) as u64,
+        output_buffered: gauges.output.buffered_bytes.load(Relaxed) as u64,
         is_stuck: gauges.stuck.load(Relaxed),
     }
 }

@@ -1,13 +1,14 @@
 //! Values that one thread writes and others read. None is written per record.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::atomic::AtomicCell;
 use hdrhistogram::Histogram;
 
 use super::bottleneck::Bottleneck;
+use super::output::OutputGauges;
 use crate::partition::Waiting;
 use crate::sync::{AtomicOptional, lock};
 
@@ -29,6 +30,7 @@ pub(crate) struct WorkerGauges {
     pub discarded_bytes: AtomicU64,
     /// Written by the conductor.
     pub stuck: AtomicBool,
+    pub output: Arc<OutputGauges>,
     pub ring: Timing,
     pub handler: Timing,
     pub age: Timing,

@@ -35,6 +35,8 @@ named! {
         Stalled = "stalled",
         /// The conductor or a fetcher has been blocked for `run.stall.ms`, as by a log writer that does not return.
         ThreadBlocked = "thread_blocked",
+        /// What a handler has sent is not being stored, or its transaction is not being committed.
+        OutputFailing = "output_failing",
     }
 }
 

@@ -125,6 +125,11 @@ impl MetricsPage<'_> {
             ("skipped", "Offsets that run.skip passed over.", counters.skipped()),
             ("gaps", "Offsets out of range that auto.offset.reset moved.", counters.gaps()),
             ("truncations", "Logs found truncated.", counters.truncations()),
+            ("sent_records", "Messages of the handler that brokers have stored.", counters.sent_records()),
+            ("sent_bytes", "Bytes of their batches, after compression.", counters.sent_bytes()),
+            ("send_failures", "Batches that were refused, or whose answer was lost.", counters.send_failures()),
+            ("transactions", "Transactions committed.", counters.transactions()),
+            ("aborted_transactions", "Transactions aborted.", counters.aborted_transactions()),
         ]
         .into_iter()
         .try_for_each(|(name, help, value)| self.single(name, help, &Counter::new(value)))
@@ -134,6 +139,9 @@ impl MetricsPage<'_> {
         self.each("worker_records", "Records delivered.", all, |it| Some(Counter::new(it.records())))?;
         self.each("worker_partitions", "Partitions handled.", all, |it| Some(Gauge::new(it.partitions())))?;
         self.each("worker_memory_used_bytes", "Fetched bytes held.", all, |it| Some(Gauge::new(it.memory_used())))?;
+        self.each("worker_output_buffered_bytes", "Output that is not stored yet.", all, |it| {
+            Some(Gauge::new(it.output_buffered()))
+        })?;
         self.each("worker_core", "The core it is pinned to.", all, |it| it.core().map(Gauge::new))?;
         self.each("worker_stuck", "1 if it is stuck.", all, |it| Some(Gauge::new(u64::from(it.is_stuck()))))
     }

@@ -129,6 +129,8 @@ snapshot! {
         records: u64,
         /// Bytes of fetched records held for it now.
         memory_used: u64,
+        /// Bytes of its output that are not stored yet, which `buffer.memory` limits.
+        output_buffered: u64,
         /// Whether a callback has outlasted `max.poll.interval.ms`.
         is_stuck: bool,
     }
@@ -208,6 +210,16 @@ snapshot! {
         gaps: u64,
         /// Times that a log was found truncated, and was read again from where it diverged.
         truncations: u64,
+        /// Messages of the handler that brokers have stored, including those of transactions that were then aborted.
+        sent_records: u64,
+        /// Their size in batches, after compression.
+        sent_bytes: u64,
+        /// Times that a broker refused a batch, or its answer was lost.
+        send_failures: u64,
+        /// Transactions that were committed. They count among the commits too.
+        transactions: u64,
+        /// Transactions that were aborted.
+        aborted_transactions: u64,
     }
 }
 

@@ -40,7 +40,7 @@ impl BlockingConnection {
         })
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "cli"))]
     pub(crate) fn versions(&self) -> &crate::wire::Versions {
         self.connection.versions()
     }

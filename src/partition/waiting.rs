@@ -49,5 +49,7 @@ named! {
         Calls = "calls",
         /// Records are being delivered as fast as `run.rate` allows.
         Rate = "rate",
+        /// Its worker's output has filled `buffer.memory`, or waits for a topic's metadata.
+        Output = "output",
     }
 }

@@ -38,12 +38,7 @@ pub(crate) struct Courier {
 
 /// A static member's ids stay the same, so that a restart aborts what its predecessor left open. Any other member's
 /// are random, because two live processes must never share one.
-pub(crate) fn transactional_id(
-    settings: &Settings,
-    transactions: &TransactionSettings,
-    worker: usize,
-    seed: u64,
-) -> String {
+fn transactional_id(settings: &Settings, transactions: &TransactionSettings, worker: usize, seed: u64) -> String {
     let instance = settings.group.instance_id.clone().unwrap_or_else(|| format!("{seed:016x}"));
     format!("{}-{instance}-{worker}", transactions.id_prefix)
 }
@@ -199,7 +194,7 @@ impl Courier {
 }
 
 impl Supplier for Courier {
-    type Claim = Waybill;
+    type BatchClaim = Waybill;
 
     fn outbox(&mut self) -> &mut Outbox<Waybill> {
         &mut self.outbox

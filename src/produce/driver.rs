@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::outbox::{Claim, Outbox};
+use super::outbox::{BatchClaim, Outbox};
 use crate::channel::{Notify, poll_waker};
 use crate::client::network::Network;
 use crate::client::{Dispatcher, Sockets};
@@ -11,9 +11,9 @@ use crate::error::Error;
 
 /// Where an outbox's batches come from, and where their outcomes go.
 pub(crate) trait Supplier {
-    type Claim: Claim;
+    type BatchClaim: BatchClaim;
 
-    fn outbox(&mut self) -> &mut Outbox<Self::Claim>;
+    fn outbox(&mut self) -> &mut Outbox<Self::BatchClaim>;
 
     /// Senders use this to say that there is something new.
     fn notify(&self) -> &Notify;

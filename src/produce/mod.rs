@@ -30,15 +30,16 @@ mod standalone;
 #[cfg(all(test, feature = "testing"))]
 mod tests;
 
-pub(crate) use self::courier::{Courier, transactional_id};
+pub(crate) use self::courier::Courier;
 pub(crate) use self::dead_letter::with_dead_letter;
 pub(crate) use self::driver::drive;
+#[cfg(all(test, feature = "testing"))]
+pub(crate) use self::driver::{Supplier, run_round};
 pub use self::message::Message;
 #[cfg(feature = "tokio")]
 pub(crate) use self::message::OwnedMessage;
 pub(crate) use self::outbox::SharedIdentity;
 pub(crate) use self::output::{Output, OutputNews};
-pub(crate) use self::parcels::CourierLink;
 #[cfg(feature = "testing")]
-pub(crate) use self::parcels::{CourierReport, Parcel, ToCourier};
+pub(crate) use self::parcels::{CourierLink, CourierReport, Parcel, ToCourier};
 pub use self::standalone::{Delivery, Producer};

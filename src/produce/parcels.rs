@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::outbox::{Claim, SealedBatch};
+use super::outbox::{BatchClaim, SealedBatch};
 use crate::channel::{Notify, Receiver};
 use crate::error::Error;
 use crate::ids::{Position, TopicName, TopicPartition};
@@ -49,7 +49,7 @@ pub(crate) struct BatchCharge {
     pub bytes: usize,
 }
 
-impl Claim for Waybill {
+impl BatchClaim for Waybill {
     fn split_first(&mut self, count: u32) -> Self {
         Self { period: self.period, charge: None, inputs: self.inputs.drain(..count as usize).collect() }
     }

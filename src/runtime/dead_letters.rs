@@ -10,7 +10,9 @@ use crate::produce::{Producer, with_dead_letter};
 use crate::worker::DeadLetterWriter;
 
 pub(super) fn start(settings: &Settings, connector: &Connector) -> Result<Option<DeadLetterWriter>, Error> {
-    let Some(topic) = settings.run.dead_letter_topic.clone() else { return Ok(None) };
+    // In a transaction, dead letters are part of the worker's own output.
+    let topic = settings.run.dead_letter_topic.clone().filter(|_| settings.transactions.is_none());
+    let Some(topic) = topic else { return Ok(None) };
     // The producer's keys are left out on purpose: a file shared with another client must not put dead letters at risk.
     let delivery_timeout = settings.net.request_timeout * DELIVERY_TIMEOUTS;
     let own_settings = ProducerSettings { delivery_timeout, ..ProducerSettings::default() };

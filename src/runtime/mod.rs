@@ -2,6 +2,7 @@
 
 #[cfg(feature = "tokio")]
 mod background;
+mod couriers;
 mod dead_letters;
 mod file;
 mod handle;
@@ -59,6 +60,9 @@ impl Runtime {
     /// [`ErrorKind::Config`], listing every bad key at once.
     pub fn new(config: Config) -> Result<Self, Error> {
         let settings = Arc::new(config.settings()?);
+        if let (Some(_), Err(mistake)) = (&settings.transactions, &settings.producer) {
+            return Err(mistake.clone());
+        }
         let connector = Connector::new(&settings.net)?;
         let (conductor, inbox) = channel();
         let status = Arc::<StatusCell>::default();
@@ -103,7 +107,8 @@ impl Runtime {
         let make = Arc::new(make);
         let config = Arc::new(self.config.clone());
         let mut threads = Vec::new();
-        for (index, (engine, core)) in engines.into_iter().zip(cores).enumerate() {
+        for (index, (mut engine, core)) in engines.into_iter().zip(cores).enumerate() {
+            couriers::connect(&mut engine, index, &wiring, &self.connector);
             let worker = Worker { index, count, config: Arc::clone(&config), handle: self.handle() };
             let make = Arc::clone(&make);
             let dead_letters = dead_letters.clone();
@@ -144,6 +149,7 @@ impl Runtime {
 
     #[cfg(feature = "tokio")]
     fn run_keyed(self, tokio: tokio::runtime::Handle, handler: impl AsyncHandler) -> Result<(), Error> {
+        self.refuse_exactly_once("`run_async`, whose calls end in any order")?;
         let run = &self.settings.run;
         let pin = if run.pin == Pin::Auto { &Pin::Off } else { &run.pin };
         let count = run.workers.unwrap_or(if let Pin::Cores(cores) = pin { cores.len() } else { 1 });
@@ -190,11 +196,19 @@ impl Runtime {
                 format!("`streams` takes a count from 1 to {MAX_CORES}, not {count}"),
             ));
         }
+        self.refuse_exactly_once("`streams`, which cannot send")?;
         notes::log_for_streams(&self.config);
         let (wiring, engines) = self.wire(count, self.settings.run.memory, true)?;
         let started = self.handle.started.clone();
         self.start(wiring)?;
         Ok(engines.into_iter().map(|engine| Stream::new(engine, started.clone())).collect())
+    }
+
+    fn refuse_exactly_once(&self, way: &str) -> Result<(), Error> {
+        if self.settings.transactions.is_none() {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Config, format!("run.exactly.once needs a `Handler` and `run`, and not {way}")))
     }
 
     /// Makes each worker's engine, and the conductor's ties to them. `memory` is what fetched chunks may take.
@@ -238,7 +252,10 @@ impl Runtime {
         status.lock().workers = workers.iter().map(|worker| Arc::clone(&worker.gauges)).collect();
         self.handle.started.set();
         let settings = Arc::clone(&self.settings);
-        Ok((conductor::Wiring { settings, status, conductor, workers, lease, has_streams }, engines))
+        Ok((
+            conductor::Wiring { settings, status, conductor, workers, lease, identity: Arc::default(), has_streams },
+            engines,
+        ))
     }
 
     fn start(self, wiring: conductor::Wiring) -> Result<JoinHandle<Ending>, Error> {

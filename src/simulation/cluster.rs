@@ -8,7 +8,7 @@ use fastrand::Rng;
 use kafka_protocol::messages::MetadataResponse;
 
 use super::history::{History, LogView, LogWriter};
-use super::scenario::{GROUP, GroupMode, HEARTBEAT, SESSION, Scenario, TOPIC, Workload};
+use super::scenario::{GROUP, GroupMode, HEARTBEAT, OUTPUT, OUTPUT_PARTITIONS, SESSION, Scenario, TOPIC, Workload};
 use crate::ids::Position;
 use crate::testing::cluster::model::{Api, BrokerConfig, ClusterModel, Effect, FaultRule, PartitionLog};
 
@@ -55,6 +55,13 @@ impl VirtualCluster {
             model.script.add(FaultRule::new(Api::Fetch, Effect::Versions(11..=rng.i16(11..16))));
         }
         model.state.create_topic(TOPIC, 1).expect("the topic is valid");
+        if scenario.workload == Workload::Transactions {
+            model.state.create_topic(OUTPUT, OUTPUT_PARTITIONS).expect("the topic is valid");
+            if rng.bool() {
+                // This leaves only the first transaction protocol.
+                model.script.add(FaultRule::new(Api::EndTxn, Effect::Versions(0..=4)));
+            }
+        }
 
         let mut cluster = Self {
             model,
@@ -119,6 +126,14 @@ impl VirtualCluster {
                 self.elect(index, choose());
             }
         }
+        for log in self.output_logs().filter(|log| log.leader == old) {
+            log.elect(choose());
+        }
+    }
+
+    /// There are none unless the workload has transactions.
+    pub(super) fn output_logs(&mut self) -> impl Iterator<Item = &mut PartitionLog> {
+        self.model.state.topics.get_mut(OUTPUT).into_iter().flat_map(|topic| &mut topic.logs)
     }
 
     pub(super) fn coordinator(&self) -> i32 {

@@ -98,7 +98,7 @@ impl LogWriter<'_> {
         let is_open = |transaction: &WrittenTransaction| transaction.marker_offset.is_none();
         let oldest_open = self.history.transactions.iter().position(is_open);
         // A backlog has longer transactions, so that stripes begin inside them.
-        let (writes_below, ends_below) = if scenario.workload == Workload::Trickle { (2, 8) } else { (4, 6) };
+        let (writes_below, ends_below) = if scenario.workload.is_trickle() { (2, 8) } else { (4, 6) };
         match (rng.u8(..12), oldest_open) {
             (draw, _) if draw < writes_below => {
                 let transaction = self.join_transaction(rng);
@@ -132,7 +132,7 @@ impl LogWriter<'_> {
     /// Writes a batch with gaps before, within and after it, as compaction leaves them.
     fn write_records(&mut self, rng: &mut Rng, scenario: &Scenario, transaction: Option<usize>) {
         let gap = |rng: &mut Rng| if rng.u8(..6) == 0 { rng.i32(1..4) } else { 0 };
-        let is_backlog = scenario.workload != Workload::Trickle;
+        let is_backlog = !scenario.workload.is_trickle();
         let has_wide_gap = is_backlog && rng.u8(..40) == 0;
         self.stored.end += if has_wide_gap { rng.i64(10..300) } else { gap(rng).into() };
         if is_backlog && (self.history.usual_value_size == 0 || rng.u8(..60) == 0) {
@@ -157,7 +157,7 @@ impl LogWriter<'_> {
     }
 
     fn draw_value_size(&self, rng: &mut Rng, scenario: &Scenario) -> usize {
-        let is_trickle = scenario.workload == Workload::Trickle;
+        let is_trickle = scenario.workload.is_trickle();
         match rng.u8(..40) {
             0 if scenario.has_large_records && is_trickle => rng.usize(16 * KIB..80 * KIB),
             ..20 if scenario.has_large_records && is_trickle => rng.usize(..5 * KIB),

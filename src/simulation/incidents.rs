@@ -60,7 +60,15 @@ impl Incident {
             return Vec::new();
         }
         let all = Self::WEIGHTS.iter().flat_map(|&(incident, weight)| std::iter::repeat_n(incident, weight));
-        all.filter(|_| rng.u8(..3) > 0).collect()
+        // The audit of transactions needs an input that keeps its records.
+        let removes_records = |incident: &Self| {
+            matches!(
+                incident,
+                Self::Cluster(ClusterIncident::Truncate | ClusterIncident::Expire | ClusterIncident::Compact)
+            )
+        };
+        let allowed = all.filter(|incident| workload != Workload::Transactions || !removes_records(incident));
+        allowed.filter(|_| rng.u8(..3) > 0).collect()
     }
 }
 
@@ -81,6 +89,9 @@ impl ClusterIncident {
             Self::MoveLeader => {
                 world.cover_if_striped(index, Coverage::LeaderMoveDuringStripes);
                 world.cluster.elect(index, Some(broker));
+                if let Some(log) = world.cluster.output_logs().nth(index) {
+                    log.elect(Some(broker));
+                }
             }
             Self::Truncate => {
                 world.cover_if_striped(index, Coverage::TruncationDuringStripes);
@@ -122,7 +133,7 @@ pub(super) fn heal(world: &mut World) {
 
     let index = world.rng.usize(..world.cluster.partition_count());
     world.lasting_fault = match world.rng.u8(..6) {
-        _ if world.scenario.workload == Workload::BacklogWithoutFaults => None,
+        _ if matches!(world.scenario.workload, Workload::BacklogWithoutFaults | Workload::Transactions) => None,
         0 => Some(LastingFault::PausedPartition(index)),
         1 => Some(LastingFault::RetryingPartition(index)),
         2 => Some(LastingFault::FrozenBroker(non_coordinator)),

@@ -26,5 +26,6 @@ mod socket;
 mod tests;
 mod threads;
 mod traffic;
+mod transactions;
 mod warnings;
 mod world;

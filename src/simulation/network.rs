@@ -336,7 +336,12 @@ fn draw_effect(api: Api, broker: i32, world: &mut World) -> Option<Effect> {
         | Api::SyncGroup
         | Api::Heartbeat
         | Api::LeaveGroup
-        | Api::ConsumerGroupHeartbeat => {
+        | Api::ConsumerGroupHeartbeat
+        | Api::InitProducerId
+        | Api::AddPartitionsToTxn
+        | Api::AddOffsetsToTxn
+        | Api::TxnOffsetCommit
+        | Api::EndTxn => {
             let is_loading = broker == world.cluster.coordinator() && world.happens(hazards.loss);
             is_loading.then_some(Effect::Error(ResponseError::CoordinatorLoadInProgress))
         }

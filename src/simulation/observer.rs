@@ -5,6 +5,7 @@ use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::{FetchRequest, OffsetCommitResponse, OffsetFetchResponse};
 
 use super::socket::SocketId;
+use super::transactions;
 use super::world::{Coverage, World};
 use crate::ids::Position;
 use crate::testing::cluster::model::{ClientRequest, RequestBody, ResponseBody};
@@ -46,7 +47,25 @@ pub(super) fn note_response(process: usize, response: &ResponseBody, world: &mut
         }
         ResponseBody::OffsetCommit(response) => note_commit(process, response, world),
         ResponseBody::OffsetFetch(response) => note_offsets_fetched(process, response, world),
-        ResponseBody::JoinGroup(_)
+        ResponseBody::EndTxn(response) => {
+            tracing::trace!("to p{process}: {response:?}");
+            match ResponseError::try_from_code(response.error_code) {
+                None => world.covered.extend([Coverage::CommittedTransaction]),
+                Some(ResponseError::ProducerFenced) => world.covered.extend([Coverage::FencedProducer]),
+                Some(_) => {}
+            }
+            transactions::audit(world);
+        }
+        ResponseBody::TxnOffsetCommit(response) => {
+            tracing::trace!("to p{process}: {response:?}");
+            let mut codes = response.topics.iter().flat_map(|topic| &topic.partitions).map(|it| it.error_code);
+            if codes.any(|code| code == ResponseError::UnknownMemberId.code()) {
+                world.covered.insert(Coverage::FencedCommit);
+            }
+        }
+        ResponseBody::InitProducerId(_)
+        | ResponseBody::Produce(_)
+        | ResponseBody::JoinGroup(_)
         | ResponseBody::SyncGroup(_)
         | ResponseBody::Heartbeat(_)
         | ResponseBody::LeaveGroup(_)

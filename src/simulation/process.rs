@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::scenario::GroupMode;
 use super::socket::{SocketCalls, VirtualSockets};
 use super::threads::{ThreadStatus, ThreadTimer, VirtualFetcher, VirtualWorker};
+use super::transactions::VirtualCourier;
 use super::warnings;
 use super::world::{Coverage, World};
 use crate::channel::{Receiver, ToConductor, ToFetcher, channel};
@@ -25,6 +26,7 @@ pub(super) enum ThreadRole {
     Conductor,
     Worker(usize),
     Fetcher(usize),
+    Courier(usize),
 }
 
 pub(super) struct VirtualProcess {
@@ -41,6 +43,7 @@ pub(super) struct VirtualProcess {
     inbox: Receiver<ToConductor>,
     workers: Vec<VirtualWorker>,
     fetchers: Vec<VirtualFetcher>,
+    couriers: Vec<(ThreadTimer, VirtualCourier)>,
     socket_calls: Rc<RefCell<SocketCalls>>,
     /// Work that was left uncommitted at a stop, which the runtime's result must then report.
     uncommitted_at_stop: Option<String>,
@@ -64,11 +67,19 @@ impl VirtualProcess {
             conductor,
             workers: Vec::new(),
             lease: Arc::default(),
+            identity: Arc::default(),
             has_streams: false,
         };
         let worker_count = shared.borrow_mut().rng.usize(1..=2);
-        let workers = (0..worker_count).map(|_| VirtualWorker::start(id, &mut wiring, shared)).collect();
+        let (workers, links): (_, Vec<_>) =
+            (0..worker_count).map(|_| VirtualWorker::start(id, &mut wiring, shared)).unzip();
         let world = &mut *shared.borrow_mut();
+        let mut couriers = Vec::new();
+        for (index, link) in links.into_iter().flatten().enumerate() {
+            let sockets = open_sockets(id, settings, socket_calls);
+            let timer = ThreadTimer::new(&link.inbox.notify, &sockets.events, world.now);
+            couriers.push((timer, VirtualCourier::new(link, index, &wiring, sockets, world)));
+        }
         let sockets = open_sockets(id, settings, socket_calls);
         Self {
             id,
@@ -80,6 +91,7 @@ impl VirtualProcess {
             inbox,
             workers,
             fetchers: Vec::new(),
+            couriers,
             socket_calls: Rc::clone(socket_calls),
             uncommitted_at_stop: None,
             wiring,
@@ -99,6 +111,9 @@ impl VirtualProcess {
         for fetcher in &mut self.fetchers {
             fetcher.timer.freeze(until);
         }
+        for (timer, _) in &mut self.couriers {
+            timer.freeze(until);
+        }
     }
 
     /// Tells `visit` when each thread is next due.
@@ -109,6 +124,9 @@ impl VirtualProcess {
         }
         for (index, fetcher) in self.fetchers.iter().enumerate() {
             visit(ThreadRole::Fetcher(index), fetcher.timer.due());
+        }
+        for (index, (timer, _)) in self.couriers.iter().enumerate() {
+            visit(ThreadRole::Courier(index), timer.due());
         }
     }
 
@@ -122,6 +140,7 @@ impl VirtualProcess {
                     self.workers.remove(index);
                 }
             }
+            ThreadRole::Courier(index) => self.step_courier(index, &mut shared.borrow_mut()),
             ThreadRole::Fetcher(index) => {
                 let world = &mut *shared.borrow_mut();
                 let status = self.fetchers[index].step(world);
@@ -132,6 +151,24 @@ impl VirtualProcess {
             }
         }
         None
+    }
+
+    /// The worst moment for a freeze is the middle of a commit, and the worst way to wake is with the conductor last:
+    /// the courier then goes on with no word that its partitions are lost.
+    fn step_courier(&mut self, index: usize, world: &mut World) {
+        let (timer, courier) = &mut self.couriers[index];
+        let deadline = courier.step(world);
+        timer.sleep(deadline, world);
+        if courier.has_ended(world.now) {
+            self.couriers.remove(index);
+        } else if world.happens(world.scenario.hazards.stall / 8) {
+            let until = world.after(2000..4000);
+            tracing::trace!("freezes while its courier is at work");
+            world.covered.insert(Coverage::FrozenBeforeCommit);
+            self.freeze(until);
+            self.conductor_timer.freeze(until + Duration::from_millis(world.rng.u64(..400)));
+            world.last_delay_ends = world.last_delay_ends.max(until + Duration::from_millis(400));
+        }
     }
 
     fn step_conductor(&mut self, world: &mut World) -> Option<Result<(), Error>> {

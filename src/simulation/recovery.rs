@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::deployment::{Deployment, Instance};
-use super::scenario::{GroupMode, TOPIC};
+use super::scenario::{GroupMode, TOPIC, Workload};
 use super::world::{LastingFault, World};
 use crate::metrics::status::State;
 
@@ -21,7 +21,9 @@ pub(super) fn find_lag(deployment: &mut Deployment, world: &World) -> Option<Str
         let owned = deployment.processes().flat_map(|process| process.partitions.iter());
         let shared = owned.filter(|it| it.index() == index as i32 && it.is_active()).map(|it| it.shared()).last();
         let position = shared.and_then(|shared| shared.worker.position.get());
-        let undone = world.ledger.first_undone(index, log);
+        // A transaction's commit is audited instead.
+        let undone =
+            world.ledger.first_undone(index, log).filter(|_| world.scenario.workload != Workload::Transactions);
         let commit = world.cluster.committed(index).map(|commit| (commit.offset, log.resumes_at(commit)));
         let is_committed = commit == (world.scenario.mode != GroupMode::Groupless).then_some((end, end));
         if !is_excused && (position != Some(end) || undone.is_some() || !is_committed) {

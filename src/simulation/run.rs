@@ -163,7 +163,7 @@ impl Simulation {
         promise: &str,
         find_obstacle: impl Fn(&mut Deployment, &World) -> Option<String>,
     ) -> Result<(), String> {
-        let is_trickle = self.world.borrow().scenario.workload == Workload::Trickle;
+        let is_trickle = self.world.borrow().scenario.workload.is_trickle();
         let allowed = if is_trickle { RECOVERY_TIME } else { BACKLOG_RECOVERY_TIME };
         let deadline = self.now() + allowed;
         loop {

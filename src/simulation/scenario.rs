@@ -9,6 +9,8 @@ use crate::config::{Config, Settings};
 use crate::limits::{KIB, MIB, MIN_BUDGET_BYTES};
 
 pub(super) const TOPIC: &str = "orders";
+pub(super) const OUTPUT: &str = "invoices";
+pub(super) const OUTPUT_PARTITIONS: i32 = 2;
 pub(super) const GROUP: &str = "billing";
 pub(super) const SESSION: Duration = Duration::from_millis(1500);
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(400);
@@ -33,6 +35,14 @@ pub(super) enum Workload {
     Backlog,
     /// The same backlog meets a handler that is slow, defers, retries and pauses, and nothing else goes wrong.
     BacklogWithoutFaults,
+    /// A trickle whose handler sends, under `run.exactly.once`.
+    Transactions,
+}
+
+impl Workload {
+    pub(super) fn is_trickle(self) -> bool {
+        matches!(self, Self::Trickle | Self::Transactions)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -173,6 +183,13 @@ impl Scenario {
         let trickle = Self::draw_trickle(rng);
         match workload {
             Workload::Trickle => trickle,
+            Workload::Transactions => Self {
+                workload,
+                mode: [GroupMode::Cooperative, GroupMode::Eager, GroupMode::Consumer][rng.usize(..3)],
+                processes: rng.usize(2..=3),
+                has_large_records: false,
+                ..trickle
+            },
             Workload::Backlog => Self {
                 workload,
                 partitions: rng.usize(1..=2),
@@ -217,9 +234,9 @@ impl Scenario {
     }
 
     pub(super) fn settings(&self, rng: &mut Rng) -> Settings {
-        let is_trickle = self.workload == Workload::Trickle;
+        let is_trickle = self.workload.is_trickle();
         let small_fetch_bytes = match self.workload {
-            Workload::Trickle => 300,
+            Workload::Trickle | Workload::Transactions => 300,
             Workload::Backlog => 128 * KIB,
             // A broker cuts the last batch of each reply, so a small limit would by itself have much fetched twice.
             Workload::BacklogWithoutFaults => MIB,
@@ -246,6 +263,14 @@ impl Scenario {
                 .set("session.timeout.ms", SESSION.as_millis())
                 .set("heartbeat.interval.ms", HEARTBEAT.as_millis())
                 .set("max.poll.interval.ms", 20_000)
+        };
+        let config = match self.workload {
+            Workload::Transactions => config
+                .set("run.exactly.once", true)
+                .set("transaction.timeout.ms", rng.u32(1000..6000))
+                .set("batch.size", rng.u32(100..1000))
+                .set("buffer.memory", if rng.bool() { 2 * KIB } else { MIB }),
+            _ => config,
         };
         let config = match self.mode {
             GroupMode::Cooperative => as_member(config).set("group.protocol", "classic"),

@@ -89,8 +89,15 @@ fn without_faults_little_is_fetched_twice() {
 }
 
 #[test]
+fn output_is_committed_exactly_once_through_faults() {
+    use Coverage::*;
+    let report = run_seeds(Workload::Transactions, 150);
+    report.assert_covers(150, &[CommittedTransaction, FencedProducer, FencedCommit, FrozenBeforeCommit, LostPartition]);
+}
+
+#[test]
 fn a_seed_always_runs_the_same_way() {
-    for (workload, seeds) in [(Workload::Trickle, 0..5), (Workload::Backlog, 0..2)] {
+    for (workload, seeds) in [(Workload::Trickle, 0..5), (Workload::Backlog, 0..2), (Workload::Transactions, 0..5)] {
         for seed in seeds {
             let run = || simulate(workload, seed, false).expect("it passes");
             assert_eq!(run(), run(), "{workload:?} seed {seed}");

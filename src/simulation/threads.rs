@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use super::handler::ErraticHandler;
 use super::socket::{SocketEvents, VirtualSockets};
+use super::transactions::TransactingHandler;
 use super::world::{Coverage, World};
 use crate::channel::{ChunkSender, Notify, Sender, ToConductor, ToFetcher, ToWorker, channel};
 use crate::client::ConnectionPool;
@@ -17,7 +18,8 @@ use crate::fetch::{Fetcher, FetcherWiring, LaneId, Next};
 use crate::ids::{Address, BrokerId};
 use crate::memory::BufferPool;
 use crate::metrics::{BrokerGauges, WorkerGauges};
-use crate::worker::{self, Engine, Progress, Runner};
+use crate::produce::CourierLink;
+use crate::worker::{self, Engine, Handler, Progress, Runner};
 
 /// Decides when one thread next runs.
 pub(super) struct ThreadTimer {
@@ -60,17 +62,27 @@ pub(super) enum ThreadStatus {
     Ended,
 }
 
+fn stepper(engine: Engine, handler: impl Handler + 'static) -> Box<dyn FnMut(Instant) -> Progress> {
+    let mut runner = Runner::new(engine, Ok(handler), None);
+    Box::new(move |now| runner.step(|| now))
+}
+
 pub(super) struct VirtualWorker {
     pub timer: ThreadTimer,
     index: usize,
-    runner: Runner<ErraticHandler>,
+    /// This makes one step of the runner, whichever handler that has.
+    run_step: Box<dyn FnMut(Instant) -> Progress>,
     busy_until: Rc<Cell<Instant>>,
     conductor: Sender<ToConductor>,
 }
 
 impl VirtualWorker {
-    /// Starts a worker, and adds it to `wiring`.
-    pub(super) fn start(process: usize, wiring: &mut Wiring, shared: &Rc<RefCell<World>>) -> Self {
+    /// Starts a worker, and adds it to `wiring`. One that sends also gives the way for its courier.
+    pub(super) fn start(
+        process: usize,
+        wiring: &mut Wiring,
+        shared: &Rc<RefCell<World>>,
+    ) -> (Self, Option<CourierLink>) {
         let now = shared.borrow().now;
         let index = wiring.workers.len();
         let (sender, inbox) = channel();
@@ -96,27 +108,24 @@ impl VirtualWorker {
             rate: Arc::default(),
         };
         let busy_until = Rc::new(Cell::new(now));
-        let handler = ErraticHandler {
-            world: Rc::clone(shared),
-            process,
-            status: Arc::clone(&wiring.status),
-            notify: Arc::clone(&notify),
-            busy_until: Rc::clone(&busy_until),
-            owned: Vec::new(),
+        let timer = ThreadTimer::new(&notify, &Rc::default(), now);
+        let mut engine = Engine::new(worker_wiring, true, now);
+        let link = wiring.settings.transactions.is_some().then(|| engine.output().connect(&wiring.settings, 1));
+        let world = Rc::clone(shared);
+        let run_step = if link.is_some() {
+            stepper(engine, TransactingHandler { world, process, notify, busy_until: Rc::clone(&busy_until) })
+        } else {
+            let status = Arc::clone(&wiring.status);
+            let busy_until = Rc::clone(&busy_until);
+            stepper(engine, ErraticHandler { world, process, status, notify, busy_until, owned: Vec::new() })
         };
-        Self {
-            timer: ThreadTimer::new(&notify, &Rc::default(), now),
-            index,
-            runner: Runner::new(Engine::new(worker_wiring, true, now), Ok(handler), None),
-            busy_until,
-            conductor: wiring.conductor.clone(),
-        }
+        (Self { timer, index, run_step, busy_until, conductor: wiring.conductor.clone() }, link)
     }
 
     /// The world must not be borrowed, because the handler borrows it.
     pub(super) fn step(&mut self, shared: &RefCell<World>) -> ThreadStatus {
         let now = shared.borrow().now;
-        let deadline = match self.runner.step(|| now) {
+        let deadline = match (self.run_step)(now) {
             Progress::Busy => now,
             Progress::Wait(deadline) => deadline,
             Progress::Finished => {

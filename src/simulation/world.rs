@@ -31,6 +31,9 @@ pub(super) enum Coverage {
     TruncationDuringStripes,
     CompactionDuringStripes,
     SeekDuringStripes,
+    CommittedTransaction,
+    FencedProducer,
+    FrozenBeforeCommit,
 }
 
 /// A fault that outlasts all the others. The partitions that it holds up must hold up no other.
@@ -119,7 +122,7 @@ impl World {
     /// Writes a few batches to a partition.
     pub(super) fn produce(&mut self, index: usize) {
         let mut writer = self.cluster.writer(index);
-        let most = if self.scenario.workload == Workload::Trickle { 3 } else { 12 };
+        let most = if self.scenario.workload.is_trickle() { 3 } else { 12 };
         for _ in 0..self.rng.usize(1..=most) {
             writer.write_batch(&mut self.rng, &self.scenario);
         }

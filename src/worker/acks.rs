@@ -91,6 +91,17 @@ impl OpenAcks {
         let moved = scheduler.queues.unflushed().filter(|queue| queue.unflushed_spans().next().is_some());
         let ownerships: Vec<_> =
             moved.filter(|queue| queue.state.can_commit()).map(|queue| queue.partition.id()).collect();
+        self.hold_periods(id, ownerships, scheduler, now);
+    }
+
+    /// Makes the `Ack` hold these partitions where their last flush left them.
+    pub(super) fn hold_periods(
+        &mut self,
+        id: AckId,
+        ownerships: Vec<OwnershipId>,
+        scheduler: &mut Scheduler,
+        now: Instant,
+    ) {
         let mut holds = Vec::new();
         for ownership in ownerships {
             let Some(queue) = scheduler.queues.get_mut(ownership) else { continue };
@@ -100,6 +111,15 @@ impl OpenAcks {
             scheduler.reconcile(ownership, now);
         }
         self.holds.insert(id, Holds::Spans(holds));
+    }
+
+    /// Ends the `Ack` that waited for a flush's output. The output reports its own failure.
+    pub(super) fn handle_output(&mut self, id: AckId, is_stored: bool, scheduler: &mut Scheduler, now: Instant) {
+        match self.holds.remove(&id) {
+            Some(holds) if is_stored => holds.lift(scheduler, now),
+            Some(holds) => drop(holds.abandon(false, scheduler, now)),
+            None => {}
+        }
     }
 
     /// Returns an error if the verdict stops the runtime. An `Ack` that was voided, or whose partitions have been

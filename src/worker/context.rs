@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::fmt;
 
+use super::failure::Failure;
 use crate::channel::{Ack, AckId, Sender, ToWorker};
 use crate::partition::{Partition, Start};
+use crate::produce::{Message, Output};
 
 /// A handler's or a stream's way to steer its worker. What it asks for takes effect before the next record.
 ///
@@ -19,6 +21,7 @@ pub struct Context<'a> {
 pub(super) struct Requests {
     /// Which try the current call is.
     pub attempt: u32,
+    pub output: Output,
     waiting: VecDeque<Request>,
     /// The `Ack`s that the call has made. They hold nothing until the engine takes them.
     new_acks: Vec<AckId>,
@@ -39,8 +42,8 @@ pub(super) enum Steer {
 }
 
 impl Requests {
-    pub(super) fn new(worker: Sender<ToWorker>) -> Self {
-        Self { attempt: 1, waiting: VecDeque::new(), new_acks: Vec::new(), acks_made: 0, worker }
+    pub(super) fn new(worker: Sender<ToWorker>, output: Output) -> Self {
+        Self { attempt: 1, output, waiting: VecDeque::new(), new_acks: Vec::new(), acks_made: 0, worker }
     }
 
     fn push(&mut self, request: Request) {
@@ -50,11 +53,19 @@ impl Requests {
 
     /// Registers an `Ack` for the current call, and returns its id.
     pub(super) fn new_ack(&mut self) -> AckId {
-        self.acks_made += 1;
-        let id = AckId(self.acks_made);
+        let id = self.next_ack_id();
         self.new_acks.push(id);
         self.worker.notify().interrupt();
         id
+    }
+
+    pub(super) fn next_ack_id(&mut self) -> AckId {
+        self.acks_made += 1;
+        AckId(self.acks_made)
+    }
+
+    pub(super) fn has_new_acks(&self) -> bool {
+        !self.new_acks.is_empty()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -76,6 +87,7 @@ impl Requests {
 
     pub(super) fn clear(&mut self) {
         self.waiting.clear();
+        self.output.take_back();
         self.void_acks();
     }
 }
@@ -91,8 +103,33 @@ impl<'a> Context<'a> {
         self.spans
     }
 
+    /// Copies the message into a batch. The input is committed only once all that was sent for it is stored, and a
+    /// call that returns an error takes its messages back. It never blocks: while `buffer.memory` is full, the worker
+    /// delivers no further record.
+    ///
+    /// ```
+    /// # use pinlane::{Context, Failure, Message, Record};
+    /// fn record(record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
+    ///     cx.send(Message::copy("orders-checked", &record).header("checked-by", b"billing"))
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// A [rejection](Failure::reject) if no broker would store the message: its topic's name is not legal, its partition
+    /// or timestamp is negative, or it is larger than 96 MiB. A [fatal](Failure::fatal) failure on a stream, or if a
+    /// producer's key is wrong. What a broker refuses later stops the runtime, with an error that names the input.
+    pub fn send(&mut self, message: Message<'_>) -> Result<(), Failure> {
+        let output = &mut self.requests.output;
+        if let Some(refusal) = output.refusal() {
+            return Err(Failure::fatal(refusal.clone()));
+        }
+        output.send(&message).map_err(Failure::reject)
+    }
+
     /// Holds the commit back until the `Ack` is done: before this record in `record`, and in any other call before
     /// all records since the last flush. A call that returns an error voids the `Ack`s that it made.
+    ///
+    /// Under `run.exactly.once` it stops the runtime with [`Usage`](crate::ErrorKind::Usage).
     ///
     /// ```
     /// # use pinlane::{Context, Failure, Record};

@@ -11,9 +11,10 @@ use super::queue::QueueState;
 use super::queues::Queues;
 use crate::channel::{AckId, Rejection, Sender, ToWorker, Verdict};
 use crate::config::Settings;
-use crate::error::{BoxError, Error, ErrorKind};
+use crate::error::{BoxError, Error, ErrorKind, with_causes};
 use crate::limits::DEAD_LETTER_RECHECK;
 use crate::metrics::WorkerGauges;
+use crate::produce::{Output, with_dead_letter};
 use crate::record::Record;
 
 /// This is called once, on any thread, when a dead letter has been stored or cannot be.
@@ -50,7 +51,8 @@ impl DeadLetters {
     /// Returns the error to stop with, if a record of `topic` may not follow `streak` dead letters in a row.
     pub(super) fn refusal(&self, topic: &str, streak: u32) -> Option<Error> {
         let run = &self.settings.run;
-        let why = if self.writer.is_none() {
+        let is_part_of_output = self.settings.transactions.is_some() && run.dead_letter_topic.is_some();
+        let why = if self.writer.is_none() && !is_part_of_output {
             "the handler failed".to_owned()
         } else if run.dead_letter_topic.as_deref() == Some(topic) {
             "the handler failed on a record of run.dead.letter.topic, which would only be read again".to_owned()
@@ -67,6 +69,24 @@ impl DeadLetters {
         let is_taken = self.writer.as_ref().is_some_and(|write| write(record, cause, on_stored));
         self.gauges.dead_letters.fetch_add(u64::from(is_taken), Relaxed);
         is_taken
+    }
+
+    /// Makes the dead letter a part of the worker's transaction.
+    pub(super) fn send_in_transaction(
+        &self,
+        record: Record<'_>,
+        cause: &BoxError,
+        output: &mut Output,
+    ) -> Result<(), Error> {
+        let topic = self.settings.run.dead_letter_topic.as_deref().unwrap_or_default();
+        let error = with_causes(&**cause);
+        if let Some(refusal) = output.refusal() {
+            return Err(refusal.clone());
+        }
+        with_dead_letter(topic, record, &error, |letter| output.send(letter))?;
+        self.gauges.dead_letters.fetch_add(1, Relaxed);
+        tracing::warn!("{} at offset {}: sent to the dead-letter topic: {error}", record.partition(), record.offset());
+        Ok(())
     }
 
     /// Like `try_send`, and finishes the `Ack` with this id once the dead letter is stored.

@@ -21,6 +21,7 @@ use crate::limits::LAPSED_LEASE_RECHECK;
 use crate::memory::BufferPool;
 use crate::metrics::WorkerGauges;
 use crate::partition::{Partition, Revoke};
+use crate::produce::{Output, OutputNews};
 use crate::sync::lock;
 
 /// An engine's ties to the other threads.
@@ -61,8 +62,8 @@ enum Recipient {
 
 enum WorkerLifecycle {
     Running,
-    /// No partition will be assigned any more.
-    Stopping,
+    /// No partition will be assigned any more. Output that is not stored by this time is given up.
+    Stopping(Instant),
     /// The conductor has said how the runtime ended.
     Finished(Result<(), Error>),
 }
@@ -84,8 +85,9 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn new(wiring: WorkerWiring, has_handler: bool, now: Instant) -> Self {
+        let output = Output::new(Arc::clone(&wiring.inbox.notify), Arc::clone(&wiring.gauges.output));
         Self {
-            requests: Requests::new(wiring.sender.clone()),
+            requests: Requests::new(wiring.sender.clone(), output),
             scheduler: Scheduler::new(&wiring, has_handler),
             dead_letters: DeadLetters::new(&wiring),
             acks: OpenAcks::default(),
@@ -104,6 +106,10 @@ impl Engine {
         self.wiring.thread.claim();
     }
 
+    pub(crate) fn output(&mut self) -> &mut Output {
+        &mut self.requests.output
+    }
+
     #[inline]
     pub(super) fn notify(&self) -> &Notify {
         &self.wiring.inbox.notify
@@ -117,7 +123,7 @@ impl Engine {
     pub(super) fn outcome(&self) -> Option<&Result<(), Error>> {
         match &self.lifecycle {
             WorkerLifecycle::Finished(outcome) => Some(outcome),
-            WorkerLifecycle::Running | WorkerLifecycle::Stopping => None,
+            WorkerLifecycle::Running | WorkerLifecycle::Stopping(_) => None,
         }
     }
 
@@ -133,6 +139,7 @@ impl Engine {
         let has_lapsed = self.wiring.lease.load().is_some_and(|lease| lease <= now);
         self.catch_up(now);
         self.handle_time(now);
+        self.advance_output(now);
         let released = self.scheduler.queues.take_released();
         if !released.is_empty() {
             self.calls.push_released(released);
@@ -148,6 +155,9 @@ impl Engine {
         self.apply_requests(now);
         let was_notified = self.notify().clear();
         if was_notified {
+            // The courier's reports come first, so that a commit which has happened is not taken for lost work.
+            self.requests.output.receive();
+            self.handle_output_news(now);
             self.read_inbox(now);
         }
     }
@@ -161,7 +171,8 @@ impl Engine {
         if now >= self.flush_due {
             self.flush_due = now + self.wiring.settings.run.flush;
             self.check_ack_waits(now);
-            if self.has_handler() {
+            let has_had_last_flush = self.stop_deadline().is_some();
+            if self.has_handler() && !has_had_last_flush {
                 self.calls.plan_flush();
             }
         }
@@ -178,10 +189,14 @@ impl Engine {
         if let Some(call) = self.calls.front() {
             return call.not_before.filter(|time| *time > now).map_or(WorkerStep::Call, WorkerStep::Wait);
         }
-        if matches!(self.lifecycle, WorkerLifecycle::Stopping) && self.scheduler.queues.is_empty() {
-            return WorkerStep::Drained;
+        if let Some(deadline) = self.stop_deadline() {
+            return self.finish_output(deadline, now).map_or(WorkerStep::Drained, WorkerStep::Wait);
+        }
+        if self.requests.output.is_blocked() {
+            return WorkerStep::Wait(self.deadline(now));
         }
         if let Some(ready) = self.scheduler.find_records(now) {
+            self.requests.output.set_alarm();
             self.requests.attempt = ready.attempt;
             if ready.is_alone {
                 self.notify().interrupt();
@@ -204,8 +219,97 @@ impl Engine {
             return WorkerStep::Wait(now);
         }
         self.scheduler.decoder.trim();
-        let deadlines = [self.scheduler.deadline(), self.dead_letters.deadline(now)];
-        WorkerStep::Wait(deadlines.into_iter().flatten().fold(self.flush_due, Instant::min))
+        WorkerStep::Wait(self.deadline(now))
+    }
+
+    fn deadline(&self, now: Instant) -> Instant {
+        let deadlines = [self.scheduler.deadline(), self.dead_letters.deadline(now), self.requests.output.deadline()];
+        deadlines.into_iter().flatten().fold(self.flush_due, Instant::min)
+    }
+
+    /// Until when the output may take, once the runtime is stopping and every partition has been released.
+    fn stop_deadline(&self) -> Option<Instant> {
+        match self.lifecycle {
+            WorkerLifecycle::Stopping(deadline) if self.scheduler.queues.is_empty() => Some(deadline),
+            _ => None,
+        }
+    }
+
+    // Output
+
+    fn advance_output(&mut self, now: Instant) {
+        self.requests.output.advance(now);
+        self.handle_output_news(now);
+    }
+
+    fn handle_output_news(&mut self, now: Instant) {
+        while let Some(news) = self.requests.output.next_news() {
+            match news {
+                OutputNews::Stored(id) => self.acks.handle_output(id, true, &mut self.scheduler, now),
+                OutputNews::Lost(id) => self.acks.handle_output(id, false, &mut self.scheduler, now),
+                OutputNews::Failed(mut error, input) => {
+                    if let Some((ownership, offset)) = input
+                        && let Some(queue) = self.scheduler.queues.get(ownership)
+                    {
+                        error = error.in_partition(queue.partition.name()).at_offset(offset);
+                    }
+                    self.fail(error, now);
+                }
+                OutputNews::Aborted => self.rewind(now),
+            }
+        }
+    }
+
+    /// Keeps the watermarks from passing this flush until its output is stored, or its transaction has committed.
+    fn hold_for_output(&mut self, now: Instant) {
+        let has_output = self.requests.output.has_uncovered();
+        let is_transactional = self.requests.output.is_transactional();
+        let offsets = if is_transactional { self.scheduler.queues.transaction_offsets(has_output) } else { Vec::new() };
+        if !has_output && offsets.is_empty() {
+            return;
+        }
+        let id = self.requests.next_ack_id();
+        if is_transactional {
+            let ownerships: Vec<_> = offsets.iter().map(|(partition, _)| partition.id()).collect();
+            for ownership in &ownerships {
+                self.scheduler.queues.mark_unflushed(*ownership);
+            }
+            self.acks.hold_periods(id, ownerships, &mut self.scheduler, now);
+        } else {
+            self.acks.hold_unflushed(id, &mut self.scheduler, now);
+        }
+        self.requests.output.cut(id, offsets);
+    }
+
+    /// Gives up the transaction and every partition, since the handler's state may rest on any record of it.
+    fn rewind(&mut self, now: Instant) {
+        let held = self.scheduler.queues.iter().filter(|queue| queue.state.can_commit());
+        let mut partitions: Vec<_> = held.map(|queue| queue.partition.clone()).collect();
+        partitions.sort_by_key(Partition::id);
+        if partitions.is_empty() && self.stop_deadline().is_some() && self.requests.output.has_open_acks() {
+            self.fail(Error::new(ErrorKind::Uncommitted, "the transaction of the last flush was aborted"), now);
+        }
+        for partition in &partitions {
+            partition.disown();
+        }
+        self.tell(ToConductor::Rewind(partitions.iter().map(Partition::id).collect()));
+        self.lose(partitions, now);
+        for id in self.requests.output.restart() {
+            self.acks.handle_output(id, false, &mut self.scheduler, now);
+        }
+    }
+
+    /// Returns until when the worker has to wait for its output before it ends.
+    fn finish_output(&mut self, deadline: Instant, now: Instant) -> Option<Instant> {
+        if self.requests.output.has_open_acks() {
+            if now < deadline {
+                return Some(deadline);
+            }
+            let error = Error::new(ErrorKind::Uncommitted, "the last output was not stored within run.drain.ms");
+            self.requests.output.fail(error, None);
+            self.handle_output_news(now);
+        }
+        self.requests.output.close(now)
     }
 
     // Messages from other threads
@@ -243,7 +347,16 @@ impl Engine {
                 }
             }
             ToWorker::Revoke(partitions, Revoke::Clean) => self.revoke(partitions, now),
-            ToWorker::Revoke(partitions, Revoke::Lost) => self.lose(partitions, now),
+            ToWorker::Revoke(partitions, Revoke::Lost) => {
+                let is_held = |partition: &Partition| {
+                    self.scheduler.queues.state(partition.id()).is_some_and(QueueState::can_commit)
+                };
+                if self.requests.output.is_transactional() && partitions.iter().any(is_held) {
+                    self.rewind(now);
+                } else {
+                    self.lose(partitions, now);
+                }
+            }
             ToWorker::Acked(id, verdict) => {
                 let outcome = self.acks.handle_verdict(id, verdict, &mut self.scheduler, &mut self.dead_letters, now);
                 if let Err(error) = outcome {
@@ -251,12 +364,14 @@ impl Engine {
                 }
             }
             ToWorker::Stop | ToWorker::Finish(_) if self.outcome().is_some() => {}
-            ToWorker::Stop => self.lifecycle = WorkerLifecycle::Stopping,
+            ToWorker::Stop => self.lifecycle = WorkerLifecycle::Stopping(now + self.wiring.settings.run.drain),
             ToWorker::Finish(outcome) => self.lifecycle = WorkerLifecycle::Finished(outcome),
         }
     }
 
-    fn revoke(&mut self, partitions: Vec<Partition>, now: Instant) {
+    fn revoke(&mut self, mut partitions: Vec<Partition>, now: Instant) {
+        // An abort may have made this worker give some up before the message came.
+        partitions.retain(|partition| self.scheduler.queues.state(partition.id()).is_some_and(QueueState::can_commit));
         for partition in &partitions {
             self.scheduler.end_delivery(partition.id(), QueueState::Revoking, now);
         }
@@ -307,6 +422,12 @@ impl Engine {
 
     /// Registers the `Ack`s that the last call made.
     fn apply_holds(&mut self, now: Instant) {
+        if self.requests.has_new_acks() && self.requests.output.is_transactional() {
+            self.requests.void_acks();
+            let why = "`defer` cannot be used with run.exactly.once, because a record's output and its offset must \
+                       fall into one transaction";
+            return self.requests.output.fail(Error::new(ErrorKind::Usage, why), None);
+        }
         let is_record = self.calls.current().is_none() && self.scheduler.turn.is_some();
         for id in self.requests.take_acks() {
             if is_record {
@@ -352,6 +473,7 @@ impl Engine {
     pub(super) fn begin_call(&mut self) -> (Callback, &[Partition], Context<'_>) {
         let call = self.calls.begin();
         self.requests.attempt = call.attempt;
+        self.requests.output.begin_call(None);
         if call.callback == Callback::Flush {
             self.spans.extend(self.scheduler.queues.unflushed_spans());
         }
@@ -363,6 +485,7 @@ impl Engine {
         // A seek made in `flush` must not become part of what that flush covered, so the requests come after this.
         if self.calls.current() == Some(Callback::Flush) {
             self.apply_holds(now);
+            self.hold_for_output(now);
             self.mark_flushed(now);
         }
         self.apply_requests(now);

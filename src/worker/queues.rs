@@ -128,6 +128,24 @@ impl Queues {
         self.unflushed().filter(|queue| queue.state.can_commit()).flat_map(Queue::unflushed_spans)
     }
 
+    /// The offsets that a transaction must commit at this flush: those that have moved, and those that Kafka lacks.
+    /// Output alone is not fenced, so with `needs_one` there is at least one.
+    pub(super) fn transaction_offsets(&self, needs_one: bool) -> Vec<(Partition, Position)> {
+        let is_held = |queue: &Queue| matches!(queue.state, QueueState::Active | QueueState::Revoking);
+        let offset = |queue: &Queue| Some((queue.partition.clone(), queue.position()?));
+        let is_due = |queue: &&Queue| {
+            let has_moved = queue.state.can_commit() && self.unflushed.contains(queue.partition.id());
+            let committed = queue.partition.shared().conductor.committed.get();
+            has_moved || (is_held(queue) && committed != queue.position().map(|position| position.offset))
+        };
+        let mut offsets: Vec<_> = self.iter().filter(is_due).filter_map(offset).collect();
+        if offsets.is_empty() && needs_one {
+            offsets.extend(self.iter().filter(|queue| is_held(queue)).filter_map(offset).min_by_key(|(it, _)| it.id()));
+        }
+        offsets.sort_by_key(|(partition, _)| partition.id());
+        offsets
+    }
+
     /// Notes that the partition has been delivered as far as `run.until=end` goes.
     pub(super) fn begin_end(&mut self, ownership: OwnershipId, now: Instant) {
         if let Some(queue) = self.get_mut(ownership) {

@@ -86,6 +86,7 @@ impl<H: Handler> Runner<H> {
     fn record_failed(&mut self, failure: Failure, now: Instant) {
         let (cause, kind) = failure.into_parts();
         self.engine.requests.void_acks();
+        self.engine.requests.output.take_back();
         let history = self.engine.scheduler.note_failure(kind == FailureKind::Plain, now);
         let run = &self.engine.wiring.settings.run;
         let delay = match kind {
@@ -119,10 +120,20 @@ impl<H: Handler> Runner<H> {
             return self.engine.fail(self.at_last_record(error.caused_by(cause)), now);
         }
 
-        // The record goes on as if the handler had deferred it.
-        let id = requests.new_ack();
-        let record = turn.last_lent(&scheduler.decoder);
-        let is_taken = record.is_some_and(|record| dead_letters.try_send_for_ack(record, &cause, id));
+        let is_taken = match turn.last_lent(&scheduler.decoder) {
+            Some(record) if requests.output.is_transactional() => {
+                if let Err(refusal) = dead_letters.send_in_transaction(record, &cause, &mut requests.output) {
+                    let why =
+                        format!("the handler failed ({}), and the dead letter was not stored", with_causes(&*cause));
+                    let error = Error::new(ErrorKind::Handler, why).caused_by(refusal);
+                    return self.engine.fail(self.at_last_record(error), now);
+                }
+                true
+            }
+            // The record goes on as if the handler had deferred it.
+            Some(record) => dead_letters.try_send_for_ack(record, &cause, requests.new_ack()),
+            None => false,
+        };
         if is_taken {
             turn.pass_last_lent();
             self.streak.extend(delivered);

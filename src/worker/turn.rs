@@ -279,6 +279,7 @@ impl Turn {
         notify: &Notify,
     ) -> Result<(), Failure> {
         let cx = &mut Context { requests, spans: &[] };
+        let ownership = self.partition.id();
         while self.advance(decoder) {
             let Some(batch) = &mut self.batch else { break };
             let body = body(&self.chunk, &batch.header, decoder);
@@ -294,6 +295,7 @@ impl Turn {
                     }
                 };
                 self.offset = fields.offset;
+                cx.requests.output.begin_call(Some((ownership, fields.offset)));
                 if let Err(failure) = handler.record(Record { partition: &self.partition, fields }, cx) {
                     break Err(failure);
                 }

@@ -1,4 +1,4 @@
-//! Delivering a record allocates nothing.
+//! Delivering a record, and sending one, allocates nothing.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
@@ -6,7 +6,7 @@ use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use pinlane::testing::Cluster;
-use pinlane::{Runtime, handler_fn};
+use pinlane::{Context, Failure, Handler, Message, Record, Runtime, handler_fn};
 
 use crate::support::batch::Batch;
 use crate::support::binary::{rerun, rerun_input};
@@ -106,4 +106,41 @@ fn drain(bootstrap: &str, topic: &str) {
     assert_eq!(records as i64, i64::from(CODECS) * BATCHES * BATCH);
     // Requests and chunks allocate, some 300 times in all, and a worker may take a chunk between any two records.
     assert!((1..records / 500).contains(&total));
+}
+
+#[test]
+fn sending_allocates_for_each_batch_and_not_for_each_record() {
+    static AT_FIRST_RECORD: AtomicU64 = AtomicU64::new(0);
+    struct Forward;
+    impl Handler for Forward {
+        fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
+            if record.offset() == 0 {
+                AT_FIRST_RECORD.store(BY_ALL_THREADS.load(Relaxed), Relaxed);
+            }
+            cx.send(Message::copy("out", &record).key(&record.offset().to_be_bytes()).header("by", b"forward"))
+        }
+
+        fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
+            Ok(())
+        }
+    }
+
+    let Some(bootstrap) = rerun_input() else {
+        let cluster = Cluster::start(1).unwrap();
+        cluster.create_topic("in", 1);
+        cluster.create_topic("out", 3);
+        cluster.append("in", 0, &Batch::of(labels(0, 0..BATCH)).bytes().repeat(2 * BATCHES as usize));
+        println!("{}", rerun(&cluster.bootstrap()));
+        return;
+    };
+    // Only full batches are sent, so that their number does not depend on the machine's speed.
+    let config = config(&bootstrap).set("run.topics", "in").set("run.flush.ms", 600_000).set("linger.ms", 100_000);
+    let runtime = Runtime::new(config.set("run.until", "end")).unwrap();
+    let handle = runtime.handle();
+    runtime.run(|_| Ok(Forward)).unwrap();
+    let total = BY_ALL_THREADS.load(Relaxed) - AT_FIRST_RECORD.load(Relaxed);
+    let records = handle.status().counters().sent_records();
+    eprintln!("{total} allocations for {records} records");
+    assert_eq!(records as i64, 2 * BATCHES * BATCH);
+    assert!((1..records / 20).contains(&total));
 }

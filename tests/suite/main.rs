@@ -25,6 +25,7 @@ mod library;
 mod manual;
 mod offsets;
 mod old_versions;
+mod output;
 mod released;
 mod restarts;
 mod scale;

@@ -91,10 +91,35 @@ impl TopView {
             ("dead letters", totals.dead_letters),
         ];
         screen.push(&events.map(|(name, total)| format!("{name} {}", count(total as f64))).join("   "), Style::new());
+        if let Some(output) = self.output() {
+            screen.push(&output, Style::new());
+        }
         let failure = self.failure.iter().map(|error| format!("no update: {error}"));
         for problem in failure.chain(now.problems.iter().cloned()).take(2) {
             screen.push(&problem, Style::new().red());
         }
+    }
+
+    /// Only a process that sends has this line.
+    fn output(&self) -> Option<String> {
+        let totals = &self.now.counters;
+        let buffered = self.now.workers.iter().map(|worker| worker.output_buffered_bytes).fold(0, u64::saturating_add);
+        let has_transactions = totals.transactions > 0 || totals.aborted_transactions > 0;
+        if totals.sent_records == 0 && buffered == 0 && !has_transactions {
+            return None;
+        }
+        let mut line = format!(
+            "sent {} records/s   {}/s   buffered {}",
+            self.rate(count, |report| Some(report.counters.sent_records)),
+            self.rate(bytes, |report| Some(report.counters.sent_bytes)),
+            bytes(buffered as f64),
+        );
+        if has_transactions {
+            let [committed, aborted] =
+                [totals.transactions, totals.aborted_transactions].map(|total| count(total as f64));
+            line += &format!("   transactions {committed}   aborted {aborted}");
+        }
+        Some(line)
     }
 
     fn lags(&self) -> String {

@@ -103,6 +103,14 @@ impl PendingAssignment {
     fn succeeding(owned: &Owned) -> Self {
         Self { predecessor: Some(owned.partition.clone()), ..Self::new(owned.start, owned.fallback) }
     }
+
+    /// Only the group knows whether the predecessor's last transaction committed. If none ever has, reading starts
+    /// where it did before, since `latest` would skip records.
+    fn resume_from_commit(&mut self) {
+        let Some(predecessor) = &self.predecessor else { return };
+        self.start = Start::Committed;
+        self.fallback = predecessor.shared().worker.start.get().map(Start::Offset).or(self.fallback);
+    }
 }
 
 impl Assignments {
@@ -201,7 +209,10 @@ impl Assignments {
             }
         }
         let mut calls = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-        for (name, pending) in placed {
+        for (name, mut pending) in placed {
+            if self.wiring.settings.transactions.is_some() {
+                pending.resume_from_commit();
+            }
             let Some(worker) = placement.choose(&name, pending.worker) else { return };
             let (starts, promises) = calls.entry(worker).or_default();
             starts.push((self.own(name, worker, &pending, metadata), pending.start));
@@ -359,6 +370,31 @@ impl Assignments {
         self.actions.push_back(Action::Tell(worker, ToWorker::Stop));
         if pass_on {
             self.pending.extend(successors);
+        }
+    }
+
+    /// Ends the ownerships of a worker whose transaction is aborted, and gives it the active ones again.
+    pub(super) fn rewind(&mut self, ownerships: Vec<OwnershipId>) {
+        let mut active = Vec::new();
+        let mut draining = Vec::new();
+        for ownership in ownerships {
+            let Some(owned) = self.owned.get(&ownership) else { continue };
+            match owned.state {
+                OwnershipState::Active => {
+                    let worker = Some(owned.partition.worker());
+                    let pending = PendingAssignment { worker, ..PendingAssignment::succeeding(owned) };
+                    self.pending.insert(owned.partition.name().clone(), pending);
+                    active.push(ownership);
+                }
+                OwnershipState::Draining => draining.push(ownership),
+                OwnershipState::Committing | OwnershipState::Lost => {}
+            }
+        }
+        // To a probe this is a move, which leaves the process ready.
+        self.has_begun_move |= !active.is_empty();
+        self.lose(active, &Ok(()));
+        if !draining.is_empty() {
+            self.give_up(draining, "the last transaction was aborted");
         }
     }
 

@@ -29,7 +29,7 @@ use self::producer_id::ProducerIdLookup;
 use self::transaction::BatchProgress;
 pub(crate) use self::transaction::SharedIdentity;
 pub(super) use self::transaction::{Transaction, TransactionOutcome};
-pub(crate) use self::writer::{Claim, SealedBatch, SendOutcome};
+pub(crate) use self::writer::{BatchClaim, SealedBatch, SendOutcome};
 use self::writer::{ProduceAnswer, ProduceRefusal};
 use self::writers::{Writers, leader};
 use super::limits::{BRIEF_BACKOFF, MAX_BRIEF_BACKOFF, OUTPUT_PATIENCE};
@@ -63,7 +63,7 @@ pub(crate) struct Outbox<C> {
     busy_since: Option<Instant>,
 }
 
-impl<C: Claim> Outbox<C> {
+impl<C: BatchClaim> Outbox<C> {
     pub(super) fn new(
         net: &NetSettings,
         delivery_timeout: Duration,
@@ -212,7 +212,13 @@ impl<C: Claim> Outbox<C> {
             Some(error) => format!("output is not being stored: {error}"),
             None => format!("output has waited more than {OUTPUT_PATIENCE:?} for a broker's answer"),
         });
-        *lock(&self.gauges.problem) = problem;
+        let mut listed = lock(&self.gauges.problem);
+        let is_new = listed.is_none();
+        listed.clone_from(&problem);
+        drop(listed);
+        if let Some(problem) = problem.filter(|_| is_new) {
+            tracing::warn!("{problem}");
+        }
     }
 
     fn deadline(&self, oldest: Option<Instant>, now: Instant) -> Option<Instant> {
@@ -342,7 +348,7 @@ impl<C: Claim> Outbox<C> {
 }
 
 /// An outbox with nothing to do opens no connection and sends no request.
-impl<C: Claim> Caller for Outbox<C> {
+impl<C: BatchClaim> Caller for Outbox<C> {
     fn cluster(&mut self) -> &mut ClusterCache {
         &mut self.cluster
     }

@@ -24,7 +24,7 @@ use crate::wire::{BatchBuilder, BatchHeader, Codec, Decompressor, ProducerStamp,
 pub(crate) type SendOutcome = Result<(i32, i64), Error>;
 
 /// What the sender of a batch wants back with its outcome.
-pub(crate) trait Claim: Sized {
+pub(crate) trait BatchClaim: Sized {
     /// Takes the part that concerns the first `count` records. The rest has its outcome later.
     fn split_first(&mut self, count: u32) -> Self;
 }
@@ -127,7 +127,7 @@ fn advance(stamp: ProducerStamp, records: u32) -> ProducerStamp {
     ProducerStamp { sequence: stamp.sequence.wrapping_add(records as i32) & i32::MAX, ..stamp }
 }
 
-impl<C: Claim> PartitionWriter<C> {
+impl<C: BatchClaim> PartitionWriter<C> {
     pub(super) fn new(partition: TopicPartition) -> Self {
         Self {
             partition,
@@ -320,7 +320,7 @@ mod tests {
     use super::*;
     use crate::ids::BrokerId;
 
-    impl Claim for () {
+    impl BatchClaim for () {
         fn split_first(&mut self, _: u32) {}
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use super::writer::{Claim, PartitionWriter, ProduceAnswer, SealedBatch, SendOutcome};
+use super::writer::{BatchClaim, PartitionWriter, ProduceAnswer, SealedBatch, SendOutcome};
 use crate::client::{Peer, View};
 use crate::error::Error;
 use crate::ids::{BrokerId, TopicId, TopicName, TopicPartition};
@@ -42,7 +42,7 @@ pub(super) fn leader(view: &View, partition: &TopicPartition) -> Option<BrokerId
     view.leadership(partition, TopicId::NONE)?.leader.filter(|id| view.brokers.contains_key(id))
 }
 
-impl<C: Claim> Writers<C> {
+impl<C: BatchClaim> Writers<C> {
     pub(super) fn new() -> Self {
         Self {
             by_partition: BTreeMap::new(),

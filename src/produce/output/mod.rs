@@ -70,8 +70,10 @@ enum Closing {
 
 /// What the worker has to act on.
 pub(crate) enum OutputNews {
-    /// The `Ack` of a flush is done, or never will be.
-    Settled(AckId, Result<(), Error>),
+    /// The output that this `Ack` of a flush waits for is stored.
+    Stored(AckId),
+    /// It never will be.
+    Lost(AckId),
     /// The runtime must stop.
     Failed(Error, InputRecord),
     /// The transaction is aborted, so the worker must give up all that it has not committed and call `restart`.
@@ -170,8 +172,8 @@ impl Output {
 
     /// Ends the current period. A transaction commits it with `offsets`.
     pub(crate) fn cut(&mut self, ack: AckId, offsets: Vec<(Partition, Position)>) {
-        if let Some(error) = self.refusal.clone().filter(|_| self.has_failed) {
-            return self.news.push_back(OutputNews::Settled(ack, Err(error)));
+        if self.has_failed {
+            return self.news.push_back(OutputNews::Lost(ack));
         }
         self.current_period().acks.push(ack);
         self.cut.get_or_insert_default().extend(offsets);
@@ -251,7 +253,7 @@ impl Output {
         self.has_failed = true;
         self.news.push_back(OutputNews::Failed(error.clone(), input));
         let acks = self.restart();
-        self.news.extend(acks.into_iter().map(|ack| OutputNews::Settled(ack, Err(error.clone()))));
+        self.news.extend(acks.into_iter().map(OutputNews::Lost));
         self.refusal = Some(error);
     }
 
@@ -338,9 +340,12 @@ impl Output {
     fn finish_period(&mut self) {
         self.first_period += 1;
         let acks = self.periods.pop_front().into_iter().flat_map(|period| period.acks);
-        self.news.extend(acks.map(|ack| OutputNews::Settled(ack, Ok(()))));
+        self.news.extend(acks.map(OutputNews::Stored));
     }
 }
+
+/// `Context` has been released as `RefUnwindSafe`. Nothing here changes through a shared reference but the gauges.
+impl std::panic::RefUnwindSafe for Output {}
 
 impl Drop for Output {
     fn drop(&mut self) {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 
 use crate::error::{Error, ErrorKind};
-use crate::produce::outbox::{Claim, SendOutcome};
+use crate::produce::outbox::{BatchClaim, SendOutcome};
 use crate::sync::lock;
 
 type OnOutcome = Box<dyn FnOnce(SendOutcome) + Send>;
@@ -166,7 +166,7 @@ pub(super) struct BatchReceipt {
     pub bytes: usize,
 }
 
-impl Claim for BatchReceipt {
+impl BatchClaim for BatchReceipt {
     /// The rest is settled last, so it holds the memory of both parts.
     fn split_first(&mut self, count: u32) -> Self {
         let mut missing = count;

@@ -90,7 +90,7 @@ impl Sealer {
 }
 
 impl Supplier for Sealer {
-    type Claim = BatchReceipt;
+    type BatchClaim = BatchReceipt;
 
     fn outbox(&mut self) -> &mut Outbox<BatchReceipt> {
         &mut self.outbox

@@ -1,5 +1,6 @@
 //! Runs a handler under the real worker loop, on the caller's thread and by a clock that only the caller moves.
 
+mod courier;
 mod log;
 mod stand_in;
 
@@ -60,7 +61,8 @@ impl<H: Handler> Driver<H> {
     }
 
     /// A driver that obeys `run.flush.ms`, `run.drain.ms`, `run.deferred.max`, `run.retry.*`, `run.dead.letter.*`,
-    /// `run.skip`, `run.commit`, `run.memory` and, for open `Ack`s, `max.poll.interval.ms`. Other keys are only checked.
+    /// `run.skip`, `run.commit`, `run.memory`, `run.exactly.once`, `partitioner` and, for open `Ack`s,
+    /// `max.poll.interval.ms`. Other keys are only checked.
     ///
     /// # Errors
     /// [`ErrorKind::Config`], listing every bad key. `bootstrap.servers` and `group.id` may be left out.
@@ -70,7 +72,15 @@ impl<H: Handler> Driver<H> {
                 config = config.set(key, placeholder);
             }
         }
-        let settings = config.settings()?;
+        let has_source =
+            ["run.topics", "run.pattern", "run.partitions", "run.partitions.file"].map(|key| config.get(key));
+        if config.get("run.exactly.once").is_some() && has_source.iter().all(Option::is_none) {
+            config = config.set("run.topics", "driver");
+        }
+        let mut settings = config.settings()?;
+        if let Ok(producer) = &mut settings.producer {
+            producer.linger = Duration::ZERO;
+        }
         let now = Instant::now();
         let dead_letters = Arc::<Mutex<Vec<OwnedRecord>>>::default();
         let kept = Arc::clone(&dead_letters);
@@ -164,7 +174,46 @@ impl<H: Handler> Driver<H> {
         self.log(topic, partition).committed
     }
 
-    /// The records that would have gone to `run.dead.letter.topic`.
+    /// The messages that the handler has sent to `topic`, as a reader of committed records would find them. Under
+    /// `run.exactly.once` they appear at the next flush, and so do dead letters.
+    ///
+    /// ```
+    /// use pinlane::{Context, Failure, Handler, Message, Record, testing::Driver};
+    ///
+    /// struct Forward;
+    /// impl Handler for Forward {
+    ///     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
+    ///         cx.send(Message::copy("invoices", &record))
+    ///     }
+    /// }
+    ///
+    /// let mut driver = Driver::new(Forward);
+    /// driver.assign("orders", &[0])?;
+    /// driver.push("orders", 0, None, Some(b"order"))?;
+    /// assert_eq!(driver.sent("invoices")[0].value(), Some(&b"order"[..]));
+    /// # Ok::<(), pinlane::Error>(())
+    /// ```
+    pub fn sent(&self, topic: &str) -> Vec<OwnedRecord> {
+        self.stand_in.courier.stored(topic)
+    }
+
+    /// Sets the number of partitions among which messages to `topic` are placed. The default is one.
+    ///
+    /// # Panics
+    /// If `count` is zero.
+    #[track_caller]
+    pub fn set_partitions(&mut self, topic: &str, count: u16) {
+        assert!(count > 0, "a topic has at least one partition");
+        self.stand_in.courier.set_partition_count(topic.into(), count.into());
+    }
+
+    /// Under `run.exactly.once`, makes the next commit fail. The handler then sees `revoked` with [`Revoke::Lost`],
+    /// `assigned`, and the records since the last commit again.
+    pub fn abort_next_commit(&mut self) {
+        self.stand_in.courier.must_abort = true;
+    }
+
+    /// The records that would have gone to `run.dead.letter.topic`. Under `run.exactly.once`, see [`sent`](Self::sent).
     pub fn dead_letters(&self) -> Vec<OwnedRecord> {
         lock(&self.dead_letters).clone()
     }

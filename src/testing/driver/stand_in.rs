@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use super::courier::StandInCourier;
 use super::log::Log;
 use crate::channel::{Body, Chunk, Cursor, Origin, Receiver, Sender, ToConductor, ToWorker, channel};
 use crate::config::Settings;
@@ -12,7 +13,7 @@ use crate::error::{Error, ErrorKind};
 use crate::ids::{Position, TopicPartition};
 use crate::memory::BufferPool;
 use crate::metrics::WorkerGauges;
-use crate::partition::{Partition, Revoke, Start};
+use crate::partition::{OwnershipId, Partition, Revoke, Start};
 use crate::sync::lock;
 use crate::worker::{Engine, WorkerWiring};
 
@@ -21,6 +22,7 @@ pub(super) struct StandIn {
     worker: Sender<ToWorker>,
     inbox: Receiver<ToConductor>,
     pool: Arc<BufferPool>,
+    pub courier: StandInCourier,
     pub logs: BTreeMap<TopicPartition, Log>,
     owned: BTreeMap<TopicPartition, OwnedPartition>,
     /// These are to be owned once their handover has ended.
@@ -56,7 +58,10 @@ impl StandIn {
             lease: Arc::default(),
             rate: Arc::default(),
         };
+        let mut engine = Engine::new(wiring, true, now);
+        let link = engine.output().connect(&settings, 1);
         let stand_in = Self {
+            courier: StandInCourier::new(link, settings.transactions.is_some()),
             settings,
             worker,
             inbox,
@@ -67,7 +72,7 @@ impl StandIn {
             stop: None,
             failure: None,
         };
-        (stand_in, Engine::new(wiring, true, now))
+        (stand_in, engine)
     }
 
     pub(super) fn is_stopping(&self) -> bool {
@@ -140,6 +145,10 @@ impl StandIn {
 
     /// Answers the worker. Returns true if it has been sent anything.
     pub(super) fn step(&mut self, now: Instant) -> bool {
+        for (partition, position) in self.courier.step() {
+            partition.shared().conductor.committed.set(position.offset);
+            self.logs.entry(partition.name().clone()).or_default().committed = Some(position.offset);
+        }
         while let Some(message) = self.inbox.try_receive() {
             self.handle_message(message, now);
         }
@@ -178,6 +187,7 @@ impl StandIn {
                     self.owned.remove(partition.name());
                 }
             }
+            ToConductor::Rewind(ownerships) => self.rewind(&ownerships, now),
             ToConductor::Failed(error) | ToConductor::Broken(_, error) => {
                 self.failure.get_or_insert(error);
                 self.stop(now);
@@ -186,11 +196,27 @@ impl StandIn {
         }
     }
 
+    /// The worker has given these up after an abort. Those that were not leaving come back.
+    fn rewind(&mut self, ownerships: &[OwnershipId], now: Instant) {
+        let aborted = self.owned.iter().filter(|(_, owned)| ownerships.contains(&owned.partition.id()));
+        let names: Vec<_> = aborted.map(|(name, _)| name.clone()).collect();
+        for name in &names {
+            if self.owned[name].leaving.is_none() {
+                self.pending.push(name.clone());
+            } else if self.is_stopping() {
+                let error = Error::new(ErrorKind::Uncommitted, "the transaction was aborted").in_partition(name);
+                self.failure.get_or_insert(error);
+            }
+        }
+        self.end_delivery(names, Revoke::Lost, now);
+    }
+
     fn commit(&mut self, partition: &Partition) {
         let is_owned = self.owned.get(partition.name()).is_some_and(|owned| owned.partition == *partition);
         let watermark = lock(&partition.shared().worker.watermark).take();
         if let Some((done, _)) = watermark
             && is_owned
+            && self.settings.transactions.is_none()
             && self.settings.run.commit.covers(partition.topic())
         {
             self.logs.entry(partition.name().clone()).or_default().committed = Some(done.offset);

@@ -221,6 +221,18 @@ impl PartitionLog {
     }
 
     /// The index of the batch that holds `offset`, or else of the next one.
+    /// The batches of the transactions that have committed, even behind one that is open.
+    #[cfg(test)]
+    pub(crate) fn committed_batches(&self) -> impl Iterator<Item = &StoredBatch> {
+        self.batches.iter().filter(|batch| {
+            let Some(header) = batch.header.filter(|header| !header.is_control()) else { return false };
+            let producer = header.producer.id;
+            let is_open = self.open_transactions.get(&producer).is_some_and(|first| *first <= batch.first());
+            let covers = |it: &AbortedRange| it.producer == producer && (it.first..it.marker).contains(&batch.first());
+            !is_open && !self.aborted.iter().any(covers)
+        })
+    }
+
     fn index_of(&self, offset: i64) -> usize {
         self.batches.partition_point(|batch| batch.next() <= offset)
     }
