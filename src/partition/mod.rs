@@ -103,7 +103,8 @@ impl Partition {
     /// few batches, not with every record, and the end is at most a few seconds old.
     pub fn lag(&self) -> Option<u64> {
         let shared = self.shared();
-        Some(u64::try_from(shared.end()? - shared.worker.position.get()?).unwrap_or(0))
+        let position = shared.worker.position.get().or(shared.conductor.first_fetched.get())?;
+        Some(u64::try_from(shared.end()? - position).unwrap_or(0))
     }
 
     /// The offset before which all is done, once that is known: flushed, with every [`Ack`](crate::Ack) finished and

@@ -122,6 +122,8 @@ pub(crate) struct CursorState {
 /// Written by the conductor.
 #[derive(Debug, Default)]
 pub(crate) struct ConductorState {
+    /// Where fetching began. It stands in for the position in lag, because a blocked worker never learns of it.
+    pub first_fetched: AtomicOptional,
     /// Where `run.until=end` stops.
     pub stop_offset: AtomicOptional,
     /// The offset that Kafka last accepted or reported as committed.

@@ -359,6 +359,7 @@ impl Router {
                 "fetching"
             );
             if owes_jump {
+                partition.shared().conductor.first_fetched.set(position.offset);
                 self.dispatches.push(Dispatch::Marker(cursor.partition.clone(), cursor.stamp(), Ok(cursor.position)));
             }
             self.dispatches.push(Dispatch::Lend(broker, cursor));

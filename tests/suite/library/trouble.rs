@@ -322,6 +322,23 @@ fn a_broker_that_sends_nothing_and_a_coordinator_that_stores_nothing_are_listed(
 }
 
 #[test]
+fn lag_is_known_for_a_partition_whose_worker_was_blocked_before_it_could_start() {
+    let cluster = Cluster::start(2).unwrap();
+    let topic = cluster.topic(2);
+    cluster.fill(&topic, 100);
+    cluster.delete_records(&topic, 1, 30);
+    let second_start = cluster.inject(Fault::hold(Api::ListOffsets).on(2));
+    let ledger = Ledger::new();
+    ledger.block(|_| true);
+    let mut run = Run::start(owning(&cluster, &topic).set("run.workers", 1), &ledger);
+    run.wait_until("the handler is blocked", |_| ledger.blocked() == 1);
+    second_start.lift();
+    run.wait_until("both lags are known", |status| {
+        status.partitions().iter().map(PartitionStatus::lag).eq([Some(100), Some(70)])
+    });
+}
+
+#[test]
 fn a_leader_that_keeps_refusing_is_listed_without_a_break_and_as_nothing_else() {
     const UNKNOWN_SERVER_ERROR: i16 = -1;
     let cluster = Cluster::start(1).unwrap();
