@@ -94,6 +94,9 @@ apis! {
     AddOffsetsToTxn: AddOffsetsToTxnRequest => AddOffsetsToTxnResponse;
     TxnOffsetCommit: TxnOffsetCommitRequest => TxnOffsetCommitResponse;
     EndTxn: EndTxnRequest => EndTxnResponse;
+    ListGroups: ListGroupsRequest => ListGroupsResponse;
+    DescribeGroups: DescribeGroupsRequest => DescribeGroupsResponse;
+    ConsumerGroupDescribe: ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse;
 }
 
 impl Api {

@@ -128,6 +128,11 @@ pub(super) fn handle(
         In::FindCoordinator(request) => Out::FindCoordinator(commit::find_coordinator(context, state, request)),
         In::OffsetCommit(request) => Out::OffsetCommit(commit::offset_commit(context, state, request)),
         In::OffsetFetch(request) => Out::OffsetFetch(commit::offset_fetch(context, state, request)),
+        In::ListGroups(request) => Out::ListGroups(group::list_groups(context, state, &request)),
+        In::DescribeGroups(request) => Out::DescribeGroups(group::describe_groups(context, state, request)),
+        In::ConsumerGroupDescribe(request) => {
+            Out::ConsumerGroupDescribe(group::consumer_group_describe(context, state, request))
+        }
         In::Heartbeat(request) => Out::Heartbeat(group::heartbeat(context, state, &request)),
         In::LeaveGroup(request) => Out::LeaveGroup(group::leave_group(context, state, request)),
         In::ConsumerGroupHeartbeat(request) => {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{
@@ -68,6 +69,34 @@ impl ClassicGroupMember {
 impl ClassicGroup {
     pub(super) fn is_empty(&self) -> bool {
         self.members.is_empty()
+    }
+
+    pub(super) fn state_name(&self) -> &'static str {
+        match self.state {
+            _ if self.is_empty() => "Empty",
+            Stable => "Stable",
+            PreparingRebalance { .. } => "PreparingRebalance",
+            CompletingRebalance => "CompletingRebalance",
+        }
+    }
+
+    pub(super) fn protocol_type(&self) -> StrBytes {
+        self.protocol_type.clone()
+    }
+
+    pub(super) fn describe(&self) -> DescribedGroup {
+        let members = self.members.iter().map(|member| {
+            DescribedGroupMember::default()
+                .with_member_id(member.id.clone())
+                .with_group_instance_id(member.instance_id.clone())
+                .with_member_metadata(member.metadata(&self.protocol).cloned().unwrap_or_default())
+                .with_member_assignment(member.assignment.clone().unwrap_or_default())
+        });
+        DescribedGroup::default()
+            .with_group_state(self.state_name().into())
+            .with_protocol_type(self.protocol_type())
+            .with_protocol_data(self.protocol.clone())
+            .with_members(members.collect())
     }
 
     pub(super) fn next_expiry(&self) -> Option<Instant> {

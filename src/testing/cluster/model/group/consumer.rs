@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::consumer_group_describe_response as described;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
 use kafka_protocol::protocol::StrBytes;
@@ -105,6 +106,35 @@ impl ConsumerGroupMember {
 impl ConsumerGroup {
     pub(super) fn is_empty(&self) -> bool {
         self.members.is_empty()
+    }
+
+    pub(super) fn state_name(&self) -> &'static str {
+        let is_settled = |member: &ConsumerGroupMember| member.epoch == self.epoch && member.revoking.is_empty();
+        if self.members.values().all(is_settled) { "Stable" } else { "Reconciling" }
+    }
+
+    /// `names` has the name of each topic that exists.
+    pub(super) fn describe(&self, names: &BTreeMap<Uuid, String>) -> described::DescribedGroup {
+        let members = self.members.iter().map(|(id, member)| {
+            let topics = names.iter().map(|(&topic_id, name)| {
+                let indexes = member.assigned.iter().filter(|(id, _)| *id == topic_id).map(|(_, index)| *index);
+                described::TopicPartitions::default()
+                    .with_topic_id(topic_id)
+                    .with_topic_name(StrBytes::from(name.clone()).into())
+                    .with_partitions(indexes.collect())
+            });
+            let topics = topics.filter(|topic| !topic.partitions.is_empty()).collect();
+            described::Member::default()
+                .with_member_id(id.clone())
+                .with_instance_id(member.instance_id.clone())
+                .with_member_epoch(member.epoch)
+                .with_assignment(described::Assignment::default().with_topic_partitions(topics))
+        });
+        described::DescribedGroup::default()
+            .with_group_state(self.state_name().into())
+            .with_group_epoch(self.epoch)
+            .with_assignment_epoch(self.epoch)
+            .with_members(members.collect())
     }
 
     pub(super) fn expire(&mut self, now: Instant) {

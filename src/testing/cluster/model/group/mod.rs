@@ -2,6 +2,7 @@
 
 mod classic;
 mod consumer;
+mod describe;
 mod requests;
 
 use kafka_protocol::ResponseError;
@@ -9,6 +10,7 @@ use kafka_protocol::messages::{OffsetCommitRequest, TxnOffsetCommitRequest};
 
 use self::classic::ClassicGroup;
 use self::consumer::ConsumerGroup;
+pub(super) use self::describe::{consumer_group_describe, describe_groups, list_groups};
 pub(super) use self::requests::{
     ParkedJoin, consumer_group_heartbeat, heartbeat, join_group, leave_group, poll_sync_group,
 };
