@@ -33,6 +33,12 @@ seed() {
         printf '"%s"\n' '${env:' '${file:' '${file:secret}' >>words
         ;;
     exec) printf '{"id":7,"error":"why \\u00e9"}\n' >corpus/answer ;;
+    avro) printf '{"type":"record","name":"R","fields":[{"name":"a","type":["null","R",{"type":"map","values":"int"}]}]}\0\2\0' >corpus/schema ;;
+    framing)
+        printf '\0\0\0\0\0\1\0\12\2\22\0\42\5\12\3a/A' >corpus/prefix
+        printf '\24\1%016d\4\0\0{"a":1}' 0 >corpus/header
+        ;;
+    write) printf '{"topic":"t","partition":1,"timestamp":5,"key":{"base64":"/w=="},"value":"\\u00e9","headers":[["a",null]]}' >corpus/object ;;
     admin)
         printf 'GET /status?x=1 HTTP/1.1\r\nHost: localhost\r\n\r\n' >corpus/get
         printf 'HEAD /%08190d' 0 >corpus/long

@@ -39,7 +39,8 @@
 //!
 //! # Features
 //! `cli`, on by default, brings the binary and `pinlane::main`, which gives your handler the binary's command line,
-//! signals, logs and probes. `testing`, which `cli` turns on, brings `pinlane::testing`. With default features off you
+//! signals, logs and probes. `testing`, which `cli` turns on, brings `pinlane::testing`. `registry` brings
+//! `RegistryDecoder`, for Avro, Protobuf and JSON Schema. With default features off you
 //! get the whole runtime and none of their dependencies.
 #![warn(missing_docs)]
 // Some shared code serves only the binary. The default build, which has it, finds what is really dead.
@@ -56,6 +57,8 @@ mod conductor;
 mod config;
 mod error;
 mod fetch;
+#[cfg(any(feature = "cli", feature = "registry"))]
+mod format;
 #[cfg(pinlane_fuzz)]
 #[path = "../fuzz/targets/mod.rs"]
 pub mod fuzz;
@@ -91,6 +94,8 @@ pub use channel::{Ack, Pending};
 pub use cli::{binary_main, main};
 pub use config::Config;
 pub use error::{BoxError, Error, ErrorKind};
+#[cfg(feature = "registry")]
+pub use format::RegistryDecoder;
 pub use metrics::status;
 pub use metrics::status::Status;
 pub use partition::{Partition, Revoke, Start};

@@ -51,3 +51,7 @@ struct TestAHandler;
 
 #[doc = include_str!("../docs/how-to/produce.md")]
 struct Produce;
+
+#[cfg(feature = "registry")]
+#[doc = include_str!("../docs/how-to/decode-avro.md")]
+struct DecodeAvro;

@@ -18,7 +18,7 @@ need_program python3 python3
 # Debian keeps PostgreSQL's programs off the PATH. The tests start servers of their own.
 initdb=$(compgen -G '/usr/lib/postgresql/*/bin/initdb' | tail -n 1 || true)
 need_program "${initdb:-initdb}" postgresql
-need_python 'duckdb==2.0.*'
+need_python 'duckdb==2.0.*' 'confluent-kafka[avro,json,protobuf]==2.16.*'
 # Debian 13 moved promtool out of the server's package.
 need_unpacked promtool promtool prometheus
 need_unpacked_file usr/sbin/krb5kdc krb5-admin-server krb5-user libgssrpc4 libkadm5clnt-mit12 libkadm5srv-mit12 \
@@ -31,6 +31,8 @@ java_version=$(javac -version 2>&1)
 if [[ $java_version =~ javac\ ([0-9]+) ]] && ((BASH_REMATCH[1] < 17)); then
     fail "Kafka needs Java 17 or later, and the PATH has $java_version. Install a newer JDK, and run this again."
 fi
+
+tests/apicurio/build.sh "$tools/apicurio"
 
 cargo test --locked --manifest-path tests/loom/Cargo.toml --target-dir "${CARGO_TARGET_DIR:-target}" -- "$@"
 cargo test --locked --all-features -- --include-ignored "$@"

@@ -2,6 +2,7 @@
 #![allow(missing_docs)]
 
 mod batches;
+mod formats;
 mod group;
 mod replies;
 mod text;
@@ -24,6 +25,9 @@ const fn target(name: &'static str, run: fn(&[u8]), fixed_bytes: usize, bytes_pe
 /// One decompressed batch, and the decoders' own state.
 const INFLATED: usize = MAX_BATCH_BYTES + MIB;
 
+/// The most JSON that one value may become, in a buffer that grows by doubling.
+const DECODED: usize = 50 * MIB;
+
 pub static TARGETS: &[Target] = &[
     target("reply", replies::whole, 4 * KIB, 64),
     target("fetch", replies::fetch, 4 * KIB, 256),
@@ -37,4 +41,7 @@ pub static TARGETS: &[Target] = &[
     target("properties", |input| text::config("input.properties", input), 16 * MIB, 1024),
     target("exec", text::exec, 16 * KIB, 64),
     target("admin", text::admin, 4 * KIB, 8),
+    target("avro", formats::avro, DECODED, 256),
+    target("framing", formats::framing, DECODED, 256),
+    target("write", formats::write, 16 * KIB, 64),
 ];

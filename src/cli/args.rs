@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
-use super::{bench, group, read, sandbox, top, topics};
+use super::{bench, group, read, sandbox, top, topics, write};
 use crate::sink::SINK_KEYS;
 use crate::{Config, Error};
 
@@ -27,6 +27,8 @@ pub(super) enum Command {
     Consumer(ConsumerCommand),
     /// Print a topic's records and end, without joining a group or committing
     Read(read::ReadArgs),
+    /// Produce the lines of standard input, as values or as the objects that `read` prints
+    Write(write::WriteArgs),
     /// List topics, or with -t their partitions, leaders and offsets
     Topics(topics::TopicsArgs),
     /// List groups, show one group's members, commits and lag, or reset its offsets

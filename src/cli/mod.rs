@@ -20,6 +20,7 @@ mod text;
 mod top;
 mod topics;
 mod trial;
+pub(crate) mod write;
 mod writes;
 
 use std::process::ExitCode;
@@ -62,6 +63,7 @@ pub fn binary_main() -> ExitCode {
         Command::Consumer(ConsumerCommand::Run(sources)) => run::with_sink(&sources),
         Command::Consumer(ConsumerCommand::Check(options)) => check::run(&options, true),
         Command::Read(options) => read::run(&options),
+        Command::Write(options) => write::run(&options),
         Command::Topics(options) => topics::run(&options),
         Command::Group(options) => group::run(&options),
         Command::Top(options) => top::run(&options),

@@ -67,7 +67,7 @@ fn prepare(sources: &ClusterArgs, uses_sink: bool) -> Outcome<Prepared> {
     if let Err(placeholders) = config.check_placeholders() {
         tracing::warn!("{placeholders}");
     }
-    let formats = config.read(Formats::read)?;
+    let formats = if uses_sink { Formats::load(&config)? } else { Formats::default() };
     Ok(Prepared { runtime: Runtime::new(config)?, settings, sink, formats })
 }
 

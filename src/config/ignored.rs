@@ -13,7 +13,7 @@ pub(super) const GROUPS: &[(&[&str], &str)] = &[
     (&["exclude.internal.topics"], "`run.pattern` never matches an internal topic; name it in `run.topics`"),
     (&["*.serializer", "*.deserializer", "*.serde", "schema.registry.*", "basic.auth.*", "bearer.auth.*",
         "specific.avro.reader", "auto.register.schemas", "use.latest.version"],
-        "keys and values reach the handler as bytes; decode them there"),
+        "keys and values are bytes, unless `format.key`, `format.value` or a `RegistryDecoder` decodes them"),
     (&["acks", "request.required.acks", "retries", "message.send.max.retries", "batch.num.messages", "compression.*",
         "enable.idempotence", "max.block.ms", "max.request.size", "message.max.bytes", "max.in.flight",
         "max.in.flight.requests.per.connection", "metadata.max.idle.ms", "partitioner.*", "queue.buffering.*"],

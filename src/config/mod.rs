@@ -39,6 +39,7 @@ pub(crate) use keys::*;
 /// What a sink needs to declare and read its own keys.
 pub(crate) mod declare {
     pub(crate) use super::key::{AnyKey, keys};
+    pub(crate) use super::keys::RegistrySettings;
     pub(crate) use super::kinds::{Count, FilePath, Millis, Name, OneOf, Parsed, Size};
     pub(crate) use super::reader::KeyReader;
     pub(crate) use super::table::Extension;

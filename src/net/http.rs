@@ -1,4 +1,4 @@
-//! A blocking HTTP client for the servers that give out credentials. It runs on helper threads.
+//! A blocking HTTP client for the servers that give out credentials or schemas. It runs on helper threads.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -11,16 +11,16 @@ use ureq::{Agent, Proxy};
 
 use super::error::quoted;
 use super::tls::{self, HttpsConnector, ServerKind, TlsLoader};
-use crate::config::{Roots, Secret, StorePasswords};
+use crate::config::{Roots, Secret, StorePasswords, Tls};
 use crate::limits::{MAX_CREDENTIAL_REPLY_BYTES, METADATA_CONNECT_TIMEOUT};
 
 pub(super) struct HttpClient {
     server: ServerKind,
-    roots: Roots,
-    passwords: StorePasswords,
+    tls: Tls,
     loader: TlsLoader,
     /// The limit on one whole request.
     timeout: Duration,
+    max_reply_bytes: usize,
 }
 
 /// Why a request got no response. Each message follows the server's name, and none repeats the URL.
@@ -45,13 +45,20 @@ impl HttpClient {
     pub(super) fn trusting(roots: Roots, password: Option<Secret>, timeout: Duration) -> Self {
         let passwords = StorePasswords { trust_store: password, ..StorePasswords::default() };
         let server = ServerKind::Web { ca_key: "https.ca.location" };
-        Self { server, roots, passwords, loader: TlsLoader::default(), timeout }
+        let tls = Tls { roots, identity: None, passwords, verify_hostname: true };
+        Self { server, tls, loader: TlsLoader::default(), timeout, max_reply_bytes: MAX_CREDENTIAL_REPLY_BYTES }
     }
 
-    /// Reads the trust file, if there is one, so that a bad one fails at the start.
+    #[cfg(feature = "registry")]
+    pub(super) fn for_registry(tls: Tls, timeout: Duration, max_reply_bytes: usize) -> Self {
+        let server = ServerKind::Web { ca_key: "schema.registry.ssl.ca.location" };
+        Self { server, tls, loader: TlsLoader::default(), timeout, max_reply_bytes }
+    }
+
+    /// Reads the trust file and the key store, if there are any, so that a bad one fails at the start.
     pub(super) fn check(&self) -> Result<(), String> {
-        if self.roots != Roots::System {
-            self.loader.web_config(self.server, &self.roots, &self.passwords)?;
+        if self.tls.roots != Roots::System || self.tls.identity.is_some() {
+            self.loader.web_config(self.server, &self.tls)?;
         }
         Ok(())
     }
@@ -65,14 +72,14 @@ impl HttpClient {
             agent.run(request)
         };
         let (head, mut body) = result.map_err(|error| self.explain(error))?.into_parts();
-        let body = body.with_config().limit(MAX_CREDENTIAL_REPLY_BYTES as u64).read_to_vec();
+        let body = body.with_config().limit(self.max_reply_bytes as u64).read_to_vec();
         Ok(Response::from_parts(head, body.map_err(|error| self.explain(error))?))
     }
 
     fn agent(&self, uri: &Uri) -> Result<Agent, HttpError> {
         // Plain HTTP must work on a system that has no CAs.
         let tls = match uri.scheme_str() {
-            Some("https") => self.loader.web_config(self.server, &self.roots, &self.passwords),
+            Some("https") => self.loader.web_config(self.server, &self.tls),
             _ => tls::distrustful_config(),
         };
         let tls = HttpsConnector(tls.map_err(HttpError::Unreachable)?);

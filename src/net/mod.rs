@@ -13,6 +13,8 @@ mod error;
 mod http;
 mod link;
 mod probe;
+#[cfg(feature = "registry")]
+mod registry;
 mod secret;
 mod socket;
 mod task;
@@ -25,3 +27,5 @@ pub(crate) use connection::Connection;
 pub(crate) use connector::Connector;
 pub(crate) use error::{NetError, Step};
 pub(crate) use link::Sent;
+#[cfg(feature = "registry")]
+pub(crate) use registry::{RegistryClient, RegistryError};

@@ -2,7 +2,7 @@
 
 use super::exec::keys::{self as exec, ExecSettings};
 use super::file::keys::{self as file, FileSettings};
-use super::format::keys::{self as format, Formats};
+use super::format::keys as format;
 use super::http::keys as http;
 use super::postgres::keys as postgres;
 use super::remote::keys as remote;
@@ -14,7 +14,7 @@ pub(crate) const SINK_KEYS: Extension = Extension {
     sections: &[KEYS, format::KEYS, stdout::KEYS, file::KEYS, exec::KEYS, remote::KEYS, postgres::KEYS, http::KEYS],
     check: |reader| {
         SinkSettings::read(reader);
-        Formats::read(reader);
+        format::check(reader);
     },
 };
 

@@ -1,16 +1,16 @@
-//! A record as one line of JSON, appended to a buffer without allocating.
-//!
-//! A line can be six times as long as its record. So a long line is written out in pieces as it is made, and the
-//! buffer stays small whatever the record's size.
+//! The one step between a record and any sink: decode it, run the jq program, and lend the outputs as lines of JSON.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use serde::Serialize;
+mod fields;
 
-use super::escape::push_escaped;
-use super::format::keys::{FieldFormat, Formats};
-use super::limits::{PIECE_BYTES, SINK_BUFFER_BYTES};
-use crate::{BoxError, Failure, Partition, Record};
+use std::ops::Range;
+
+pub(super) use self::fields::push_place;
+use self::fields::{FieldWriter, push_in_pieces};
+use super::format::object::RecordObject;
+use super::format::{DecodedFields, FieldFormat, Formats};
+use super::limits::SINK_BUFFER_BYTES;
+pub(super) use crate::format::json::push_serialized as push_json;
+use crate::{BoxError, Failure, Record};
 
 /// Writes the buffer out and empties it. It is called in the middle of a line.
 pub(crate) type Spill<'a> = &'a mut dyn FnMut(&mut Vec<u8>) -> Result<(), BoxError>;
@@ -19,107 +19,142 @@ pub(crate) type Spill<'a> = &'a mut dyn FnMut(&mut Vec<u8>) -> Result<(), BoxErr
 #[derive(Default)]
 pub(crate) struct LineEncoder {
     formats: Formats,
-    /// The partition of the last record.
-    partition: Option<Partition>,
-    /// What `push_place` gives for that partition.
-    place: Vec<u8>,
-    /// The lines that `outputs` lends.
-    lines: Vec<u8>,
+    /// Whether `prepare` has anything to do.
+    has_work: bool,
+    decoded: DecodedFields,
+    writer: FieldWriter,
+    /// The record's object, where it is needed whole.
+    object: Vec<u8>,
+    /// The results of the jq program, each with a newline.
+    results: Vec<u8>,
+    /// Where each of them lies, without its newline.
+    result_ranges: Vec<Range<usize>>,
 }
 
 impl LineEncoder {
     pub(super) fn new(formats: Formats) -> Self {
-        Self { formats, ..Self::default() }
+        let writer = FieldWriter::new(formats.key, formats.value);
+        Self { has_work: formats.has_work(), formats, writer, ..Self::default() }
     }
 
     /// Decodes the record and runs the jq program. A sink calls this first, and returns its failure as it is. The other
     /// methods are about the record that was prepared last.
+    #[inline]
     pub(super) fn prepare(&mut self, record: &Record<'_>) -> Result<(), Failure> {
-        self.formats.check(record)
+        if self.has_work { self.decode_and_filter(record) } else { Ok(()) }
+    }
+
+    fn decode_and_filter(&mut self, record: &Record<'_>) -> Result<(), Failure> {
+        reset(&mut self.decoded.key);
+        reset(&mut self.decoded.value);
+        self.formats.decode(record, &mut self.decoded)?;
+        if self.has_jq() {
+            self.build_object(record);
+        }
+        let Some(program) = &self.formats.jq else { return Ok(()) };
+        reset(&mut self.results);
+        self.result_ranges.clear();
+        program.run(&self.object, &mut self.results)?;
+        let mut start = 0;
+        for line in self.results.split_inclusive(|&byte| byte == b'\n') {
+            self.result_ranges.push(start..start + line.len() - 1);
+            start += line.len();
+        }
+        Ok(())
+    }
+
+    fn build_object(&mut self, record: &Record<'_>) {
+        reset(&mut self.object);
+        self.object.push(b'{');
+        let pushed = self.writer.push_fields(&mut self.object, record, &self.decoded, &mut |_| Ok(()));
+        pushed.expect("only spilling can fail");
+        self.object.push(b'}');
     }
 
     /// Whether the outputs are the results of a jq program, and so may be any JSON and of any number.
     pub(super) fn has_jq(&self) -> bool {
-        false
+        self.formats.jq.is_some()
+    }
+
+    pub(super) fn output_count(&self) -> usize {
+        if self.has_jq() { self.result_ranges.len() } else { 1 }
+    }
+
+    /// Drops all results of the jq program but the first `count`.
+    #[inline]
+    pub(super) fn keep_results(&mut self, count: usize) {
+        if let Some(first_dropped) = self.result_ranges.get(count) {
+            self.results.truncate(first_dropped.start);
+            self.result_ranges.truncate(count);
+        }
     }
 
     /// The record's key: its bytes, or their JSON under the `registry` format.
     pub(super) fn key<'a>(&'a self, record: &Record<'a>) -> Option<&'a [u8]> {
-        record.key()
+        record.key().map(|bytes| if self.formats.key == FieldFormat::Registry { &self.decoded.key } else { bytes })
     }
 
     /// The record's value: its bytes, or their JSON under the `registry` format.
     pub(super) fn value<'a>(&'a self, record: &Record<'a>) -> Option<&'a [u8]> {
-        record.value()
+        record
+            .value()
+            .map(|bytes| if self.formats.value == FieldFormat::Registry { &self.decoded.value } else { bytes })
     }
 
     /// Lends each output as JSON on one line, without a newline.
     pub(super) fn outputs(&mut self, record: &Record<'_>) -> impl Iterator<Item = &[u8]> + use<'_> {
-        let mut lines = std::mem::take(&mut self.lines);
-        lines.clear();
-        self.push_record(&mut lines, record, &mut |_| Ok(())).expect("only spilling can fail");
-        self.lines = lines;
-        self.lines.split(|&byte| byte == b'\n').filter(|line| !line.is_empty())
+        if !self.has_jq() {
+            self.build_object(record);
+        }
+        let this = &*self;
+        let object = (!this.has_jq()).then_some(&this.object[..]);
+        object.into_iter().chain(this.result_ranges.iter().map(|range| &this.results[range.clone()]))
     }
 
     /// Appends each output and a newline.
+    #[inline]
     pub(crate) fn push_record(
         &mut self,
         out: &mut Vec<u8>,
         record: &Record<'_>,
         spill: Spill<'_>,
     ) -> Result<(), BoxError> {
+        if self.has_jq() {
+            return push_raw(out, &self.results, spill);
+        }
         out.push(b'{');
-        self.push_fields(out, record, spill)?;
+        self.writer.push_fields(out, record, &self.decoded, spill)?;
         out.extend_from_slice(b"}\n");
         Ok(())
     }
 
-    /// Appends the members of the record's object, without its braces.
+    /// Appends one output as the members of a record's object, without its braces. It has the record's own place, and
+    /// whatever else a result of the jq program leaves out.
     pub(super) fn push_fields(
         &mut self,
         out: &mut Vec<u8>,
         record: &Record<'_>,
+        output: usize,
         spill: Spill<'_>,
     ) -> Result<(), BoxError> {
-        if self.partition.as_ref() != Some(record.partition()) {
-            self.partition = Some(record.partition().clone());
-            self.place.clear();
-            push_place(&mut self.place, record.partition());
+        if !self.has_jq() {
+            return self.writer.push_fields(out, record, &self.decoded, spill);
         }
-        out.extend_from_slice(&self.place);
+        let result = RecordObject::of_result(&self.results[self.result_ranges[output].clone()]);
+        let original = RecordObject::of_result(&self.object);
+        push_place(out, record.partition());
         push_json(out, &record.offset());
-        out.extend_from_slice(b",\"timestamp\":");
-        push_json(out, &record.timestamp_ms());
-        out.extend_from_slice(b",\"key\":");
-        push_field(out, record.key(), self.formats.key, spill)?;
-        out.extend_from_slice(b",\"value\":");
-        push_field(out, record.value(), self.formats.value, spill)?;
-        out.extend_from_slice(b",\"headers\":[");
-        for (index, (name, value)) in record.headers().enumerate() {
-            out.extend_from_slice(if index == 0 { b"[" } else { b",[" });
-            push_bytes(out, Some(name), spill)?;
-            out.push(b',');
-            push_bytes(out, value, spill)?;
-            out.push(b']');
-            spill_if_full(out, spill)?;
+        for (label, member) in [
+            (",\"timestamp\":", result.timestamp.or(original.timestamp)),
+            (",\"key\":", result.key.or(original.key)),
+            (",\"value\":", Some(result.value)),
+            (",\"headers\":", result.headers.or(original.headers)),
+        ] {
+            out.extend_from_slice(label.as_bytes());
+            push_raw(out, member.map_or("null", |json| json.get()).as_bytes(), spill)?;
         }
-        out.push(b']');
         Ok(())
     }
-}
-
-/// Appends what every line of a partition has between its opening brace and its offset.
-pub(super) fn push_place(out: &mut Vec<u8>, partition: &Partition) {
-    out.extend_from_slice(b"\"topic\":");
-    push_json(out, &partition.topic());
-    out.extend_from_slice(b",\"partition\":");
-    push_json(out, &partition.index());
-    out.extend_from_slice(b",\"offset\":");
-}
-
-pub(super) fn push_json(out: &mut Vec<u8>, value: &impl Serialize) {
-    serde_json::to_writer(out, value).expect("a Vec accepts every write");
 }
 
 /// Appends the bytes as they are.
@@ -127,98 +162,8 @@ pub(super) fn push_raw(out: &mut Vec<u8>, bytes: &[u8], spill: Spill<'_>) -> Res
     push_in_pieces(out, bytes, Vec::extend_from_slice, spill)
 }
 
-fn push_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>, spill: Spill<'_>) -> Result<(), BoxError> {
-    push_field(out, bytes, FieldFormat::Auto, spill)
-}
-
-fn push_field(out: &mut Vec<u8>, bytes: Option<&[u8]>, format: FieldFormat, spill: Spill<'_>) -> Result<(), BoxError> {
-    let Some(bytes) = bytes else {
-        out.extend_from_slice(b"null");
-        return Ok(());
-    };
-    let is_text = match format {
-        FieldFormat::Json => return push_in_pieces(out, bytes, push_on_one_line, spill),
-        FieldFormat::Auto => bytes.is_ascii() || str::from_utf8(bytes).is_ok(),
-        FieldFormat::Text => true,
-        FieldFormat::Base64 => false,
-    };
-    if is_text {
-        out.push(b'"');
-        push_in_pieces(out, bytes, push_escaped, spill)?;
-        out.push(b'"');
-    } else {
-        out.extend_from_slice(b"{\"base64\":\"");
-        push_in_pieces(out, bytes, push_base64, spill)?;
-        out.extend_from_slice(b"\"}");
-    }
-    Ok(())
-}
-
-/// Valid JSON has line breaks only between its tokens, where a space means the same. Numbers keep every digit.
-fn push_on_one_line(out: &mut Vec<u8>, json: &[u8]) {
-    out.extend(json.iter().map(|&byte| if byte == b'\n' || byte == b'\r' { b' ' } else { byte }));
-}
-
-fn push_base64(out: &mut Vec<u8>, bytes: &[u8]) {
-    let start = out.len();
-    out.resize(start + bytes.len().div_ceil(3) * 4, 0);
-    STANDARD.encode_slice(bytes, &mut out[start..]).expect("there are four bytes of space for every three");
-}
-
-fn push_in_pieces(
-    out: &mut Vec<u8>,
-    bytes: &[u8],
-    push: impl Fn(&mut Vec<u8>, &[u8]),
-    spill: Spill<'_>,
-) -> Result<(), BoxError> {
-    for piece in bytes.chunks(PIECE_BYTES) {
-        push(out, piece);
-        spill_if_full(out, spill)?;
-    }
-    Ok(())
-}
-
-/// A sink writes its buffer out between lines once it holds `SINK_BUFFER_BYTES`, so only a longer line is ever split.
-fn spill_if_full(out: &mut Vec<u8>, spill: Spill<'_>) -> Result<(), BoxError> {
-    if out.len() >= 2 * SINK_BUFFER_BYTES { spill(out) } else { Ok(()) }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::Value;
-
-    use super::*;
-
-    #[test]
-    fn any_bytes_can_be_read_back_from_one_line() {
-        let mut random = fastrand::Rng::with_seed(7);
-        let mut cases: Vec<Vec<u8>> = vec![vec![], "é\u{2028}😀\n".into()];
-        for byte in 0..=u8::MAX {
-            let mut case = vec![b'a'; random.usize(1..200)];
-            case.insert(random.usize(..=case.len()), byte);
-            cases.push(case);
-        }
-        // These are longer than the buffer, and their pieces end inside characters.
-        cases.extend([vec![0; 300_001], vec![0xff; 300_001], "a😀\"é.".repeat(40_000).into()]);
-        for case in cases {
-            let mut written = Vec::new();
-            let mut out = Vec::new();
-            let mut spill = |out: &mut Vec<u8>| {
-                assert!(out.len() <= 4 * SINK_BUFFER_BYTES);
-                written.append(out);
-                Ok(())
-            };
-            push_bytes(&mut out, Some(&case), &mut spill).unwrap();
-            spill(&mut out).unwrap();
-            assert!(!written.contains(&b'\n'));
-            let read = match serde_json::from_slice(&written).unwrap() {
-                Value::String(text) => text.into_bytes(),
-                object => {
-                    assert!(str::from_utf8(&case).is_err(), "text became base64");
-                    STANDARD.decode(object["base64"].as_str().unwrap()).unwrap()
-                }
-            };
-            assert_eq!(read, case);
-        }
-    }
+/// Empties a buffer, and gives back what one large record has made it grow by.
+fn reset(buffer: &mut Vec<u8>) {
+    buffer.clear();
+    buffer.shrink_to(16 * SINK_BUFFER_BYTES);
 }

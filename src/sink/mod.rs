@@ -1,6 +1,5 @@
 //! The binary's handlers. They run on the workers, and use only the public `Handler` API.
 
-mod escape;
 pub(crate) mod exec;
 mod fault;
 mod file;
@@ -22,14 +21,14 @@ use std::time::Duration;
 pub(crate) use self::exec::kill_children;
 use self::exec::{ExecProgram, ExecSink};
 use self::file::{FileSink, SinkDirectory};
-pub(crate) use self::format::keys::Formats;
+pub(crate) use self::format::Formats;
 #[cfg(feature = "http")]
 use self::http::handler::HttpSink;
 pub(crate) use self::keys::{SINK_KEYS, SinkSettings};
 use self::line::LineEncoder;
 #[cfg(feature = "postgres")]
 use self::postgres::{handler::PostgresSink, target::PostgresTarget};
-use self::stdout::StdoutSink;
+pub(crate) use self::stdout::StdoutSink;
 pub(crate) use self::stdout::keys::SinkFormat;
 pub(crate) use self::stdout::reader_left;
 use crate::{BoxError, Error, ErrorKind, Failure, Handler, Runtime, Worker, handler_fn};
@@ -145,6 +144,10 @@ impl Sink {
         let encoder = || LineEncoder::new(self.formats.clone());
         Ok(match &self.shared {
             SinkResources::Stdout(format) => Box::new(StdoutSink::new(*format, self.formats.clone())),
+            SinkResources::Discard if self.formats.has_work() => {
+                let mut encoder = encoder();
+                Box::new(handler_fn(move |record| encoder.prepare(&record)))
+            }
             SinkResources::Discard => Box::new(handler_fn(|_| Ok(()))),
             SinkResources::File(root) => Box::new(FileSink::new(Arc::clone(root), encoder())),
             SinkResources::Exec(program) => Box::new(ExecSink::start(program, self.formats.clone(), worker)?),

@@ -12,7 +12,7 @@ mod renewal;
 #[cfg(feature = "keystores")]
 mod stores;
 #[cfg(feature = "oauth")]
-mod stubs;
+pub mod stubs;
 #[cfg(feature = "oauth")]
 mod tokens;
 

@@ -10,14 +10,14 @@ use std::sync::Arc;
 
 use clap::{Args, value_parser};
 
-use self::selection::{RecordFilter, Selector, Tails, tail_finder};
+use self::selection::{Printer, RecordFilter, Selector, Tails, tail_finder};
 use super::args::{ClusterArgs, without_source};
 use super::cluster::{self, ClusterClient, PartitionKey};
 use super::exit::{Exit, Outcome};
 use super::place::{self, LogBounds, LogPlace};
 use super::{logs, signals};
 use crate::config::{Settings, Source};
-use crate::sink::{self, Formats, RunTerms, Sink, SinkSettings};
+use crate::sink::{self, Formats, SinkSettings, StdoutSink};
 use crate::sync::lock;
 use crate::{Config, Error, Failure, Handler, Runtime, Start, Worker};
 
@@ -47,12 +47,15 @@ pub(super) struct ReadArgs {
     /// Stop before an offset, an RFC 3339 time, or an age such as 2h
     #[arg(long, value_name = "WHERE", value_parser = place::parse, conflicts_with = "follow")]
     to: Option<LogPlace>,
-    /// Stop after N records in all
+    /// Stop after N lines in all
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
     /// Only records with this key
     #[arg(long)]
     key: Option<OsString>,
+    /// Print the results of this jq program on each record's object; sets sink.jq
+    #[arg(long, value_name = "PROGRAM", allow_hyphen_values = true)]
+    jq: Option<String>,
     /// Wait for new records instead of stopping at the end
     #[arg(short, long)]
     follow: bool,
@@ -61,15 +64,19 @@ pub(super) struct ReadArgs {
 type Ranges = BTreeMap<PartitionKey, Range<i64>>;
 
 pub(super) fn run(options: &ReadArgs) -> Outcome {
-    let config = prepare(options.sources.load()?);
+    let mut config = prepare(options.sources.load()?);
+    if let Some(program) = &options.jq {
+        config = config.set("sink.jq", program);
+    }
     let settings = config.settings()?;
     if !settings.run.source_given {
         return Err(Exit::Misused("name a topic to read with -t".into()));
     }
     logs::install(&settings.log).map_err(Exit::cannot("start the log"))?;
-    let terms = RunTerms { handles_failures: false, dead_letters_in_a_row: 0, drain: settings.run.drain };
-    let sink = Sink::open(&config.read(SinkSettings::read)?, config.read(Formats::read)?, &terms);
-    let sink = Arc::new(sink.map_err(|error| Exit::Failed(error.to_string()))?);
+    let SinkSettings::Stdout(line_format) = config.read(SinkSettings::read)? else {
+        unreachable!("`prepare` has chosen the stdout sink")
+    };
+    let formats = Formats::load(&config)?;
 
     let key = options.key.clone().map(OsString::into_vec);
     let mut ranges = ranges(options, &settings)?;
@@ -81,13 +88,15 @@ pub(super) fn run(options: &ReadArgs) -> Outcome {
             range.end = i64::MAX;
         }
     }
-    let selection = RecordFilter { ranges, key, count: options.count.unwrap_or(u64::MAX) };
+    let selection = RecordFilter { ranges, key };
     let Some(runtime) = runtime(&config, &selection, options.follow)? else { return Ok(()) };
     let handle = runtime.handle();
     signals::on_stop(move || handle.stop())?;
-    let shared = Arc::clone(&sink);
-    match select(runtime, selection, move |worker| shared.handler(worker)) {
-        Err(error) if !sink::reader_left() => Err(Exit::Failed(sink.explain(&error))),
+    let count = options.count.and_then(|count| count.try_into().ok()).unwrap_or(usize::MAX);
+    let printer =
+        move |worker: &Worker| Ok(Printer::new(StdoutSink::new(line_format, formats.clone()), count, worker.handle()));
+    match select(runtime, selection, printer) {
+        Err(error) if !sink::reader_left() => Err(Exit::Failed(error.to_string())),
         _ => Ok(()),
     }
 }
@@ -139,7 +148,7 @@ fn keep_last(config: &Config, ranges: &mut Ranges, key: Option<&[u8]>, count: us
         let stretch = |range: &Range<i64>| range.start.max(range.end.saturating_sub(length))..range.end;
         let stretches: Ranges =
             unsettled.iter().map(|(partition, range)| (partition.clone(), stretch(range))).collect();
-        let selection = RecordFilter { ranges: stretches.clone(), key: key.map(Vec::from), count: u64::MAX };
+        let selection = RecordFilter { ranges: stretches.clone(), key: key.map(Vec::from) };
         let tails = Tails::default();
         if let Some(runtime) = runtime(config, &selection, false)? {
             let shared = Arc::clone(&tails);
@@ -179,5 +188,5 @@ fn select<H: Handler>(
     make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
 ) -> Result<(), Error> {
     let selection = Arc::new(selection);
-    runtime.run(move |worker| Ok(Selector::new(Arc::clone(&selection), make(worker)?, worker.handle())))
+    runtime.run(move |worker| Ok(Selector::new(Arc::clone(&selection), make(worker)?)))
 }

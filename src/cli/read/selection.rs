@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use rustc_hash::FxHashMap;
+
 use crate::cli::cluster::PartitionKey;
+use crate::sink::StdoutSink;
 use crate::sync::lock;
 use crate::{Context, Failure, Handle, Handler, Partition, Record, Start};
 
@@ -12,22 +15,18 @@ use crate::{Context, Failure, Handle, Handler, Partition, Record, Start};
 pub(super) struct RecordFilter {
     pub ranges: BTreeMap<PartitionKey, Range<i64>>,
     pub key: Option<Vec<u8>>,
-    /// The most records in all.
-    pub count: u64,
 }
 
 /// Passes the selected records on to another handler.
 pub(super) struct Selector<H> {
     selection: Arc<RecordFilter>,
     inner: H,
-    handle: Handle,
-    ends: HashMap<Partition, i64>,
-    passed: u64,
+    ends: FxHashMap<Partition, i64>,
 }
 
 impl<H> Selector<H> {
-    pub(super) fn new(selection: Arc<RecordFilter>, inner: H, handle: Handle) -> Self {
-        Self { selection, inner, handle, ends: HashMap::new(), passed: 0 }
+    pub(super) fn new(selection: Arc<RecordFilter>, inner: H) -> Self {
+        Self { selection, inner, ends: FxHashMap::default() }
     }
 }
 
@@ -39,15 +38,7 @@ impl<H: Handler> Handler for Selector<H> {
             return Ok(());
         }
         let has_other_key = self.selection.key.as_deref().is_some_and(|key| record.key() != Some(key));
-        if has_other_key || self.passed == self.selection.count {
-            return Ok(());
-        }
-        self.inner.record(record, cx)?;
-        self.passed += 1;
-        if self.passed == self.selection.count {
-            self.handle.stop();
-        }
-        Ok(())
+        if has_other_key { Ok(()) } else { self.inner.record(record, cx) }
     }
 
     fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
@@ -66,6 +57,40 @@ impl<H: Handler> Handler for Selector<H> {
             }
         }
         self.inner.assigned(partitions, cx)
+    }
+}
+
+/// Prints records, and stops the runtime after a number of lines.
+pub(super) struct Printer {
+    sink: StdoutSink,
+    lines_left: usize,
+    handle: Handle,
+}
+
+impl Printer {
+    pub(super) fn new(sink: StdoutSink, count: usize, handle: Handle) -> Self {
+        Self { sink, lines_left: count, handle }
+    }
+}
+
+impl Handler for Printer {
+    fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
+        if self.lines_left == 0 {
+            return Ok(());
+        }
+        self.lines_left -= self.sink.print_at_most(&record, self.lines_left, cx)?;
+        if self.lines_left == 0 {
+            self.handle.stop();
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
+        self.sink.flush(cx)
+    }
+
+    fn idle(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
+        self.sink.idle(cx)
     }
 }
 

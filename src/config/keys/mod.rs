@@ -53,6 +53,7 @@ pub(super) const SECTIONS: &[Section] = &[
     security::SASL_KEYS,
     security::OIDC_KEYS,
     security::KERBEROS_KEYS,
+    security::REGISTRY_KEYS,
     process::PROCESS_KEYS,
 ];
 

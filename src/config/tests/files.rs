@@ -185,7 +185,8 @@ fn commas_inside_a_commands_arguments_survive() {
 fn other_clients_keys_are_noted_and_change_nothing() {
     let mut noted = settings(&["enable.auto.commit=false", "value.deserializer=x", "schema.registry.url=y"]);
     assert_eq!(noted.notes.len(), 3);
-    assert!(noted.notes[0].starts_with("enable.auto.commit: has no effect") && noted.notes[0].contains("run.commit"));
+    assert!(noted.notes[0].starts_with("schema.registry.url: has no effect"));
+    assert!(noted.notes[1].starts_with("enable.auto.commit: has no effect") && noted.notes[1].contains("run.commit"));
     noted.notes.clear();
     assert_eq!(format!("{noted:?}"), format!("{:?}", settings(&[])));
 }

@@ -58,7 +58,9 @@ fn no_spelling_has_two_meanings() {
             .any(|prefix| name.starts_with(prefix));
         // A producer's keys come before the wildcards that cover the rest of their families.
         let has_family = ["compression.type", "compression.codec", "queue.buffering.max.ms"].contains(&name);
-        assert!(is_exception || has_family || ignored::reason(name).is_none(), "{name}");
+        let is_the_registrys =
+            ["schema.registry.", "basic.auth.", "bearer.auth."].iter().any(|it| name.starts_with(it));
+        assert!(is_exception || has_family || is_the_registrys || ignored::reason(name).is_none(), "{name}");
     }
 }
 
@@ -68,7 +70,7 @@ fn every_key_is_read_so_that_a_bad_value_for_it_is_reported() {
     // A key is read only under a login or a mode that uses it.
     let logins: [&[&str]; 5] = [
         &["sasl.mechanism=PLAIN", "sasl.username=u", "sasl.password=p"],
-        &["sasl.mechanism=GSSAPI", "run.exactly.once=true"],
+        &["sasl.mechanism=GSSAPI", "run.exactly.once=true", "format.key=registry"],
         &[SERVER, "sasl.oauthbearer.client.id=a", "sasl.oauthbearer.client.secret=b"],
         &[SERVER, "sasl.oauthbearer.assertion.private.key.file=key.pem"],
         &[SERVER, "sasl.oauthbearer.metadata.authentication.type=azure_imds"],

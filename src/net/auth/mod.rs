@@ -16,6 +16,8 @@ mod login;
 #[cfg(feature = "oauth")]
 mod oauth;
 mod plain;
+#[cfg(feature = "registry")]
+mod registry;
 pub(super) mod rotation;
 pub(super) mod scram;
 
@@ -27,6 +29,8 @@ use ring::rand::{SecureRandom, SystemRandom};
 
 use self::bearer::{OAuthBearer, TokenFile, TokenSource};
 pub(super) use self::login::{Login, LoginContext, LoginProgress, Renewal};
+#[cfg(feature = "registry")]
+pub(super) use self::registry::RegistryLogin;
 use super::error::Cause;
 use super::secret;
 use crate::config::{self, Sasl, Secret, Token};

@@ -77,13 +77,9 @@ impl TlsLoader {
 
     /// Makes the configuration for a server other than a broker. Its name is always verified.
     #[cfg(feature = "oauth")]
-    pub(super) fn web_config(
-        &self,
-        server: ServerKind,
-        roots: &Roots,
-        passwords: &StorePasswords,
-    ) -> Result<Arc<ClientConfig>, String> {
-        build(ChainVerifier::new(self.trust(roots, passwords, server)?, server, true), None)
+    pub(super) fn web_config(&self, server: ServerKind, tls: &Tls) -> Result<Arc<ClientConfig>, String> {
+        let identities = tls.identity.as_ref().map(|identity| self.identities(identity, &tls.passwords)).transpose()?;
+        build(ChainVerifier::new(self.trust(&tls.roots, &tls.passwords, server)?, server, true), identities)
     }
 
     fn given_roots(&self, source: &Secret, passwords: &StorePasswords) -> Result<Vec<CertificateDer<'static>>, String> {

@@ -15,7 +15,7 @@ use self::child::{ChildError, ChildProcess};
 use self::unflushed::{RejectedRecord, UnflushedRecords};
 use self::window::FlushWindow;
 use super::fault::PendingError;
-use super::format::keys::Formats;
+use super::format::Formats;
 use super::line::{self, LineEncoder};
 use crate::sink::limits::{EXEC_ANSWER_BYTES, EXEC_REJECTIONS_BYTES, SINK_BUFFER_BYTES};
 use crate::{BoxError, Context, Failure, Handler, Partition, Record, Revoke, Worker};
@@ -106,10 +106,10 @@ impl ExecSink {
         self.lines.push(b'\n');
     }
 
-    fn push_record(&mut self, record: &Record<'_>, attempt: u32) -> Result<(), BoxError> {
+    fn push_record(&mut self, record: &Record<'_>, output: usize, attempt: u32) -> Result<(), BoxError> {
         self.lines.extend_from_slice(b"{\"call\":\"record\",");
         let mut spill = |lines: &mut Vec<u8>| Ok(send(&mut self.child, &mut self.window, lines)?);
-        self.encoder.push_fields(&mut self.lines, record, &mut spill)?;
+        self.encoder.push_fields(&mut self.lines, record, output, &mut spill)?;
         if self.answers_records {
             self.last_id += 1;
             self.lines.extend_from_slice(b",\"attempt\":");
@@ -121,27 +121,36 @@ impl ExecSink {
         Ok(())
     }
 
-    /// Returns the failure, if the child refused the record.
-    fn pass_on(&mut self, record: &Record<'_>, cx: &mut Context<'_>) -> Result<Option<Failure>, BoxError> {
-        if self.answers_records {
-            self.push_record(record, cx.attempt())?;
+    /// Has the child answer each output. It returns the failure, if the child refused one.
+    fn ask(&mut self, record: &Record<'_>, attempt: u32) -> Result<Option<Failure>, BoxError> {
+        for output in 0..self.encoder.output_count() {
+            self.push_record(record, output, attempt)?;
             self.send()?;
             let answer = self.read_answer("record")?;
-            let failure = if answer.retry == Some(false) { Failure::reject } else { Failure::from };
-            return Ok(answer.error.map(|message| failure(printable(&message))));
+            if let Some(message) = answer.error {
+                let failure = if answer.retry == Some(false) { Failure::reject } else { Failure::from };
+                return Ok(Some(failure(printable(&message))));
+            }
         }
-        self.window.add_record(Instant::now);
-        self.push_record(record, cx.attempt())?;
-        if self.lines.len() >= SINK_BUFFER_BYTES {
-            self.send()?;
+        Ok(None)
+    }
+
+    /// Buffers each output, and waits for no answer.
+    fn pass_on(&mut self, record: &Record<'_>, cx: &mut Context<'_>) -> Result<(), BoxError> {
+        for output in 0..self.encoder.output_count() {
+            self.window.add_record(Instant::now);
+            self.push_record(record, output, cx.attempt())?;
+            if self.lines.len() >= SINK_BUFFER_BYTES {
+                self.send()?;
+            }
         }
-        if let Some(unflushed) = &mut self.unflushed {
+        if let Some(unflushed) = self.unflushed.as_mut().filter(|_| self.encoder.output_count() > 0) {
             unflushed.push(record);
         }
         if self.window.is_flush_due() || self.unflushed.as_ref().is_some_and(UnflushedRecords::is_full) {
             cx.flush_soon();
         }
-        Ok(None)
+        Ok(())
     }
 
     fn send(&mut self) -> Result<(), ChildError> {
@@ -168,7 +177,11 @@ impl Handler for ExecSink {
             return Ok(());
         }
         self.encoder.prepare(&record)?;
-        let refusal = self.pass_on(&record, cx);
+        let refusal = if self.answers_records {
+            self.ask(&record, cx.attempt())
+        } else {
+            self.pass_on(&record, cx).map(|()| None)
+        };
         match refusal {
             Ok(None) => {}
             Ok(Some(failure)) => return Err(failure),

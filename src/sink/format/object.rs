@@ -39,7 +39,7 @@ impl<'a> RecordObject<'a> {
         if !json.trim_ascii_start().starts_with(b"{") {
             return Err("it is not a JSON object".into());
         }
-        serde_json::from_slice(json).map_err(|error| error.to_string().replace(" at line 1 column ", " at column "))
+        serde_json::from_slice(json).map_err(|error| without_line(&error.to_string()))
     }
 
     /// Reads a result of the jq program. One that is not a record's object is taken for the value alone.
@@ -49,6 +49,13 @@ impl<'a> RecordObject<'a> {
             Self { topic: None, partition: None, _offset: None, timestamp: None, key: None, value, headers: None }
         })
     }
+}
+
+/// Rewords a JSON parser's message about one line, whose number the caller knows better. It may quote that line.
+pub(crate) fn without_line(message: &str) -> String {
+    const MAX_CHARS: usize = 300;
+    let message = message.replace(" at line 1 column ", " at column ").replace(char::is_control, " ");
+    message.chars().take(MAX_CHARS).collect()
 }
 
 /// Returns the bytes that a key or a value stands for. A string is its text, `{"base64":…}` is what that encodes, null

@@ -9,7 +9,7 @@ use tokio::runtime::Builder;
 use super::batcher::PostBatcher;
 use super::endpoint::{HttpEndpoint, PostError};
 use super::keys::HttpSettings;
-use crate::sink::format::keys::Formats;
+use crate::sink::format::Formats;
 use crate::sink::line::LineEncoder;
 use crate::{AsyncContext, AsyncHandler, BoxError, Error, Failure, OwnedRecord, Runtime};
 

@@ -8,7 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use self::keys::SinkFormat;
 use super::fault::PendingError;
-use super::format::keys::Formats;
+use super::format::Formats;
+use super::format::object::{RecordObject, field_bytes};
 use super::limits::SINK_BUFFER_BYTES;
 use super::line::{self, LineEncoder};
 use super::stream;
@@ -34,7 +35,7 @@ fn write(lines: &mut Vec<u8>, _lock: &MutexGuard<'_, ()>) -> Result<(), BoxError
     Ok(written.map_err(|error| explain(&error))?)
 }
 
-pub(super) struct StdoutSink {
+pub(crate) struct StdoutSink {
     format: SinkFormat,
     encoder: LineEncoder,
     lines: Vec<u8>,
@@ -42,19 +43,47 @@ pub(super) struct StdoutSink {
 }
 
 impl StdoutSink {
-    pub(super) fn new(format: SinkFormat, formats: Formats) -> Self {
+    pub(crate) fn new(format: SinkFormat, formats: Formats) -> Self {
         let lines = Vec::with_capacity(2 * SINK_BUFFER_BYTES);
         Self { format, encoder: LineEncoder::new(formats), lines, fault: PendingError::default() }
     }
 
+    /// Passes the record's outputs on, but no more than `limit` of them. It returns how many that were.
+    pub(crate) fn print_at_most(
+        &mut self,
+        record: &Record<'_>,
+        limit: usize,
+        cx: &mut Context<'_>,
+    ) -> Result<usize, Failure> {
+        if self.fault.is_held() {
+            return Ok(0);
+        }
+        self.encoder.prepare(record)?;
+        self.encoder.keep_results(limit);
+        if let Err(error) = self.append(record) {
+            self.fault.hold(error, cx);
+        }
+        Ok(self.encoder.output_count())
+    }
+
+    #[inline]
     fn append(&mut self, record: &Record<'_>) -> Result<(), BoxError> {
         // The lock is taken for the first piece of a long line, and kept until its last.
         let mut lock = None;
         let mut spill = |lines: &mut Vec<u8>| write(lines, lock.get_or_insert_with(lock_output));
         match self.format {
             SinkFormat::Json => self.encoder.push_record(&mut self.lines, record, &mut spill)?,
+            SinkFormat::Value if self.encoder.has_jq() => {
+                for result in self.encoder.outputs(record) {
+                    let value = RecordObject::of_result(result).value;
+                    // An object that only looks like base64 is printed as the JSON that it is.
+                    let bytes = field_bytes(value).unwrap_or(Some(value.get().as_bytes().into()));
+                    line::push_raw(&mut self.lines, &bytes.unwrap_or_default(), &mut spill)?;
+                    self.lines.push(b'\n');
+                }
+            }
             SinkFormat::Value => {
-                line::push_raw(&mut self.lines, record.value().unwrap_or_default(), &mut spill)?;
+                line::push_raw(&mut self.lines, self.encoder.value(record).unwrap_or_default(), &mut spill)?;
                 self.lines.push(b'\n');
             }
         }
@@ -72,16 +101,7 @@ impl StdoutSink {
 
 impl Handler for StdoutSink {
     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
-        if self.fault.is_held() {
-            return Ok(());
-        }
-        if self.format == SinkFormat::Json {
-            self.encoder.prepare(&record)?;
-        }
-        if let Err(error) = self.append(&record) {
-            self.fault.hold(error, cx);
-        }
-        Ok(())
+        self.print_at_most(&record, usize::MAX, cx).map(drop)
     }
 
     fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {

@@ -1,4 +1,6 @@
-//! `pinlane read`, `pinlane topics` and `pinlane group`.
+//! `pinlane read`, `pinlane write`, `pinlane topics` and `pinlane group`.
+
+mod write;
 
 use std::process::Command;
 

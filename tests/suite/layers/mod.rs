@@ -111,7 +111,7 @@ fn no_two_types_have_one_name() {
     assert!(places.is_empty(), "{places:#?}");
 }
 
-/// A sink could be copied into a user's crate. Only its `keys.rs` uses more, to put its keys in the table.
+/// A sink could be copied into a user's crate, together with `format/json.rs`. Only its `keys.rs` uses more, to put its keys in the table.
 #[test]
 fn a_sink_uses_nothing_private() {
     let public_names = imports::public_names();
@@ -125,7 +125,8 @@ fn a_sink_uses_nothing_private() {
             let is_own = path[0] == "sink";
             let is_public = public_names.contains_key(&path[0]);
             let declares_keys = file.ends_with("::keys") && path.join("::").starts_with("config::declare::");
-            assert!(is_own || is_public || declares_keys, "{file} uses crate::{}", path.join("::"));
+            let writes_json = path.join("::").starts_with("format::json");
+            assert!(is_own || is_public || declares_keys || writes_json, "{file} uses crate::{}", path.join("::"));
             checked += usize::from(is_public);
         }
     }

@@ -7,6 +7,7 @@ mod jaas;
 mod kerberos;
 mod login_module;
 mod oidc;
+mod registry;
 mod sasl;
 mod secret;
 mod tls;
@@ -19,6 +20,10 @@ pub(crate) use self::kerberos::KerberosSettings;
 pub(super) use self::oidc::OIDC_KEYS;
 #[cfg(feature = "oauth")]
 pub(crate) use self::oidc::{Assertion, AssertionSettings, Endpoint, Grant, JwtAlgorithm, OidcSettings};
+pub(super) use self::registry::REGISTRY_KEYS;
+#[cfg(feature = "registry")]
+pub(crate) use self::registry::RegistryCredentials;
+pub(crate) use self::registry::RegistrySettings;
 pub(crate) use self::sasl::{PasswordLogin, SASL_KEYS, Sasl, ScramHash, Token, TokenProvider};
 pub(crate) use self::secret::Secret;
 pub(crate) use self::tls::{ClientCertificate, Roots, StorePasswords, TLS_KEYS, Tls, VERIFY_HOSTNAME};
