@@ -52,6 +52,9 @@ struct TestAHandler;
 #[doc = include_str!("../docs/how-to/produce.md")]
 struct Produce;
 
+#[doc = include_str!("../docs/how-to/read-transform-write.md")]
+struct ReadTransformWrite;
+
 #[cfg(feature = "registry")]
 #[doc = include_str!("../docs/how-to/decode-avro.md")]
 struct DecodeAvro;
