@@ -17,14 +17,19 @@ pub(super) fn whole(input: &[u8]) {
         }
     }
     const DECODERS: &[fn(u8, &[u8])] = &[
+        decode::<AddOffsetsToTxnRequest>,
+        decode::<AddPartitionsToTxnRequest>,
         decode::<ApiVersionsRequest>,
+        decode::<ConsumerGroupDescribeRequest>,
         decode::<ConsumerGroupHeartbeatRequest>,
         decode::<DescribeGroupsRequest>,
+        decode::<EndTxnRequest>,
         decode::<FindCoordinatorRequest>,
         decode::<HeartbeatRequest>,
         decode::<InitProducerIdRequest>,
         decode::<JoinGroupRequest>,
         decode::<LeaveGroupRequest>,
+        decode::<ListGroupsRequest>,
         decode::<ListOffsetsRequest>,
         decode::<MetadataRequest>,
         decode::<OffsetCommitRequest>,
@@ -34,6 +39,7 @@ pub(super) fn whole(input: &[u8]) {
         decode::<SaslAuthenticateRequest>,
         decode::<SaslHandshakeRequest>,
         decode::<SyncGroupRequest>,
+        decode::<TxnOffsetCommitRequest>,
     ];
     if let [api, choice, frame @ ..] = input {
         DECODERS[usize::from(*api) % DECODERS.len()](*choice, frame);
