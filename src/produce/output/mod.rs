@@ -286,7 +286,11 @@ impl Output {
         }
     }
 
+    /// An async handler's output has no courier, and its producer writes the gauges.
     fn publish(&self) {
+        if self.courier.is_none() {
+            return;
+        }
         self.gauges.buffered_bytes.store(self.batches.bytes(), Relaxed);
         self.gauges.is_blocked.store(self.is_blocked(), Relaxed);
     }

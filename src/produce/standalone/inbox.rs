@@ -230,11 +230,15 @@ impl Inbox {
     pub(super) fn end(&self) {
         let mut state = lock(&self.state);
         state.has_ended = true;
+        let count = state.flushes.iter().map(|(period, _)| period.unsettled).sum::<u64>() + state.current.unsettled;
         let topics = std::mem::take(&mut state.topics);
         let flushes = std::mem::take(&mut state.flushes);
         let wakers = std::mem::take(&mut state.wakers);
         drop(state);
         drop(topics);
+        if count > 0 {
+            tracing::warn!(count, "records were not written: {}", stopped());
+        }
         wakers.into_iter().for_each(Waker::wake);
         for (_, promise) in flushes {
             promise.settle(Err(stopped()));

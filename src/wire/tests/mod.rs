@@ -6,6 +6,7 @@ mod groups;
 mod memory;
 mod requests;
 mod responses;
+mod transactions;
 
 use std::fmt::Debug;
 

@@ -3,7 +3,9 @@
 use pinlane::testing::Cluster;
 
 use super::read_committed;
-use crate::support::binary::{Process, example};
+use crate::support::binary::{Process, example, pinlane};
+use crate::support::kafka::free_port;
+use crate::support::wait_until;
 
 #[test]
 fn the_example_writes_each_invoice_once_with_and_without_transactions() {
@@ -25,4 +27,20 @@ fn the_example_writes_each_invoice_once_with_and_without_transactions() {
         let invoices = read_committed(&cluster, "invoices").values("invoices", 0);
         assert_eq!(invoices, [r#"{"net":250,"tax":50}"#, r#"{"net":100,"tax":20}"#]);
     }
+}
+
+#[test]
+fn top_shows_what_is_sent_and_the_transactions() {
+    let cluster = Cluster::start(1).unwrap();
+    cluster.create_topic("orders", 1);
+    cluster.create_topic("invoices", 1);
+    cluster.produce("orders", 0, None, Some(b"250"));
+    let address = format!("127.0.0.1:{}", free_port());
+    let listen = format!("admin.listen={address}");
+    let settings = ["group.id=billing", "run.exactly.once=true", &listen].map(|setting| ["--set", setting]);
+    let _service =
+        Process::spawn(example("invoices").args(["-b", &cluster.bootstrap(), "-t", "orders"]).args(settings.concat()));
+    wait_until("the order is committed", || cluster.committed("billing", "orders", 0) == Some(1));
+    let view = Process::spawn(&mut pinlane(["top", "--once", &address])).finish().lines;
+    assert!(view.iter().any(|line| line.starts_with("sent ") && line.contains("aborted 0")), "{view:#?}");
 }

@@ -12,6 +12,7 @@ use pinlane::{Config, Message, Producer};
 
 use super::{Pipe, read_committed};
 use crate::support::proxy::{Middlebox, Proxy};
+use crate::support::run::owning;
 use crate::support::shared::shared;
 use crate::support::{Brokers, label, unique, wait_until};
 
@@ -39,7 +40,9 @@ fn output_is_stored_once_and_in_order_through_cuts_moves_and_a_killed_broker(kaf
         }
     });
     let sender = Producer::new(producer(&proxy.bootstrap()).set("batch.size", 300)).unwrap();
-    let mut run = pipe.start(pipe.config().set("bootstrap.servers", proxy.bootstrap()).set("batch.size", 300));
+    // A member could lose its session with the killed broker, and would then rightly send some output again.
+    let mut run =
+        pipe.start(owning(kafka, &pipe.input).set("bootstrap.servers", proxy.bootstrap()).set("batch.size", 300));
     let mut count = 0;
     thread::scope(|scope| {
         let faults = scope.spawn(|| {
@@ -70,18 +73,7 @@ fn a_quota_slows_a_producer_down_and_loses_nothing() {
     let kafka = shared();
     let topic = kafka.topic(1);
     let client = unique("client");
-    let set_quota =
-        ["kafka.admin.ConfigCommand", "--bootstrap-server", &kafka.bootstrap(), "--alter", "--client", &client];
-    assert!(
-        kafka
-            .java()
-            .args(set_quota)
-            .args(["--add-config", "producer_byte_rate=10000"])
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
+    kafka.tool("ConfigCommand", &["--alter", "--client", &client, "--add-config", "producer_byte_rate=10000"]);
     let throttled = Arc::new(AtomicU64::new(0));
     let seen = Arc::clone(&throttled);
     let proxy = Proxy::start(&kafka.bootstrap(), move |key, reply| {

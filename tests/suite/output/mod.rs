@@ -1,12 +1,13 @@
 //! What handlers send: `Context::send`, exactly once, and what other clients read back.
 
-mod chaos;
+mod acls;
 mod driver;
 mod example;
 mod faults;
 mod java;
 mod reports;
 mod sending;
+mod soak;
 mod transactions;
 
 use std::sync::{Arc, Mutex};

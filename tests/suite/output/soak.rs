@@ -2,8 +2,10 @@
 //! coordinators and leaders move. Each incident happens once, and a longer run goes on at random and also kills brokers:
 //!
 //! ```sh
-//! PINLANE_CHAOS_SECONDS=1800 cargo test --test suite output::chaos -- --ignored --nocapture
+//! PINLANE_CHAOS_SECONDS=1800 cargo test --test suite output::soak -- --ignored --nocapture
 //! ```
+//!
+//! `PINLANE_CHAOS_FLUSH_MS=1000` commits less often, which leaves most of a small machine to other work.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -21,6 +23,10 @@ const PARTITIONS: i32 = 6;
 const RECORDS_A_SECOND: u32 = 200;
 /// A member's process finds its settings here, one a line.
 const MEMBER_SETTINGS: &str = "PINLANE_TEST_MEMBER";
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |text| text.parse().expect("a whole number"))
+}
 
 fn is_rejected(offset: i64) -> bool {
     offset % 97 == 0
@@ -94,8 +100,10 @@ impl Service {
         let settings = format!(
             "bootstrap.servers={}\ngroup.id={group}\ngroup.protocol={protocol}\nrun.topics={input}\n\
              run.exactly.once=true\nrun.workers=2\nrun.pin=off\nsession.timeout.ms=6000\nheartbeat.interval.ms=500\n\
-             app.ordered={ordered}\napp.spread={spread}\napp.counts={counts}\nrun.dead.letter.topic={letters}\n",
-            kafka.bootstrap()
+             app.ordered={ordered}\napp.spread={spread}\napp.counts={counts}\nrun.dead.letter.topic={letters}\n\
+             run.flush.ms={}\n",
+            kafka.bootstrap(),
+            setting("PINLANE_CHAOS_FLUSH_MS", 100)
         );
         let mut service = Self { group, topics, settings, members: Vec::new(), aborts: 0 };
         service.members = vec![service.spawn(0), service.spawn(1)];
@@ -224,7 +232,6 @@ fn java_reads_each_output_exactly_once_and_in_order() {
     if let Ok(settings) = env::var(MEMBER_SETTINGS) {
         return be_a_member(&settings);
     }
-    let setting = |name, default| env::var(name).map_or(default, |text| text.parse().expect("a whole number"));
     let length = Duration::from_secs(setting("PINLANE_CHAOS_SECONDS", 0));
     let mut random = fastrand::Rng::with_seed(setting("PINLANE_CHAOS_SEED", 1));
     let kafka = exclusive();
