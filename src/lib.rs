@@ -90,6 +90,8 @@ mod wire;
 mod worker;
 
 pub use channel::{Ack, Pending};
+#[cfg(all(feature = "cli", feature = "tokio"))]
+pub use cli::main_async;
 #[cfg(feature = "cli")]
 pub use cli::{binary_main, main};
 pub use config::Config;

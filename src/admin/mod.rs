@@ -1,7 +1,6 @@
 //! What `admin.listen` serves: probes, metrics and the status. All of it is read from `Handle::status`.
 
 pub(crate) mod http;
-pub(crate) mod report;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
@@ -12,7 +11,6 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::registry::Registry;
 
 use self::http::{HttpResponse, HttpStatus};
-use self::report::StatusJson;
 use crate::{Handle, Status};
 
 /// Starts a thread that answers on `address` until the process ends. Returns the address that it bound.
@@ -36,8 +34,7 @@ fn route(path: &str, handle: &Handle, dropped_log_lines: fn() -> u64) -> HttpRes
         "/readyz" => probe(&handle.status(), Status::is_ready),
         "/metrics" => HttpResponse::ok(prometheus_text::CONTENT_TYPE, metrics(&handle.status(), dropped_log_lines())),
         "/status" => {
-            let json =
-                serde_json::to_string(&StatusJson::from(&handle.status())).expect("a report has only text as keys");
+            let json = serde_json::to_string(&handle.status()).expect("a report has only text as keys");
             HttpResponse::ok("application/json", json + "\n")
         }
         _ => HttpResponse::text(HttpStatus::NotFound, "try /status, /metrics, /livez or /readyz"),

@@ -56,6 +56,29 @@ pub fn main<H: Handler>(make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sy
     })
 }
 
+/// Like [`main`], for an [`AsyncHandler`](crate::AsyncHandler) on your own tokio runtime. `make` is called once, with
+/// the configuration, in which `app.*` is yours.
+///
+/// ```no_run
+/// #[tokio::main]
+/// async fn main() -> std::process::ExitCode {
+///     let handler = pinlane::async_handler_fn(|record, _| async move {
+///         println!("{:?}", record.value());
+///         Ok(())
+///     });
+///     pinlane::main_async(async |_config| Ok(handler)).await
+/// }
+/// ```
+#[cfg(feature = "tokio")]
+pub async fn main_async<H: crate::AsyncHandler>(
+    make: impl AsyncFnOnce(&crate::Config) -> Result<H, Failure>,
+) -> ExitCode {
+    exit::report(match Program::parse().into_command() {
+        ConsumerCommand::Run(sources) => run::with_async_handler(&sources, make).await,
+        ConsumerCommand::Check(options) => check::run(&options, false),
+    })
+}
+
 /// The `pinlane` binary. Not part of the library's interface.
 #[doc(hidden)]
 pub fn binary_main() -> ExitCode {

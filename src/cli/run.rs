@@ -29,6 +29,18 @@ pub(super) fn with_handler<H: Handler>(
     Ok(runtime.run(make)?)
 }
 
+#[cfg(feature = "tokio")]
+pub(super) async fn with_async_handler<H: crate::AsyncHandler>(
+    sources: &ClusterArgs,
+    make: impl AsyncFnOnce(&crate::Config) -> Result<H, Failure>,
+) -> Outcome {
+    let Prepared { runtime, settings, .. } = prepare(sources, false)?;
+    let _progress = surround(&runtime, &settings, true)?;
+    let cause = |failure: Failure| crate::error::with_causes(&*failure.into_parts().0);
+    let handler = make(runtime.config()).await.map_err(cause).map_err(Exit::cannot("build the handler"))?;
+    Ok(runtime.run_async(handler).await?)
+}
+
 pub(super) fn with_sink(sources: &ClusterArgs) -> Outcome {
     let Prepared { runtime, settings, sink: sink_settings, formats } = prepare(sources, true)?;
     logs::capture_panics();

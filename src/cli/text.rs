@@ -3,7 +3,7 @@
 use std::io;
 
 use super::exit::{Exit, Outcome};
-use crate::admin::report::LatencyJson;
+use crate::metrics::json::LatencyJson;
 use crate::sink::stream;
 
 /// Writes to standard output. A reader that has left is no failure.

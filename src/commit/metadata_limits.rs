@@ -1,7 +1,7 @@
 //! How much metadata the coordinator accepts. It does not say, so the limits start at Kafka's defaults and fall when it
 //! refuses a commit.
 
-use super::finished_map::METADATA_CHARS;
+use super::METADATA_CHARS;
 use crate::limits::KIB;
 use crate::wire::Code;
 

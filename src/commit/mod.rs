@@ -8,5 +8,5 @@ mod tests;
 mod watermark;
 
 pub(crate) use committer::{Committer, Setback};
-pub(crate) use finished_map::{MapLoad, MapScope};
+pub(crate) use finished_map::{METADATA_CHARS, MapLoad, MapScope};
 pub(crate) use watermark::{HoldKey, Watermark};

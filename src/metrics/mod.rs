@@ -4,6 +4,8 @@ mod activity;
 mod bottleneck;
 mod cell;
 mod gauges;
+#[cfg(feature = "serde")]
+pub(crate) mod json;
 mod output;
 mod problem;
 mod prometheus;

@@ -175,6 +175,21 @@ impl<'a> Message<'a> {
         self.topic_name().map(drop)
     }
 
+    /// The record that a reader would find at `offset`, if a message that names no partition went to the first.
+    #[cfg(all(feature = "testing", feature = "tokio"))]
+    pub(crate) fn to_record(&self, offset: i64) -> crate::record::OwnedRecord {
+        let mut headers = Vec::new();
+        for field in self.headers().flat_map(|(name, value)| [Some(name), value]) {
+            crate::varint::put_signed(&mut headers, field.map_or(-1, |bytes| bytes.len() as i64));
+            headers.extend_from_slice(field.unwrap_or_default());
+        }
+        let name = crate::ids::TopicPartition { topic: self.topic.into(), index: self.partition.unwrap_or(0) };
+        let timestamp = self.timestamp_ms.unwrap_or(-1);
+        let Self { key, value, .. } = *self;
+        let fields = crate::record::Fields { offset, timestamp, append_time: false, key, value, headers: &headers };
+        Record { partition: &crate::partition::Partition::new(name, 0), fields }.detach()
+    }
+
     pub(super) fn topic_name(&self) -> Result<TopicName, Error> {
         topic_name(self.topic).map_err(|why| cannot_write(self.topic, Error::new(ErrorKind::Usage, why)))
     }

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "tokio")]
 mod background;
+#[cfg(feature = "tokio")]
+mod call_output;
 mod couriers;
 mod dead_letters;
 mod file;
@@ -70,6 +72,11 @@ impl Runtime {
         let is_member = settings.group.id.is_some() && matches!(settings.run.source, Source::Subscription(_));
         let handle = Handle { conductor, status, started: Started::default(), is_member };
         Ok(Self { config, settings, connector, inbox, handle })
+    }
+
+    #[cfg(all(feature = "cli", feature = "tokio"))]
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
     }
 
     /// A way to steer and watch this runtime once it runs.
@@ -157,7 +164,8 @@ impl Runtime {
         let dead_letters = dead_letters::start(&self.settings, &self.connector)?;
         // The other half is for the records that wait for their calls.
         let (wiring, engines) = self.wire(count, run.memory / 2, false)?;
-        let queue = CallQueue::new(&engines, tokio_spawner(tokio, handler, run.call_timeout, Instant::now));
+        let write = call_output::writer(&wiring, &self.connector);
+        let queue = CallQueue::new(&engines, tokio_spawner(tokio, handler, write, run.call_timeout, Instant::now));
         let config = Arc::new(self.config.clone());
         let mut threads = Vec::new();
         for (index, (engine, core)) in engines.into_iter().zip(cores).enumerate() {

@@ -5,4 +5,6 @@ pub(crate) mod cluster;
 mod driver;
 
 pub use cluster::{Api, Cluster, Fault, Injected};
+#[cfg(feature = "tokio")]
+pub use driver::AsyncDriver;
 pub use driver::Driver;

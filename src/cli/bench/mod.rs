@@ -15,8 +15,8 @@ use super::exit::{Exit, Outcome};
 use super::sandbox::PARTITIONS_MAX;
 use super::trial::{self, MIN_VALUE_BYTES, TrialPlan, TrialResults};
 use super::{logs, text};
-use crate::admin::report::LatencyJson;
 use crate::limits::BENCH_EMBEDDED_BYTES;
+use crate::metrics::json::LatencyJson;
 use crate::testing::Cluster;
 use crate::{Config, Status};
 

@@ -4,8 +4,8 @@ use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Instant;
 
-use crate::admin::report::StatusJson;
 use crate::limits::{ADMIN_TIMEOUT, STATUS_BYTES};
+use crate::metrics::json::StatusJson;
 
 pub(super) fn status(address: &str) -> io::Result<StatusJson> {
     let mut stream = connect(address)?;

@@ -18,7 +18,7 @@ use ratatui::widgets::Paragraph;
 use self::view::TopView;
 use super::exit::{Exit, Outcome};
 use super::{signals, text};
-use crate::admin::report::StatusJson;
+use crate::metrics::json::StatusJson;
 use crate::sink::stream;
 
 #[derive(Args)]

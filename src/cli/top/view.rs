@@ -7,8 +7,8 @@ use std::time::Instant;
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use crate::admin::report::{BrokerJson, PartitionJson, StatusJson, WorkerJson};
 use crate::cli::text::{self, bytes, count, or_dash, table};
+use crate::metrics::json::{BrokerJson, PartitionJson, StatusJson, WorkerJson};
 
 /// The width from which all of the brokers' columns fit.
 const WIDE: usize = 110;

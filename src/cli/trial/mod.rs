@@ -13,8 +13,8 @@ use hdrhistogram::Histogram;
 use self::arrivals::{PartitionArrivals, TrialVerdict, ValuePrefix};
 use super::exit::{Exit, Outcome};
 use super::text;
-use crate::admin::report::{LatencyJson, StatusJson};
 use crate::limits::TRIAL_PATIENCE;
+use crate::metrics::json::{LatencyJson, StatusJson};
 use crate::{Config, Context, Failure, Handle, Handler, Partition, Record, Runtime, Start, Status};
 
 pub(super) const MIN_VALUE_BYTES: usize = ValuePrefix::BYTES;

@@ -26,7 +26,7 @@ use crate::partition::{FinishedOffsets, FinishedRun};
 use crate::varint;
 
 /// The default of the broker's `offset.metadata.max.bytes`.
-pub(super) const METADATA_CHARS: usize = 4096;
+pub(crate) const METADATA_CHARS: usize = 4096;
 
 const PREFIX: &str = "pinlane:1:";
 const CHECKSUM_BYTES: usize = 8;

@@ -40,7 +40,10 @@ fn random_runs(random: &mut fastrand::Rng, first: i64, count: usize) -> Finished
 #[test]
 fn stored_maps_keep_their_meaning() {
     let sparse = finished([(101..150, 4), (151..400, 4), (401..402, 4)]);
-    let stored = [("STORED_ONE", example()), ("STORED_TWO", sparse)];
+    let stored = [
+        ("pinlane:1:bHzwkIUg5yLFRQIBCDsKAQoGAAAAGAAAhn9fAg", example()),
+        ("pinlane:1:gRJmCZ2YZSKuAgEBCAAGAwDx5Q", sparse),
+    ];
     let written = stored.each_ref().map(|(_, finished)| scope(100).encode(finished, METADATA_CHARS));
     assert_eq!(written, stored.each_ref().map(|(text, _)| *text));
     for (text, finished) in stored {

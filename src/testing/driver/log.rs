@@ -1,9 +1,10 @@
 //! One partition's records and commit, as a broker would keep them.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, ErrorKind};
-use crate::partition::Start;
+use crate::partition::{FinishedOffsets, Start};
 use crate::wire::{BatchBuilder, Codec};
 
 #[derive(Default)]
@@ -11,6 +12,8 @@ pub(super) struct Log {
     batches: Vec<DriverBatch>,
     pub end: i64,
     pub committed: Option<i64>,
+    /// What the commit's metadata lists.
+    pub finished: Option<Arc<FinishedOffsets>>,
 }
 
 pub(super) struct DriverBatch {

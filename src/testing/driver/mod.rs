@@ -1,5 +1,7 @@
 //! Runs a handler under the real worker loop, on the caller's thread and by a clock that only the caller moves.
 
+#[cfg(feature = "tokio")]
+mod async_driver;
 mod courier;
 mod log;
 mod stand_in;
@@ -8,9 +10,11 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+#[cfg(feature = "tokio")]
+pub use self::async_driver::AsyncDriver;
 use self::log::Log;
 use self::stand_in::StandIn;
-use crate::config::Config;
+use crate::config::{Config, Settings};
 use crate::error::{Error, ErrorKind};
 use crate::ids::TopicPartition;
 use crate::partition::Revoke;
@@ -66,30 +70,10 @@ impl<H: Handler> Driver<H> {
     ///
     /// # Errors
     /// [`ErrorKind::Config`], listing every bad key. `bootstrap.servers` and `group.id` may be left out.
-    pub fn with_config(handler: H, mut config: Config) -> Result<Self, Error> {
-        for (key, placeholder) in [("bootstrap.servers", "driver.invalid:9092"), ("group.id", "driver")] {
-            if config.get(key).is_none() {
-                config = config.set(key, placeholder);
-            }
-        }
-        let has_source =
-            ["run.topics", "run.pattern", "run.partitions", "run.partitions.file"].map(|key| config.get(key));
-        if config.get("run.exactly.once").is_some() && has_source.iter().all(Option::is_none) {
-            config = config.set("run.topics", "driver");
-        }
-        let mut settings = config.settings()?;
-        if let Ok(producer) = &mut settings.producer {
-            producer.linger = Duration::ZERO;
-        }
+    pub fn with_config(handler: H, config: Config) -> Result<Self, Error> {
+        let settings = settings(config)?;
         let now = Instant::now();
-        let dead_letters = Arc::<Mutex<Vec<OwnedRecord>>>::default();
-        let kept = Arc::clone(&dead_letters);
-        let keep: DeadLetterWriter = Arc::new(move |record, _, on_stored| {
-            lock(&kept).push(record.detach());
-            on_stored(Ok(()));
-            true
-        });
-        let keep = settings.run.dead_letter_topic.is_some().then_some(keep);
+        let (dead_letters, keep) = dead_letter_keeper(&settings);
         let (stand_in, engine) = StandIn::new(settings, now);
         Ok(Self {
             has_finished: false,
@@ -265,6 +249,37 @@ impl<H: Handler> Driver<H> {
             }
         }
     }
+}
+
+/// Fills in the keys that a test need not give.
+fn settings(mut config: Config) -> Result<Settings, Error> {
+    for (key, placeholder) in [("bootstrap.servers", "driver.invalid:9092"), ("group.id", "driver")] {
+        if config.get(key).is_none() {
+            config = config.set(key, placeholder);
+        }
+    }
+    let has_source = ["run.topics", "run.pattern", "run.partitions", "run.partitions.file"].map(|key| config.get(key));
+    if config.get("run.exactly.once").is_some() && has_source.iter().all(Option::is_none) {
+        config = config.set("run.topics", "driver");
+    }
+    let mut settings = config.settings()?;
+    if let Ok(producer) = &mut settings.producer {
+        producer.linger = Duration::ZERO;
+    }
+    Ok(settings)
+}
+
+/// The list of dead letters, and the writer that fills it if `run.dead.letter.topic` is set.
+fn dead_letter_keeper(settings: &Settings) -> (Arc<Mutex<Vec<OwnedRecord>>>, Option<DeadLetterWriter>) {
+    let dead_letters = Arc::<Mutex<Vec<OwnedRecord>>>::default();
+    let kept = Arc::clone(&dead_letters);
+    let keep: DeadLetterWriter = Arc::new(move |record, _, on_stored| {
+        lock(&kept).push(record.detach());
+        on_stored(Ok(()));
+        true
+    });
+    let keep = settings.run.dead_letter_topic.is_some().then_some(keep);
+    (dead_letters, keep)
 }
 
 fn name(topic: &str, index: i32) -> TopicPartition {

@@ -8,6 +8,7 @@ use std::time::Instant;
 use super::courier::StandInCourier;
 use super::log::Log;
 use crate::channel::{Body, Chunk, Cursor, Origin, Receiver, Sender, ToConductor, ToWorker, channel};
+use crate::commit::METADATA_CHARS;
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind};
 use crate::ids::{Position, TopicPartition};
@@ -75,6 +76,11 @@ impl StandIn {
         (stand_in, engine)
     }
 
+    #[cfg(feature = "tokio")]
+    pub(super) fn worker_notify(&self) -> &crate::channel::Notify {
+        self.worker.notify()
+    }
+
     pub(super) fn is_stopping(&self) -> bool {
         self.stop.is_some()
     }
@@ -87,6 +93,11 @@ impl StandIn {
                 Some(_) => {}
                 None => {
                     let partition = Partition::new(name.clone(), 0);
+                    let shared = &partition.shared().conductor;
+                    *lock(&shared.inherited) = self.logs.get(&name).and_then(|log| log.finished.clone());
+                    if self.settings.run.commit.covers(&name.topic) {
+                        shared.metadata_limit.store(METADATA_CHARS, Relaxed);
+                    }
                     starts.push((partition.clone(), Start::Committed));
                     self.owned.insert(name, OwnedPartition { partition, cursor: None, leaving: None });
                 }
@@ -219,7 +230,9 @@ impl StandIn {
             && self.settings.transactions.is_none()
             && self.settings.run.commit.covers(partition.topic())
         {
-            self.logs.entry(partition.name().clone()).or_default().committed = Some(done.offset);
+            let log = self.logs.entry(partition.name().clone()).or_default();
+            log.committed = Some(done.offset);
+            log.finished = lock(&partition.shared().worker.finished).clone();
         }
     }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::output::CallOutput;
+use crate::produce::Message;
 use crate::record::OwnedRecord;
 use crate::worker::Failure;
 
@@ -75,12 +77,34 @@ where
 /// What one call of an [`AsyncHandler`] may ask of the runtime.
 pub struct AsyncContext {
     pub(super) attempt: u32,
+    pub(super) output: Arc<CallOutput>,
+    /// The call's number within its task.
+    pub(super) call: u64,
 }
 
 impl AsyncContext {
     /// Which try at this record this is: 1 on the first. The count starts again with each new owner.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+
+    /// Copies the message, to be written when the call returns `Ok`. The record is done only once it is stored, and a
+    /// call that fails or is cancelled takes it back.
+    ///
+    /// Once a call's messages pass 1 MiB they are written at once, and this waits for room in `buffer.memory`.
+    ///
+    /// ```
+    /// let handler = pinlane::async_handler_fn(|record, cx| async move {
+    ///     cx.send(pinlane::Message::copy("orders-checked", &record.as_record())).await
+    /// });
+    /// ```
+    ///
+    /// # Errors
+    /// A [rejection](Failure::reject) if no broker would store the message, as for
+    /// [`Context::send`](crate::Context::send), and a [fatal](Failure::fatal) failure if the call has ended. What a
+    /// broker refuses later stops the runtime, with an error that names the record.
+    pub async fn send(&self, message: Message<'_>) -> Result<(), Failure> {
+        self.output.send(self.call, message).await
     }
 }
 

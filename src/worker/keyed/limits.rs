@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::limits::MIB;
+
 /// A worker reads on until it has this many calls waiting to start, or `run.concurrency` if that is more. It wakes when
 /// half have started, so even calls that return at once are handed over in large batches.
 pub(super) const LEAST_CALLS_AHEAD: usize = 1024;
@@ -28,6 +30,9 @@ pub(super) const SHARE_OF_FREE: usize = 4;
 
 /// A partition that is full goes on once it is this fraction below its limit, and not for each record that finishes.
 pub(super) const RESUME_MARGIN: usize = 16;
+
+/// A call's messages are held until it succeeds. Beyond this they go to the producer, so that `buffer.memory` bounds them.
+pub(super) const HELD_OUTPUT_BYTES: usize = MIB;
 
 /// How long running calls may go on in a handover. The rest of `run.drain.ms` is for cancelling them and for the commit.
 pub(super) fn call_grace(drain: Duration) -> Duration {

@@ -36,8 +36,9 @@ pub(super) struct KeyedPartition {
     pub letters_out: usize,
     /// The records that have failed for good, until they are taken as dead letters.
     pub rejected: VecDeque<(i64, BoxError)>,
-    /// The dead letters since the last success.
+    /// The dead letters in a row. Calls end in any order, so only those above the highest success count.
     pub streak: u32,
+    pub highest_success: Option<i64>,
     /// The calls and dead letters for records that a seek or a truncation has dropped. They still hold their keys, so
     /// nothing is read until they have ended.
     pub orphans: usize,
@@ -74,6 +75,7 @@ impl KeyedPartition {
             letters_out: 0,
             rejected: VecDeque::new(),
             streak: 0,
+            highest_success: None,
             orphans: 0,
             parked: None,
             failed: BTreeMap::new(),
@@ -148,6 +150,7 @@ impl KeyedPartition {
             parked.retain(|offset| *offset < first);
         }
         self.failed.split_off(&first);
+        self.highest_success.take_if(|offset| *offset >= first);
         self.refused = None;
         self.show_retry();
     }

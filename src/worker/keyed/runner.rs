@@ -339,6 +339,7 @@ impl KeyedRunner {
             _ if !counts => {}
             CallOutcome::Returned(Ok(())) | CallOutcome::DeadLettered(Ok(())) => {
                 if let CallOutcome::Returned(_) = outcome {
+                    partition.highest_success = partition.highest_success.max(Some(offset));
                     partition.streak = 0;
                     self.streak = 0;
                 }
@@ -408,13 +409,14 @@ impl KeyedRunner {
 
     /// Returns false if the partition has no such record, or it must wait.
     fn write_dead_letter(&mut self, ownership: OwnershipId, now: Instant) -> bool {
-        let Some(partition) = self.partitions.get(&ownership).filter(|it| !it.rejected.is_empty()) else {
-            return false;
-        };
+        let Some(partition) = self.partitions.get(&ownership) else { return false };
+        let Some(&(offset, _)) = partition.rejected.front() else { return false };
+        let is_in_a_row = Some(offset) > partition.highest_success;
         let dead_letters = &self.engine.dead_letters;
         let refusal = |streak| dead_letters.refusal(partition.partition.topic(), streak);
         // Failures tend to return sooner than successes, so a streak counts only once no call is left to end it.
         let refusal = match (refusal(0), refusal(partition.streak), refusal(self.streak)) {
+            (None, ..) if !is_in_a_row => None,
             (None, Some(_), _) if partition.calls > 0 => return false,
             (None, None, Some(_)) if self.partitions.values().any(|other| other.calls > 0) => return false,
             (always, own, worker) => always.or(own).or(worker),
@@ -438,8 +440,8 @@ impl KeyedRunner {
         if is_taken {
             unfinished.is_out = true;
             partition.letters_out += 1;
-            partition.streak += 1;
-            self.streak += 1;
+            partition.streak += u32::from(is_in_a_row);
+            self.streak += u32::from(is_in_a_row);
         } else {
             partition.rejected.push_front((offset, cause));
         }
@@ -459,7 +461,7 @@ impl KeyedRunner {
         }
         self.has_halted = true;
         self.engine.stop_delivery(now);
-        let ownerships: Vec<_> = self.partitions.keys().copied().collect();
+        let ownerships: BTreeSet<_> = self.partitions.keys().copied().collect();
         for ownership in ownerships {
             if let Some(partition) = self.partitions.get_mut(&ownership) {
                 partition.set_paused(true, &mut self.ready);

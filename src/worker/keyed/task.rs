@@ -7,12 +7,14 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::call_queue::{AsyncCall, CallOutcome, CallTask, Spawner};
+use super::output::{CallOutput, MessageWriter};
 use super::{AsyncContext, AsyncHandler};
 use crate::error::catch;
 use crate::worker::Failure;
 
 struct Callee<H> {
     handler: H,
+    write: MessageWriter,
     timeout: Option<Duration>,
     clock: fn() -> Instant,
 }
@@ -21,32 +23,47 @@ struct Callee<H> {
 pub(crate) fn tokio_spawner<H: AsyncHandler>(
     tokio: tokio::runtime::Handle,
     handler: H,
+    write: MessageWriter,
     timeout: Option<Duration>,
     clock: fn() -> Instant,
 ) -> Spawner {
-    let callee = Arc::new(Callee { handler, timeout, clock });
+    let callee = Arc::new(Callee { handler, write, timeout, clock });
     Box::new(move |task| drop(tokio.spawn(Arc::clone(&callee).serve(task))))
 }
 
 impl<H: AsyncHandler> Callee<H> {
     async fn serve(self: Arc<Self>, mut task: CallTask) {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        let output = Arc::new(CallOutput::new(Arc::clone(&self.write)));
+        let mut calls = 0;
         let mut outcome = None;
         while let Some(call) = task.next(outcome.take(), &waker, (self.clock)()) {
-            outcome = Some(self.guard(self.call(call), &task).await);
+            let ended = self.guard(self.call(call, &output, calls), &task).await;
+            calls += 1;
+            if !matches!(ended, CallOutcome::Returned(Ok(()))) {
+                output.discard(calls);
+            }
+            outcome = Some(ended);
             // Calls that never wait must not keep the application's other tasks from running.
             tokio::task::coop::consume_budget().await;
         }
     }
 
-    async fn call(&self, call: AsyncCall) -> CallOutcome {
-        let future = self.handler.record(call.record, AsyncContext { attempt: call.attempt });
-        CallOutcome::Returned(match self.timeout {
-            None => future.await,
-            Some(timeout) => tokio::time::timeout(timeout, future).await.unwrap_or_else(|_| {
-                Err(Failure::from(format!("the call took more than {timeout:?} (run.call.timeout.ms)")))
-            }),
-        })
+    async fn call(&self, call: AsyncCall, output: &Arc<CallOutput>, number: u64) -> CallOutcome {
+        let cx = AsyncContext { attempt: call.attempt, output: Arc::clone(output), call: number };
+        let returned = match self.timeout {
+            None => self.handler.record(call.record, cx).await,
+            Some(timeout) => {
+                tokio::time::timeout(timeout, self.handler.record(call.record, cx)).await.unwrap_or_else(|_| {
+                    Err(Failure::from(format!("the call took more than {timeout:?} (run.call.timeout.ms)")))
+                })
+            }
+        };
+        let has_sent = output.admit(number + 1);
+        if has_sent && returned.is_ok() {
+            return output.store().await.map_or_else(CallOutcome::Broken, |()| CallOutcome::Returned(Ok(())));
+        }
+        CallOutcome::Returned(returned)
     }
 
     /// Runs a call until it ends, panics or is cancelled. It has been dropped when this returns.

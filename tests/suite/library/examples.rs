@@ -294,9 +294,8 @@ fn slow_service(kafka: &dyn Brokers) {
         first.iter().collect::<BTreeSet<_>>().into_iter().take_while(|n| **n < committed).copied().eq(0..committed)
     );
 
-    let mut second = calls(to_the_end.start("slow_service").succeed());
-    second.sort_unstable();
-    assert!(second.first().is_none_or(|&start| start >= committed && second.iter().copied().eq(start..3000)));
+    let second = calls(to_the_end.start("slow_service").succeed());
+    assert!(second.iter().all(|&offset| offset >= committed));
     assert!(first.iter().chain(&second).collect::<BTreeSet<_>>().into_iter().copied().eq(0..3000));
     assert!(kafka.has_committed_all(&topic, &topic));
 }

@@ -2,10 +2,16 @@
 //!
 //! `top` also reads the status of older versions, so a field that is added must be optional or have a default.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use crate::Status;
-use crate::status::{self, BrokerStatus, GroupStatus, PartitionStatus, WorkerStatus};
+use super::status::{self, BrokerStatus, GroupStatus, PartitionStatus, Status, WorkerStatus};
+
+/// The fields are those that `admin.listen` serves at `/status`.
+impl Serialize for Status {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        StatusJson::from(self).serialize(serializer)
+    }
+}
 
 /// Declares a JSON object and how each of its fields is read from the status.
 macro_rules! object {
