@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TEST = "the_promises_hold_through_faults_and_all_recovers"
 TRANSACTIONS_TEST = "output_is_committed_exactly_once_through_faults"
+CALLS_TEST = "async_calls_keep_key_order_and_repeat_nothing_through_faults"
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,14 @@ MUTATIONS = {
         "src/worker/queues.rs",
         {"offsets.sort_by_key(|(partition, _)| partition.id());": "offsets.truncate(1);"},
         TRANSACTIONS_TEST,
+    ),
+    # A new owner takes no notice of what the commit's metadata lists.
+    "finished-list": Mutation(
+        "repeat", "src/worker/queue/mod.rs", {"if self.open_calls.inherits {": "if false {"}, CALLS_TEST
+    ),
+    # A record counts as finished by its offset alone, although a truncation may have replaced it.
+    "finished-epoch": Mutation(
+        "no loss", "src/partition/finished.rs", {" && run.epoch == record.epoch": ""}, CALLS_TEST
     ),
 }
 

@@ -4,6 +4,7 @@
 mod batches;
 mod formats;
 mod group;
+mod metadata;
 mod replies;
 mod text;
 
@@ -37,6 +38,7 @@ pub static TARGETS: &[Target] = &[
     target("lz4", |input| batches::inflate(Codec::Lz4, input), INFLATED, 0),
     target("zstd", |input| batches::inflate(Codec::Zstd, input), INFLATED, 0),
     target("group", group::assign, 64 * KIB, 128),
+    target("metadata", metadata::decode, 1024 * KIB, 4096),
     target("toml", |input| text::config("input.toml", input), 16 * MIB, 1024),
     target("properties", |input| text::config("input.properties", input), 16 * MIB, 1024),
     target("exec", text::exec, 16 * KIB, 64),

@@ -11,6 +11,9 @@ use crate::wire::{BatchBuilder, BatchHeader, Codec};
 /// Few producers write the transactions, so that one id commits soon after it has aborted.
 const PRODUCERS: i64 = 3;
 
+/// For an async handler a record has one of this many keys, by its id, and its value opens with the id.
+pub(super) const CALL_KEYS: usize = 4;
+
 /// A record that consumers are meant to see. Its id, which is also its key, is its index in [`History::records`].
 pub(super) struct WrittenRecord {
     pub offset: i64,
@@ -149,8 +152,14 @@ impl LogWriter<'_> {
         }
         for _ in 0..rng.usize(1..=4) {
             let offset = self.stored.end + i64::from(batch.next_delta);
-            let key = if is_visible { Some(self.remember(offset).to_le_bytes()) } else { None };
-            batch.push(-1, key.as_ref().map(|key| &key[..]), Some(&vec![0; self.draw_value_size(rng, scenario)]), []);
+            let mut key_number = is_visible.then(|| self.remember(offset));
+            let mut value = vec![0; self.draw_value_size(rng, scenario)];
+            if let Some(id) = key_number.filter(|_| scenario.workload == Workload::Calls) {
+                value.splice(..0, id.to_le_bytes());
+                key_number = Some(id % CALL_KEYS);
+            }
+            let key = key_number.map(usize::to_le_bytes);
+            batch.push(-1, key.as_ref().map(|key| &key[..]), Some(&value), []);
             batch.next_delta += gap(rng);
         }
         self.append(batch);

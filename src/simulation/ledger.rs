@@ -165,7 +165,6 @@ impl Ledger {
         id: usize,
         offset: i64,
     ) -> Option<Coverage> {
-        self.deliveries += 1;
         let owner = &self.ownerships[ownership];
         let partition = owner.partition.clone();
         let expected = match (owner.expected, owner.offset_fetched) {
@@ -189,12 +188,25 @@ impl Ledger {
                 format!("{partition} offset {offset} (record {id}) cannot follow {expected:?}"),
             );
         }
+        self.note_call(ownership, offset);
+        jump
+    }
+
+    /// Checks that a record is given to the partition's newest owner.
+    pub(super) fn note_call(&mut self, ownership: usize, offset: i64) {
+        self.deliveries += 1;
+        let partition = self.ownerships[ownership].partition.clone();
         let index = partition.index() as usize;
         if ownership < self.partitions[index].newest_reader {
             self.report_breach("ownership", format!("{partition} offset {offset} went to a former owner"));
         }
         self.partitions[index].newest_reader = ownership;
-        jump
+    }
+
+    /// An async call has returned `Ok`, which needs no flush.
+    #[cfg(feature = "tokio")]
+    pub(super) fn note_call_done(&mut self, index: usize, id: usize) {
+        self.partitions[index].may_commit[id] = true;
     }
 
     pub(super) fn note_handled(&mut self, ownership: usize, id: usize, ack: Option<u64>) {

@@ -15,6 +15,8 @@ mod deployment;
 mod handler;
 mod history;
 mod incidents;
+#[cfg(feature = "tokio")]
+mod keyed;
 mod ledger;
 mod network;
 mod observer;

@@ -71,8 +71,14 @@ impl VirtualProcess {
             has_streams: false,
         };
         let worker_count = shared.borrow_mut().rng.usize(1..=2);
-        let (workers, links): (_, Vec<_>) =
-            (0..worker_count).map(|_| VirtualWorker::start(id, &mut wiring, shared)).unzip();
+        let workload = shared.borrow().scenario.workload;
+        let (workers, links): (_, Vec<_>) = match workload {
+            #[cfg(feature = "tokio")]
+            super::scenario::Workload::Calls => {
+                (VirtualWorker::start_keyed(id, worker_count, &mut wiring, shared), Vec::new())
+            }
+            _ => (0..worker_count).map(|_| VirtualWorker::start(id, &mut wiring, shared)).unzip(),
+        };
         let world = &mut *shared.borrow_mut();
         let mut couriers = Vec::new();
         for (index, link) in links.into_iter().flatten().enumerate() {
@@ -253,6 +259,10 @@ impl VirtualProcess {
         let warnings = warnings::take();
         for partition in shown_before.iter().filter(|partition| !shown.contains(partition)) {
             let reports_it = |line: &String| line.contains("not committed") && line.contains(&partition.to_string());
+            #[cfg(feature = "tokio")]
+            if !warnings.iter().any(reports_it) {
+                world.calls.note_let_go(partition, is_draining.then_some(self.id));
+            }
             match world.ledger.find_uncommitted(partition, world.cluster.log(partition.index() as usize)) {
                 None => {
                     world.covered.insert(Coverage::CleanHandover);
@@ -269,6 +279,10 @@ impl VirtualProcess {
     /// Checks that the runtime has ended because it was told to, or for a cause that the faults gave it.
     fn check_outcome(&self, outcome: &Result<(), Error>, world: &mut World) {
         let kind = outcome.as_ref().map_err(Error::kind);
+        #[cfg(feature = "tokio")]
+        if kind.is_ok() {
+            world.calls.note_clean_stop(self.id);
+        }
         let has_cause = match kind {
             Ok(()) | Err(ErrorKind::Uncommitted | ErrorKind::Stuck) => self.is_stopping,
             Err(ErrorKind::Handler) => world.ledger.has_failed(self.id),

@@ -37,11 +37,13 @@ pub(super) enum Workload {
     BacklogWithoutFaults,
     /// A trickle whose handler sends, under `run.exactly.once`.
     Transactions,
+    /// A trickle with a few keys and an async handler, whose partitions are also paused and moved between workers.
+    Calls,
 }
 
 impl Workload {
     pub(super) fn is_trickle(self) -> bool {
-        matches!(self, Self::Trickle | Self::Transactions)
+        matches!(self, Self::Trickle | Self::Transactions | Self::Calls)
     }
 }
 
@@ -183,6 +185,12 @@ impl Scenario {
         let trickle = Self::draw_trickle(rng);
         match workload {
             Workload::Trickle => trickle,
+            Workload::Calls => Self {
+                workload,
+                // A stuck record that is larger than the memory would hold up the other partitions.
+                worker_budget: if trickle.has_large_records { 256 * KIB } else { trickle.worker_budget },
+                ..trickle
+            },
             Workload::Transactions => Self {
                 workload,
                 mode: [GroupMode::Cooperative, GroupMode::Eager, GroupMode::Consumer][rng.usize(..3)],
@@ -236,7 +244,7 @@ impl Scenario {
     pub(super) fn settings(&self, rng: &mut Rng) -> Settings {
         let is_trickle = self.workload.is_trickle();
         let small_fetch_bytes = match self.workload {
-            Workload::Trickle | Workload::Transactions => 300,
+            Workload::Trickle | Workload::Transactions | Workload::Calls => 300,
             Workload::Backlog => 128 * KIB,
             // A broker cuts the last batch of each reply, so a small limit would by itself have much fetched twice.
             Workload::BacklogWithoutFaults => MIB,
@@ -270,6 +278,7 @@ impl Scenario {
                 .set("transaction.timeout.ms", rng.u32(1000..6000))
                 .set("batch.size", rng.u32(100..1000))
                 .set("buffer.memory", if rng.bool() { 2 * KIB } else { MIB }),
+            Workload::Calls => config.set("run.concurrency", rng.u32(4..24)),
             _ => config,
         };
         let config = match self.mode {

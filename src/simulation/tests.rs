@@ -96,6 +96,14 @@ fn output_is_committed_exactly_once_through_faults() {
 }
 
 #[test]
+#[cfg(feature = "tokio")]
+fn async_calls_keep_key_order_and_repeat_nothing_through_faults() {
+    use Coverage::*;
+    let report = run_seeds(Workload::Calls, 150);
+    report.assert_covers(150, &[CancelledCall, FinishedRecordSkipped, WorkerMove, FencedCommit]);
+}
+
+#[test]
 fn a_seed_always_runs_the_same_way() {
     for (workload, seeds) in [(Workload::Trickle, 0..5), (Workload::Backlog, 0..2), (Workload::Transactions, 0..5)] {
         for seed in seeds {

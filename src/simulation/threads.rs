@@ -62,6 +62,33 @@ pub(super) enum ThreadStatus {
     Ended,
 }
 
+/// Makes a worker's engine, and adds that worker to `wiring`.
+fn wire_engine(wiring: &mut Wiring, world: &World) -> Engine {
+    let index = wiring.workers.len();
+    let (sender, inbox) = channel();
+    let gauges = Arc::<WorkerGauges>::default();
+    let pool = BufferPool::new(world.scenario.worker_budget, Arc::clone(&gauges));
+    wiring.workers.push(WorkerHandle {
+        thread: Default::default(),
+        sender: sender.clone(),
+        pool: Arc::clone(&pool),
+        gauges: Arc::clone(&gauges),
+    });
+    let worker_wiring = worker::WorkerWiring {
+        index,
+        settings: Arc::clone(&wiring.settings),
+        inbox,
+        sender,
+        conductor: wiring.conductor.clone(),
+        pool,
+        gauges,
+        thread: Default::default(),
+        lease: Arc::clone(&wiring.lease),
+        rate: Arc::default(),
+    };
+    Engine::new(worker_wiring, true, world.now)
+}
+
 fn stepper(engine: Engine, handler: impl Handler + 'static) -> Box<dyn FnMut(Instant) -> Progress> {
     let mut runner = Runner::new(engine, Ok(handler), None);
     Box::new(move |now| runner.step(|| now))
@@ -85,31 +112,10 @@ impl VirtualWorker {
     ) -> (Self, Option<CourierLink>) {
         let now = shared.borrow().now;
         let index = wiring.workers.len();
-        let (sender, inbox) = channel();
-        let notify = Arc::clone(sender.notify());
-        let gauges = Arc::<WorkerGauges>::default();
-        let pool = BufferPool::new(shared.borrow().scenario.worker_budget, Arc::clone(&gauges));
-        wiring.workers.push(WorkerHandle {
-            thread: Default::default(),
-            sender: sender.clone(),
-            pool: Arc::clone(&pool),
-            gauges: Arc::clone(&gauges),
-        });
-        let worker_wiring = worker::WorkerWiring {
-            index,
-            settings: Arc::clone(&wiring.settings),
-            inbox,
-            sender,
-            conductor: wiring.conductor.clone(),
-            pool,
-            gauges,
-            thread: Default::default(),
-            lease: Arc::clone(&wiring.lease),
-            rate: Arc::default(),
-        };
+        let mut engine = wire_engine(wiring, &shared.borrow());
+        let notify = Arc::clone(wiring.workers[index].sender.notify());
         let busy_until = Rc::new(Cell::new(now));
         let timer = ThreadTimer::new(&notify, &Rc::default(), now);
-        let mut engine = Engine::new(worker_wiring, true, now);
         let link = wiring.settings.transactions.is_some().then(|| engine.output().connect(&wiring.settings, 1));
         let world = Rc::clone(shared);
         let run_step = if link.is_some() {
@@ -120,6 +126,30 @@ impl VirtualWorker {
             stepper(engine, ErraticHandler { world, process, status, notify, busy_until, owned: Vec::new() })
         };
         (Self { timer, index, run_step, busy_until, conductor: wiring.conductor.clone() }, link)
+    }
+
+    /// Starts the workers of an async handler, and after them the thread that makes its calls.
+    #[cfg(feature = "tokio")]
+    pub(super) fn start_keyed(
+        process: usize,
+        count: usize,
+        wiring: &mut Wiring,
+        shared: &Rc<RefCell<World>>,
+    ) -> Vec<Self> {
+        let now = shared.borrow().now;
+        let engines = (0..count).map(|_| wire_engine(wiring, &shared.borrow())).collect();
+        let threads = super::keyed::KeyedThread::start_all(process, engines, wiring).into_iter().enumerate();
+        let threads = threads.map(|(index, (notify, mut thread))| {
+            let world = Rc::clone(shared);
+            Self {
+                timer: ThreadTimer::new(&notify, &Rc::default(), now),
+                index,
+                run_step: Box::new(move |_| thread.step(&mut world.borrow_mut())),
+                busy_until: Rc::new(Cell::new(now)),
+                conductor: wiring.conductor.clone(),
+            }
+        });
+        threads.collect()
     }
 
     /// The world must not be borrowed, because the handler borrows it.

@@ -34,6 +34,9 @@ pub(super) enum Coverage {
     CommittedTransaction,
     FencedProducer,
     FrozenBeforeCommit,
+    CancelledCall,
+    FinishedRecordSkipped,
+    WorkerMove,
 }
 
 /// A fault that outlasts all the others. The partitions that it holds up must hold up no other.
@@ -65,6 +68,8 @@ pub(super) struct World {
     pub lasting_fault: Option<LastingFault>,
     pub cluster: VirtualCluster,
     pub ledger: Ledger,
+    #[cfg(feature = "tokio")]
+    pub calls: super::keyed::CallLedger,
     pub traffic: FetchTraffic,
     pub acks: Vec<ScheduledAck>,
     pub covered: BTreeSet<Coverage>,
@@ -83,6 +88,8 @@ impl World {
             lasting_fault: None,
             cluster: VirtualCluster::new(&scenario, &mut rng, now),
             ledger: Ledger::default(),
+            #[cfg(feature = "tokio")]
+            calls: Default::default(),
             traffic: FetchTraffic::default(),
             acks: Vec::new(),
             covered: BTreeSet::new(),

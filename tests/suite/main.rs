@@ -19,6 +19,8 @@ mod decoding;
 mod flow;
 mod groups;
 mod isolation;
+#[cfg(feature = "tokio")]
+mod key_order;
 mod layers;
 mod leaders;
 mod library;

@@ -1,4 +1,5 @@
-//! Two groups of `pinlane` processes, one for each protocol, read a live topic while Kafka and they themselves are hurt.
+//! Two groups of `pinlane` processes, one for each protocol, and a group with async handlers read a live topic while
+//! Kafka and they themselves are hurt.
 //!
 //! ```text
 //! PINLANE_CHAOS_SECONDS=1800 PINLANE_CHAOS_SEED=7 cargo test --test suite chaos -- --ignored --nocapture
@@ -6,10 +7,11 @@
 //!
 //! Each round pairs a fault of the cluster with one of a member. Rounds go on for that long, and until each fault has
 //! come once. The seed fixes the faults and their order, but not the timing. A failure keeps journals and logs.
-#![cfg(target_os = "linux")]
+#![cfg(all(target_os = "linux", feature = "tokio"))]
 
 mod bombs;
 mod group;
+mod keyed;
 mod ledger;
 mod usage;
 
@@ -22,7 +24,9 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use serde_json::json;
 
 use self::group::Group;
+use self::keyed::KeyedGroup;
 use self::usage::Usage;
+use crate::key_order::witness;
 use crate::support::kafka::{Kafka, Producer};
 use crate::support::proxy::Proxy;
 use crate::support::shared::exclusive;
@@ -86,6 +90,7 @@ struct Chaos<'a> {
     cutter: Arc<Mutex<ReplyCutter>>,
     /// Each group comes with the usage of its first member, which is never ended.
     groups: [(Group, Usage); 2],
+    keyed: KeyedGroup,
     random: fastrand::Rng,
     recoveries: BTreeMap<String, Vec<Duration>>,
 }
@@ -111,6 +116,7 @@ impl Chaos<'_> {
         let mut each = |act: fn(&mut Group, usize)| {
             self.groups.iter_mut().zip(victims).for_each(|((group, _), victim)| act(group, victim));
         };
+        let keyed_victim = self.keyed.hurt(member, victim);
         match member {
             MemberFault::Kill => each(Group::kill),
             MemberFault::Freeze => each(Group::freeze),
@@ -118,6 +124,7 @@ impl Chaos<'_> {
                 each(Group::freeze);
                 thread::sleep(Duration::from_millis(stall));
                 each(Group::thaw);
+                self.keyed.members.thaw(keyed_victim);
             }
             MemberFault::Restart => each(Group::stop),
             MemberFault::None => {}
@@ -136,6 +143,7 @@ impl Chaos<'_> {
                 MemberFault::Stall | MemberFault::None => {}
             }
         }
+        self.keyed.mend(member, keyed_victim);
         match cluster {
             ClusterFault::KillBroker | ClusterFault::FreezeBroker => self.kafka.heal(),
             ClusterFault::MoveLeaders => self.move_leaders(),
@@ -176,6 +184,7 @@ impl Chaos<'_> {
     fn await_flow(&mut self) {
         let partitions = self.partitions;
         let now = now_ms();
+        self.keyed.await_flow(partitions);
         self.await_groups("every partition flows", |group| group.ledger.has_passed(partitions, now));
     }
 
@@ -219,7 +228,7 @@ impl Chaos<'_> {
         self.await_groups("all is delivered and committed", |group| group.ledger.has_finished(&ends));
         println!("{} records in {} partitions; {} replies cut", ends.iter().sum::<i64>(), ends.len(), self.cuts());
 
-        let mut breaches = Vec::new();
+        let mut breaches = self.keyed.finish(self.topic, &ends);
         for (fault, times) in &mut self.recoveries {
             times.sort();
             let count = times.len();
@@ -252,6 +261,9 @@ impl Chaos<'_> {
 #[test]
 #[ignore = "needs Java, Maven and Python"]
 fn promises_hold_while_brokers_members_and_connections_fail() {
+    if witness::run_if_member() {
+        return;
+    }
     let length = Duration::from_secs(setting("PINLANE_CHAOS_SECONDS", 0));
     let seed = setting("PINLANE_CHAOS_SEED", 1);
     let kafka = exclusive();
@@ -282,7 +294,8 @@ fn promises_hold_while_brokers_members_and_connections_fail() {
         let random = fastrand::Rng::with_seed(seed);
         let groups = groups.map(|group| (group, Usage::default()));
         let recoveries = BTreeMap::new();
-        let mut chaos = Chaos { kafka: &kafka, topic, partitions, producer, cutter, groups, random, recoveries };
+        let keyed = KeyedGroup::start(topic, &proxy.bootstrap());
+        let mut chaos = Chaos { kafka: &kafka, topic, partitions, producer, cutter, groups, keyed, random, recoveries };
         chaos.run(length);
         chaos.finish()
     });

@@ -78,9 +78,14 @@ impl Run {
         config: Config,
         make: impl Fn(&Worker) -> Result<H, Failure> + Send + Sync + 'static,
     ) -> Self {
+        Self::on(config, move |runtime| runtime.run(make))
+    }
+
+    /// Leaves it to `run` how the runtime is started.
+    pub fn on(config: Config, run: impl FnOnce(Runtime) -> Result<(), Error> + Send + 'static) -> Self {
         let runtime = Runtime::new(config).unwrap();
         let handle = runtime.handle();
-        Self { handle, ledger: Ledger::new(), thread: Some(thread::spawn(move || runtime.run(make))) }
+        Self { handle, ledger: Ledger::new(), thread: Some(thread::spawn(move || run(runtime))) }
     }
 
     pub fn status(&self) -> Status {

@@ -321,13 +321,13 @@ public class Helper {
         });
     }
 
-    void sendLabel(String topic, int partition, long offset, int size) {
+    void sendLabel(String topic, int partition, long offset, byte[] key, int size) {
         var label = (partition + ":" + offset + ";").getBytes(UTF_8);
         var value = Arrays.copyOf(label, Math.max(size, label.length));
         for (int filled = label.length; filled < value.length; filled *= 2) {
             System.arraycopy(value, 0, value, filled, Math.min(filled, value.length - filled));
         }
-        send(new ProducerRecord<>(topic, partition, null, value));
+        send(new ProducerRecord<>(topic, partition, key, value));
     }
 
     long flush() throws Exception {
@@ -341,7 +341,9 @@ public class Helper {
     void fill(String topic, int from, int to, long count, int size) throws Exception {
         var ends = ends(topic);
         for (long index = 0; index < count; index++) {
-            for (int partition = from; partition < to; partition++) sendLabel(topic, partition, ends[partition] + index, size);
+            for (int partition = from; partition < to; partition++) {
+                sendLabel(topic, partition, ends[partition] + index, null, size);
+            }
         }
         flush();
     }
@@ -354,7 +356,8 @@ public class Helper {
                 for (long sent = 0, start = System.nanoTime(); flowing; sent++) {
                     TimeUnit.NANOSECONDS.sleep(start + sent * 1_000_000_000L / rate - System.nanoTime());
                     int partition = (int) (sent % ends.length);
-                    sendLabel(topic, partition, ends[partition]++, size);
+                    long offset = ends[partition]++;
+                    sendLabel(topic, partition, offset, ("key-" + offset % 7).getBytes(UTF_8), size);
                 }
             } catch (Exception error) {
                 failure = error;
