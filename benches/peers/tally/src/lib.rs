@@ -7,6 +7,7 @@
 //! `drain` reads from the start of the log. `live` reads from its end, where each value opens with the time of its
 //! send. A time of zero marks a warm-up record: the client prints `ready` once each partition has given it one.
 
+pub mod calls;
 mod event;
 
 use std::collections::HashSet;
