@@ -22,6 +22,13 @@ struct Tutorial;
 #[doc = include_str!("../docs/how-to/alerts.md")]
 struct Alerts;
 
+#[cfg(feature = "tokio")]
+#[doc = include_str!("../docs/how-to/async-handler.md")]
+struct AsyncHandlerHowTo;
+
+#[doc = include_str!("../docs/how-to/balance-workers.md")]
+struct BalanceWorkers;
+
 #[doc = include_str!("../docs/how-to/batch-writes.md")]
 struct BatchWrites;
 
