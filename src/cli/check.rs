@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind};
 use crate::ids::{Address, BrokerId, TopicName};
 use crate::limits::CHECK_COORDINATOR_WAIT;
 use crate::net::{BlockingConnection, Connector, NetError, Step};
-use crate::sink::{self, SinkSettings};
+use crate::sink::{self, Formats, SinkSettings};
 use crate::wire::{
     Api, Code, FetchDecoder, FetchItem, FetchPartition, FetchRequest, FetchTopic, FindCoordinatorRequest,
     HeartbeatRequest, MetadataRequest, MetadataResponse, MetadataResponseTopic, OffsetFetchRequest, Remedy, refusal,
@@ -47,6 +47,8 @@ fn check(config: &Config, connect: bool, uses_sink: bool) -> Result<(), Error> {
     if let Some(outcome) = sink.as_ref().and_then(sink::check) {
         report.step("sink", outcome.map_err(|why| Error::new(ErrorKind::Config, why)))?;
     }
+    let formats = if uses_sink { Formats::load(config) } else { Ok(Formats::default()) };
+    let formats = formats.map_err(|error| report.failed("registry", error))?;
     match &settings.producer {
         Err(mistake) if settings.transactions.is_some() => return Err(report.failed("output", mistake.clone())),
         Err(mistake) => report.line(format_args!("warning nothing can be sent: {mistake}"))?,
@@ -63,6 +65,9 @@ fn check(config: &Config, connect: bool, uses_sink: bool) -> Result<(), Error> {
     }
     if let Some(outcome) = sink.as_ref().and_then(sink::check_server) {
         report.step("database", outcome.map_err(|why| Error::new(ErrorKind::Unreachable, why)))?;
+    }
+    if let Some(outcome) = formats.probe_registry() {
+        report.step("registry", outcome.map_err(|why| Error::new(ErrorKind::Unreachable, why)))?;
     }
 
     let mut connection = ConnectionCheck { settings: &settings, connector, report };

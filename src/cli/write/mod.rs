@@ -53,8 +53,11 @@ fn destination(text: &str) -> Result<WriteTarget, &'static str> {
 
 pub(super) fn run(options: &WriteArgs) -> Outcome {
     let mut config = options.config.load()?;
-    if !config.is_mentioned("log.level") {
-        config = config.set("log.level", "warn");
+    // Other producers also leave it to the broker whether a missing topic is created.
+    for (key, value) in [("log.level", "warn"), ("allow.auto.create.topics", "true")] {
+        if !config.is_mentioned(key) {
+            config = config.set(key, value);
+        }
     }
     let settings = config.settings()?;
     let parser = parser(options, Formats::load(&config)?)?;
@@ -107,8 +110,8 @@ fn send_lines(
     let mut results = Vec::new();
     for number in 1u64.. {
         let stop_here = |why: String| match number {
-            1 => format!("line 1: {why}. Nothing was written"),
-            _ => format!("line {number}: {why}. The lines before it are stored, and no later one was sent"),
+            1 => format!("line 1: {why}\nNothing was written."),
+            _ => format!("line {number}: {why}\nThe lines before it are stored, and no later one was sent."),
         };
         let Some(line) = next_line(&mut input, &mut buffer, number == 1).map_err(stop_here)? else { break };
         let records = parser.parse(line, &mut results).map_err(stop_here)?;

@@ -43,7 +43,7 @@ impl UnconfirmedLines {
             self.wait_for_oldest();
         }
         self.failure.map_or(Ok(()), |(line, error)| {
-            Err(format!("line {line}: {error}. Any lines before it are stored, and some later ones may be"))
+            Err(format!("line {line}: {error}\nAny lines before it are stored, and some later ones may be."))
         })
     }
 

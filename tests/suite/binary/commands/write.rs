@@ -70,6 +70,15 @@ fn every_line_is_stored_in_order_however_the_file_was_saved(kafka: &dyn Brokers)
 }
 
 #[test]
+fn a_sandbox_creates_the_topic_unless_that_is_declined() {
+    let sandbox = pinlane::testing::Cluster::sandbox(1, 0, 1).unwrap();
+    let declined = exits(1, &mut write(&sandbox, &["-t", "new", "--set=allow.auto.create.topics=false"], "a"));
+    assert_logged(&declined, "line 1: cannot write to new");
+    exits(0, &mut write(&sandbox, &["-t", "new"], "a"));
+    assert_eq!(sandbox.end_offsets("new"), [1]);
+}
+
+#[test]
 fn an_objects_partition_counts_only_in_its_own_topic() {
     let (cluster, topic) = cluster_with(3, 0);
     let own = json!({"topic": topic, "partition": 2, "value": "a"}).to_string();
