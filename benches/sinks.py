@@ -22,7 +22,13 @@ from harness.workloads import Cluster
 PEERS = BENCHES / "peers/python"
 PARTITIONS = 4
 MEMORY_LIMIT_MIB = 128 + 64
-KCAT_TUNING = ["fetch.wait.max.ms=10", "fetch.queue.backoff.ms=1", "queued.min.messages=1000000", "check.crcs=true"]
+# Its queue never fills, because librdkafka would then rest for a second.
+KCAT_TUNING = [
+    "fetch.wait.max.ms=10",
+    "queued.min.messages=10000000",
+    "queued.max.messages.kbytes=2000000",
+    "check.crcs=true",
+]
 
 
 @dataclass(frozen=True)

@@ -219,7 +219,11 @@ def write_protobuf(in_header: bool) -> None:
         "receipt": "/w==",
         "fees": {"bank": 3},
     }
-    cases: list[tuple[str, dict[str, Any]]] = [("Payment", payment), ("Payment", {}), ("Refund.Reason", {"text": text()})]
+    cases: list[tuple[str, dict[str, Any]]] = [
+        ("Payment", payment),
+        ("Payment", {}),
+        ("Refund.Reason", {"text": text()}),
+    ]
     for name, members in [("Money", {"minor_units": 5})] if USES_GUIDS else cases:
         kind = message_factory.GetMessageClass(pool.FindMessageTypeByName(f"shop.{name}"))
         serializer = ProtobufSerializer(kind, registry, settings("payment", in_header))
