@@ -11,8 +11,13 @@ pub(super) const IMMINENT_TIME: Duration = Duration::from_millis(50);
 /// The least that a long poll asks for, and all that it asks for while a partition's end is not known.
 pub(super) const LEAST_POLL_BYTES: usize = 64 * KIB;
 
+/// How long a broker may hold a Fetch for records that it has. It answers at once unless they lie in tiered storage.
+/// Kafka 3.6 and 3.7 interrupt a remote read when the wait ends, which can break their index cache, so this is no
+/// shorter than what other clients allow.
+pub(super) const CATCH_UP_WAIT: Duration = Duration::from_millis(500);
+
 /// A catch-up Fetch that comes back empty is next held this many times as long.
-pub(super) const EMPTY_WAIT_FACTOR: u32 = 4;
+pub(super) const EMPTY_WAIT_FACTOR: u32 = 2;
 
 /// Where that stops, unless `fetch.max.wait.ms` is longer. It is ample for a read of an object store.
 pub(super) const LONGEST_CATCH_UP_WAIT: Duration = Duration::from_secs(5);

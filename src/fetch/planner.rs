@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 
 use super::backlog::{Backlog, Pick, Picking};
 use super::batches::LogShape;
-use super::limits::{LONGEST_CATCH_UP_WAIT, SMALL_RECORD_BYTES};
+use super::limits::{CATCH_UP_WAIT, LONGEST_CATCH_UP_WAIT, SMALL_RECORD_BYTES};
 use super::polls::{Filling, PollRole, PollSet, Polls};
 use super::request::{self, LanePlan};
 use super::sizes::{LinkTraits, Sizes};
@@ -288,13 +288,14 @@ impl Planner {
             // The broker answers as soon as it has the records, so this matters only if it has to look for them.
             return first.catch_up_wait;
         }
-        let wait = if lane.has_new_partition(&self.table) {
-            Duration::ZERO
-        } else if lane.polled.role == PollRole::ShortPolling {
+        let wait = if lane.polled.role == PollRole::ShortPolling {
             (Duration::from_micros(250) * lane.polled.keys.len() as u32).clamp(SHORT_WAIT.start, SHORT_WAIT.end)
         } else if spares == 0 && self.backlogs.iter().any(Backlog::has_waiting) {
             // Credit that has been out for long will probably stay out, so a blocked worker causes little polling.
             (now.saturating_duration_since(self.last_change) / 2).max(Duration::from_millis(1))
+        } else if lane.has_new_partition(&self.table) {
+            // The reply will be the first news of where the partition ends.
+            CATCH_UP_WAIT
         } else {
             self.settings.max_wait
         };

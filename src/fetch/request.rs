@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::backlog::{Backlog, Pick};
 use super::batches::LogShape;
-use super::limits::LEAST_POLL_BYTES;
+use super::limits::{CATCH_UP_WAIT, LEAST_POLL_BYTES};
 use super::planner::FetchOutcome;
 use super::polls::{PollRole, PollSet};
 use super::session::{FetchEntry, FetchSession};
@@ -12,7 +12,6 @@ use super::sizes::Sizes;
 use super::state::FetchState;
 use super::table::{FetchTable, LaneId};
 use crate::config::FetchSettings;
-use crate::limits::SHORT_WAIT;
 use crate::wire::{FetchPartition, FetchRequest};
 
 #[derive(Debug)]
@@ -58,11 +57,11 @@ impl LanePlan {
 
     /// Whether it is catching up on records that the broker takes long to find.
     pub(super) fn is_slow(&self) -> bool {
-        self.is_catching_up() && self.wait > SHORT_WAIT.end
+        self.is_catching_up() && self.wait > CATCH_UP_WAIT
     }
 
-    /// A poll for a partition whose end is not known is small and does not wait. Its reply says who is behind, and a
-    /// large one would keep that news back for many round trips.
+    /// A poll for a partition whose end is not known is small. Its reply says who is behind, and a large one would keep
+    /// that news back for many round trips.
     pub(super) fn has_new_partition(&self, table: &FetchTable) -> bool {
         self.polled.keys.iter().any(|key| table.get(*key).is_some_and(|state| state.is_new))
     }

@@ -4,12 +4,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::batches::{Fetched, LogShape, bytes_before};
-use super::limits::{EMPTY_WAIT_FACTOR, FEW_BATCHES, FIRST_FETCH_BYTES, MOST_WAITS_REMEMBERED, UNSERVED_PATIENCE};
+use super::limits::{
+    CATCH_UP_WAIT, EMPTY_WAIT_FACTOR, FEW_BATCHES, FIRST_FETCH_BYTES, MOST_WAITS_REMEMBERED, UNSERVED_PATIENCE,
+};
 use super::sizes::Sizes;
 use super::stripes::Stripes;
 use super::table::LaneId;
 use crate::channel::{Body, Chunk, ChunkSender, Cursor};
-use crate::limits::SHORT_WAIT;
 use crate::memory::BudgetSnapshot;
 use crate::partition::Waiting;
 
@@ -79,7 +80,7 @@ impl FetchState {
             shape: None,
             need: 0,
             misses: Misses::default(),
-            catch_up_wait: SHORT_WAIT.start,
+            catch_up_wait: CATCH_UP_WAIT,
             is_broken: false,
             waits: 0,
             pushed_since_wait: 0,
@@ -269,13 +270,13 @@ impl FetchState {
     pub(super) fn must_come_first(&self, sizes: &Sizes) -> bool {
         self.misses.count >= 2
             || self.takes_single_batches(sizes)
-            || self.catch_up_wait > SHORT_WAIT.start
+            || self.catch_up_wait > CATCH_UP_WAIT
             || self.shape.is_some_and(|shape| shape.batch_bytes() > sizes.part_limit)
     }
 
     pub(super) fn mark_caught_up(&mut self) {
         self.misses = Misses::default();
-        self.catch_up_wait = SHORT_WAIT.start;
+        self.catch_up_wait = CATCH_UP_WAIT;
     }
 
     /// A catch-up Fetch has ended without an error, and has brought the partition nothing.

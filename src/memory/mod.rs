@@ -3,6 +3,7 @@
 mod budget;
 mod pool;
 mod reservation;
+mod storage;
 
 pub(crate) use budget::{BudgetSnapshot, Purpose};
 pub(crate) use pool::{Block, BufferPool};

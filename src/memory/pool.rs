@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
 use super::BudgetSnapshot;
+use super::storage::Storage;
 use crate::limits::{CHUNK_OVERHEAD_BYTES, IDLE_BLOCK_BYTES};
 use crate::metrics::WorkerGauges;
 use crate::partition::Partition;
@@ -39,7 +40,7 @@ struct PoolState {
     /// The part of `queued` that belongs to partitions which are not being delivered.
     stalled: usize,
     /// Spare blocks by size. The last in is the first out, as it is the likeliest to be in cache.
-    idle: BTreeMap<usize, Vec<Box<[u8]>>>,
+    idle: BTreeMap<usize, Vec<Storage>>,
     idle_bytes: usize,
     /// This rises whenever there may be new credit.
     changes: u64,
@@ -48,7 +49,7 @@ struct PoolState {
 
 /// Fetched bytes of one partition. Dropping the block gives the memory and the credit back.
 pub(crate) struct Block {
-    bytes: Box<[u8]>,
+    bytes: Storage,
     len: usize,
     /// How many of the fetched bytes have been of no use so far. What is left at the drop counts as discarded.
     unused: usize,
@@ -103,7 +104,7 @@ impl BufferPool {
         // The allocator is called only once the lock is free.
         drop(state);
         drop(evicted);
-        let bytes = reused.unwrap_or_else(|| vec![0; if is_oversized { len } else { size }].into());
+        let bytes = reused.unwrap_or_else(|| Storage::new(if is_oversized { len } else { size }));
         Some(Block { bytes, len, unused: len, overlap: 0, is_oversized, pool: Arc::clone(self), queued_for: None })
     }
 
@@ -181,14 +182,14 @@ impl BufferPool {
 }
 
 impl PoolState {
-    fn take_idle(&mut self, size: usize) -> Option<Box<[u8]>> {
+    fn take_idle(&mut self, size: usize) -> Option<Storage> {
         let block = self.idle.get_mut(&size)?.pop()?;
         self.idle_bytes -= size;
         Some(block)
     }
 
     /// Frees spare blocks until they take no more than `limit`, starting with the size that holds the most.
-    fn evict(&mut self, limit: usize, evicted: &mut Vec<Box<[u8]>>) {
+    fn evict(&mut self, limit: usize, evicted: &mut Vec<Storage>) {
         while self.idle_bytes > limit {
             let fullest = self.idle.iter().max_by_key(|(size, blocks)| *size * blocks.len()).map(|(size, _)| *size);
             if let Some(size) = fullest {

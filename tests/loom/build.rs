@@ -26,7 +26,7 @@ fn main() {
     let real = source("channel", "notify") + &source("memory", "pool");
     let module = |name: &str, code: &str| {
         format!(
-            "mod {name} {{\n{code}use self::{{notify::Notify, pool::BufferPool}};\nuse crate::budget::BudgetSnapshot;\nmodels!();\n}}\n"
+            "mod {name} {{\n{code}use self::{{notify::Notify, pool::BufferPool}};\nuse crate::{{budget::BudgetSnapshot, storage}};\nmodels!();\n}}\n"
         )
     };
     let mut modules = module("real", &real);

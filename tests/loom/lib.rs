@@ -15,6 +15,9 @@ mod budget;
 #[allow(unexpected_cfgs)]
 mod limits;
 
+#[path = "../../src/memory/storage.rs"]
+mod storage;
+
 include!(concat!(env!("OUT_DIR"), "/rings.rs"));
 
 // What the two files import from the rest of the library.

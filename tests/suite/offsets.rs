@@ -93,7 +93,10 @@ fn records_lost_to_retention_stop_the_runtime_unless_a_policy_is_set(kafka: &dyn
 
 fn records_deleted_ahead_of_a_slow_handler_are_reported_after_those_that_were_fetched(kafka: &dyn Brokers) {
     let topic = kafka.topic(1);
-    kafka.fill(&topic, 20_000);
+    // A producer could put all of one call's records into one batch, which would be fetched whole.
+    for _ in 0..20 {
+        kafka.fill(&topic, 1000);
+    }
     let config = || owning(kafka, &topic).set("max.partition.fetch.bytes", "16KiB");
     let [strict, mut lenient] =
         [config(), config().set("run.commit", false).set("auto.offset.reset", "earliest")].map(|config| {
