@@ -55,6 +55,9 @@ pub(super) const FIRST_FETCH_BYTES: usize = 128 * KIB;
 /// How many catch-up Fetches are first tried at once on a long link. Doubling from two would cost eight round trips more.
 pub(super) const FIRST_DEPTH: usize = 8;
 
+/// How often the backlog is added up on a long link, which takes a look at every partition.
+pub(super) const BACKLOG_COUNT_INTERVAL: Duration = Duration::from_millis(5);
+
 /// By how much the rate must rise for a doubling of the lanes to be kept.
 pub(super) const DEPTH_GAIN: f64 = 1.2;
 

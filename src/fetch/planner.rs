@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 
 use super::backlog::{Backlog, Pick, Picking};
 use super::batches::LogShape;
-use super::limits::{CATCH_UP_WAIT, LONGEST_CATCH_UP_WAIT, SMALL_RECORD_BYTES};
+use super::limits::{BACKLOG_COUNT_INTERVAL, CATCH_UP_WAIT, LONGEST_CATCH_UP_WAIT, SMALL_RECORD_BYTES};
 use super::polls::{Filling, PollRole, PollSet, Polls};
 use super::request::{self, LanePlan};
 use super::sizes::{LinkTraits, Sizes};
@@ -60,6 +60,9 @@ pub(super) struct Planner {
     slow_fetches: usize,
     /// The latest shape of any partition, for those that have none of their own.
     typical: Option<LogShape>,
+    /// The backlog that no Fetch has asked for, and when it is next counted. This is kept only on a long link.
+    unfetched_bytes: usize,
+    next_count: Instant,
     /// When a partition was last let back in, or picked to catch up.
     last_change: Instant,
     /// Partitions that are about to be listed. It is empty between calls, and kept for its allocation.
@@ -79,6 +82,8 @@ impl Planner {
             catch_up_fetches: 0,
             slow_fetches: 0,
             typical: None,
+            unfetched_bytes: 0,
+            next_count: now,
             last_change: now,
             unlisted: Vec::new(),
         }
@@ -128,7 +133,11 @@ impl Planner {
     /// Starts a round of [`Self::plan`], with what each worker can take and what is known of the link.
     pub(super) fn prepare(&mut self, budgets: &[BudgetSnapshot], link: LinkTraits, now: Instant) {
         let Some(budget) = budgets.first() else { return };
-        self.sizes = Sizes::new(&self.settings, budget, self.table.len(), budgets.len(), link);
+        if link.depth.is_some() && now >= self.next_count {
+            self.unfetched_bytes = self.count_unfetched_bytes();
+            self.next_count = now + BACKLOG_COUNT_INTERVAL;
+        }
+        self.sizes = Sizes::new(&self.settings, budget, self.table.len(), budgets.len(), self.unfetched_bytes, link);
         for (backlog, budget) in self.backlogs.iter_mut().zip(budgets) {
             backlog.handle_budget(*budget, &mut self.table, &self.sizes, &mut self.unlisted);
         }
@@ -162,16 +171,20 @@ impl Planner {
 
     /// The most catch-up Fetches that the known backlog could keep busy, and that there is memory for.
     pub(super) fn useful_depth(&self) -> usize {
+        let backlog = self.count_unfetched_bytes();
+        let least_reply = self.sizes.reply.div_ceil(4).max(1);
+        let reservable: usize = self.backlogs.iter().map(|backlog| backlog.budget.broker_cap()).sum();
+        let affordable = reservable.div_ceil(self.sizes.part_limit.div_ceil(4).max(1));
+        (self.catch_up_fetches + backlog.div_ceil(least_reply)).min(affordable).min(self.settings.lanes)
+    }
+
+    fn count_unfetched_bytes(&self) -> usize {
         let bytes = |state: &FetchState| {
             let shape = state.shape.or(self.typical);
             let offsets = state.unfetched();
             shape.map_or((offsets as usize).saturating_mul(SMALL_RECORD_BYTES), |shape| shape.bytes_in(offsets))
         };
-        let backlog = self.table.states().map(bytes).fold(0, usize::saturating_add);
-        let least_reply = self.sizes.reply.div_ceil(4).max(1);
-        let reservable: usize = self.backlogs.iter().map(|backlog| backlog.budget.broker_cap()).sum();
-        let affordable = reservable.div_ceil(self.sizes.part_limit.div_ceil(4).max(1));
-        (self.catch_up_fetches + backlog.div_ceil(least_reply)).min(affordable).min(self.settings.lanes)
+        self.table.states().map(bytes).fold(0, usize::saturating_add)
     }
 
     pub(super) fn catch_up_fetches(&self) -> usize {

@@ -4,9 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::batches::{Fetched, LogShape, bytes_before};
-use super::limits::{
-    CATCH_UP_WAIT, EMPTY_WAIT_FACTOR, FEW_BATCHES, FIRST_FETCH_BYTES, MOST_WAITS_REMEMBERED, UNSERVED_PATIENCE,
-};
+use super::limits::{CATCH_UP_WAIT, EMPTY_WAIT_FACTOR, FEW_BATCHES, MOST_WAITS_REMEMBERED, UNSERVED_PATIENCE};
 use super::sizes::Sizes;
 use super::stripes::Stripes;
 use super::table::LaneId;
@@ -113,7 +111,7 @@ impl FetchState {
         let may_stripe = sizes.allow_stripes
             && self.shape.is_some()
             && self.misses.count == 0
-            && self.stripes.are_worthwhile(sizes.part);
+            && self.stripes.are_worthwhile(sizes.part.max(sizes.part_limit / 4));
         self.unfetched() > 0 && (self.stripes.is_empty() || may_stripe)
     }
 
@@ -162,14 +160,14 @@ impl FetchState {
     pub(super) fn request_bytes(&self, budget: &BudgetSnapshot, sizes: &Sizes, typical: Option<LogShape>) -> usize {
         let mut bytes = if self.is_rationed(budget, sizes) {
             sizes.ration
-        } else if self.stripes.are_worthwhile(0) {
+        } else if self.stripes.are_worthwhile(sizes.part_limit / 8) {
             sizes.part
         } else {
             // Each request wastes part of a batch, so fewer and larger ones waste less.
             sizes.largest_part
         };
-        if sizes.is_distant && self.shape.is_none() {
-            bytes = bytes.min(FIRST_FETCH_BYTES);
+        if self.shape.is_none() {
+            bytes = bytes.min(sizes.first_part);
         }
         self.shape.or(typical).map_or(bytes, |shape| shape.round_to_batches(bytes)).min(sizes.part_limit)
     }
