@@ -50,7 +50,7 @@ pub(super) struct Backlog {
     behind: VecDeque<FetchKey>,
     /// The partitions that have no credit of their own.
     held: Vec<FetchKey>,
-    /// Whether any of those is behind.
+    /// Whether any of those has records left to handle.
     holds_backlog: bool,
     /// The partitions that may have a hole between their stripes.
     holed: VecDeque<FetchKey>,
@@ -97,7 +97,7 @@ impl Backlog {
         state.listing = PlanList::Held;
         let awaits_own_fetch = state.queued() == 0 && !state.stripes.is_empty();
         state.show(Some(if awaits_own_fetch { Waiting::Network } else { Waiting::Backpressure }));
-        self.holds_backlog |= state.unfetched() > 0;
+        self.holds_backlog |= state.has_records_left();
         self.held.push(key);
     }
 
@@ -127,7 +127,7 @@ impl Backlog {
                 released.push(key);
                 return false;
             }
-            self.holds_backlog |= state.unfetched() > 0;
+            self.holds_backlog |= state.has_records_left();
             true
         });
     }

@@ -106,6 +106,11 @@ impl FetchState {
         self.end.min(self.stop_offset()).saturating_sub(self.stripes.frontier(self.position())).max(0)
     }
 
+    /// Whether records wait for its handler. Those in hand count, because `end` grows stale while nothing is fetched.
+    pub(super) fn has_records_left(&self) -> bool {
+        self.unfetched() > 0 || self.queued() > 0
+    }
+
     /// Whether a catch-up Fetch could be sent for it now, given a lane and credit.
     pub(super) fn wants_fetch(&self, sizes: &Sizes) -> bool {
         let may_stripe = sizes.allow_stripes

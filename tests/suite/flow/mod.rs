@@ -1,5 +1,6 @@
 //! Flow control: slow and long links, tiered storage, lanes, and how much is fetched to deliver a backlog.
 
+mod bottlenecks;
 mod fairness;
 mod lanes;
 mod link;
