@@ -47,7 +47,10 @@ impl SharedState {
 
     /// Goes on from an ownership on another worker of this process.
     pub(crate) fn succeed(&self, predecessor: &Self) {
-        *lock(&self.conductor.inherited) = lock(&predecessor.worker.finished).clone();
+        // One that never began to read has not taken up what it inherited.
+        let has_started = predecessor.worker.start.get().is_some();
+        let finished = if has_started { &predecessor.worker.finished } else { &predecessor.conductor.inherited };
+        *lock(&self.conductor.inherited) = lock(finished).clone();
         if let Some(offset) = predecessor.conductor.stop_offset.get() {
             self.conductor.stop_offset.set(offset);
         }

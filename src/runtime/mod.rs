@@ -158,6 +158,7 @@ impl Runtime {
     fn run_keyed(self, tokio: tokio::runtime::Handle, handler: impl AsyncHandler) -> Result<(), Error> {
         self.refuse_exactly_once("`run_async`, whose calls end in any order")?;
         let run = &self.settings.run;
+        notes::log_for_async(&self.config);
         let pin = if run.pin == Pin::Auto { &Pin::Off } else { &run.pin };
         let count = run.workers.unwrap_or(if let Pin::Cores(cores) = pin { cores.len() } else { 1 });
         let cores = Machine::survey().cores(pin, count)?;

@@ -26,6 +26,11 @@ pub(super) fn log_for_streams(config: &Config) {
     log_ignored(config, IGNORED_BY_STREAMS);
 }
 
+#[cfg(feature = "tokio")]
+pub(super) fn log_for_async(config: &Config) {
+    log_ignored(config, &[("async calls run on tokio's threads, and not on the workers", &["run.balance"])]);
+}
+
 fn log_ignored(config: &Config, ignored: &[(&str, &[&str])]) {
     for (why, keys) in ignored {
         for key in keys.iter().filter(|key| config.get(key).is_some_and(|value| !value.is_empty())) {

@@ -335,7 +335,7 @@ impl Engine {
             ToWorker::Seek(partition, to, promise) => {
                 self.scheduler.seek(partition.id(), to, now);
                 if let Some(promise) = promise {
-                    promise.keep();
+                    self.scheduler.queues.keep_when_applied(promise);
                 }
             }
             ToWorker::SetPaused(partitions, is_paused, promise) => {

@@ -34,7 +34,8 @@ use crate::worker::Failure;
 ///
 /// # Cancellation
 /// A call's future is dropped after `run.call.timeout.ms`, near the end of `run.drain.ms` in a handover, and at once
-/// when its partition is lost. Its record is then not done.
+/// when its partition is lost. Its record is then not done. Work that goes on without the future, as in
+/// `spawn_blocking`, can overlap the key's next call, and so can a call that blocks its thread beyond `run.drain.ms`.
 pub trait AsyncHandler: Send + Sync + 'static {
     /// Handles one record.
     fn record(&self, record: OwnedRecord, cx: AsyncContext) -> impl Future<Output = Result<(), Failure>> + Send;
@@ -89,7 +90,7 @@ impl AsyncContext {
     }
 
     /// Copies the message, to be written when the call returns `Ok`. The record is done only once it is stored, and a
-    /// call that fails or is cancelled takes it back.
+    /// call that fails, or is cancelled before it returns, takes it back.
     ///
     /// Once a call's messages pass 1 MiB they are written at once, and this waits for room in `buffer.memory`.
     ///

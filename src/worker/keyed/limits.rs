@@ -24,9 +24,9 @@ pub(super) const ERROR_BYTES: usize = 512;
 /// What a record that awaits a retry costs in addition: its error, its history and its timer.
 pub(super) const FAILURE_BYTES: usize = ERROR_BYTES + 256;
 
-/// A partition's records may take this many times the memory that is still free. One partition thus gets four fifths
-/// at most, and however many are stuck, some is left for the others.
-pub(super) const SHARE_OF_FREE: usize = 4;
+/// This fraction of the memory for records is divided evenly among a worker's partitions, so that each can go on however
+/// many others are stuck. The rest goes to whichever needs it.
+pub(super) const RESERVED_FRACTION: usize = 4;
 
 /// A partition that is full goes on once it is this fraction below its limit, and not for each record that finishes.
 pub(super) const RESUME_MARGIN: usize = 16;

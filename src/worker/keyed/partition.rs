@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::call_queue::AsyncCall;
-use super::limits::{ERROR_BYTES, FAILURE_BYTES, RESUME_MARGIN, SHARE_OF_FREE};
+use super::limits::{ERROR_BYTES, FAILURE_BYTES, RESERVED_FRACTION, RESUME_MARGIN};
 use super::unfinished::{UnfinishedRecords, cost};
 use crate::error::BoxError;
 use crate::ids::Position;
@@ -36,9 +36,10 @@ pub(super) struct KeyedPartition {
     pub letters_out: usize,
     /// The records that have failed for good, until they are taken as dead letters.
     pub rejected: VecDeque<(i64, BoxError)>,
-    /// The dead letters in a row. Calls end in any order, so only those above the highest success count.
+    /// The dead letters in a row.
     pub streak: u32,
     pub highest_success: Option<i64>,
+    pub last_letter: Option<i64>,
     /// The calls and dead letters for records that a seek or a truncation has dropped. They still hold their keys, so
     /// nothing is read until they have ended.
     pub orphans: usize,
@@ -59,6 +60,22 @@ struct FailedRecord {
     error: String,
 }
 
+/// The worker's memory for records, as one partition sees it.
+#[derive(Clone, Copy)]
+pub(super) struct MemoryRoom {
+    pub limit: usize,
+    pub used_by_others: usize,
+    pub partitions: usize,
+}
+
+impl MemoryRoom {
+    fn fits(self, own_bytes: usize) -> bool {
+        let reserved = self.limit / RESERVED_FRACTION;
+        let limit = if own_bytes <= reserved / self.partitions { self.limit } else { self.limit - reserved };
+        self.used_by_others + own_bytes <= limit
+    }
+}
+
 #[derive(Clone, Copy)]
 struct RecordNeed {
     offset: i64,
@@ -76,6 +93,7 @@ impl KeyedPartition {
             rejected: VecDeque::new(),
             streak: 0,
             highest_success: None,
+            last_letter: None,
             orphans: 0,
             parked: None,
             failed: BTreeMap::new(),
@@ -91,9 +109,14 @@ impl KeyedPartition {
 
     // Reading
 
-    /// Takes the record, or returns false if there is no room for it. `memory` is what the worker's other partitions
-    /// leave of its limit.
-    pub(super) fn read(&mut self, record: Record<'_>, epoch: i32, memory: usize, ready: &mut Vec<AsyncCall>) -> bool {
+    /// Takes the record, or returns false if there is no room for it.
+    pub(super) fn read(
+        &mut self,
+        record: Record<'_>,
+        epoch: i32,
+        memory: MemoryRoom,
+        ready: &mut Vec<AsyncCall>,
+    ) -> bool {
         let offset = record.offset();
         if self.records.skip_if_finished(Position { offset, epoch }) {
             return true;
@@ -112,10 +135,10 @@ impl KeyedPartition {
     }
 
     /// Why no record can be taken now.
-    pub(super) fn obstacle(&mut self, memory: usize) -> Option<Waiting> {
+    pub(super) fn obstacle(&mut self, memory: MemoryRoom) -> Option<Waiting> {
         let less_margin = |limit: usize| limit - limit / RESUME_MARGIN;
-        let lack =
-            self.refused.and_then(|need| self.lack(need, less_margin(memory), less_margin(self.metadata_limit())));
+        let memory = MemoryRoom { limit: less_margin(memory.limit), ..memory };
+        let lack = self.refused.and_then(|need| self.lack(need, memory, less_margin(self.metadata_limit())));
         if lack.is_none() {
             self.refused = None;
         }
@@ -128,11 +151,11 @@ impl KeyedPartition {
         }
     }
 
-    fn lack(&self, need: RecordNeed, memory: usize, metadata: usize) -> Option<Waiting> {
+    fn lack(&self, need: RecordNeed, memory: MemoryRoom, metadata: usize) -> Option<Waiting> {
         let bytes = self.bytes() + need.bytes;
         // One record of any size gets in while any memory is free.
-        let is_first = self.records.is_empty() && memory > 0;
-        if !is_first && bytes > memory.saturating_sub(bytes).saturating_mul(SHARE_OF_FREE) {
+        let is_first = self.records.is_empty() && memory.used_by_others < memory.limit;
+        if !is_first && !memory.fits(bytes) {
             return Some(Waiting::Memory);
         }
         (metadata > 0 && !self.records.fits_map(need.offset, metadata)).then_some(Waiting::Metadata)
@@ -217,6 +240,16 @@ impl KeyedPartition {
             self.show_retry();
         }
         history
+    }
+
+    /// Whether a dead letter at this offset would lengthen the streak. Calls end in any order, so one that lies below a
+    /// success does so only if it directly follows the last in the log.
+    pub(super) fn is_in_a_row(&self, offset: i64) -> bool {
+        Some(offset) > self.highest_success || self.last_letter == Some(offset - 1)
+    }
+
+    pub(super) fn has_failures(&self) -> bool {
+        !self.failed.is_empty()
     }
 
     pub(super) fn is_oldest_failure(&self, offset: i64) -> bool {

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::call_queue::{AsyncCall, CallEnd, CallOutcome, CallQueue};
 use super::limits::{RESUME_MARGIN, call_grace};
-use super::partition::{CallPhase, KeyedPartition};
+use super::partition::{CallPhase, KeyedPartition, MemoryRoom};
 use crate::channel::ToConductor;
 use crate::error::{Error, ErrorKind, with_causes};
 use crate::limits::DEAD_LETTER_RECHECK;
@@ -64,8 +64,8 @@ struct RecordMemory {
 }
 
 impl RecordMemory {
-    fn left_for(&self, partition: &KeyedPartition) -> usize {
-        self.limit.saturating_sub(self.used - partition.counted_bytes)
+    fn room_for(&self, partition: &KeyedPartition, partitions: usize) -> MemoryRoom {
+        MemoryRoom { limit: self.limit, used_by_others: self.used - partition.counted_bytes, partitions }
     }
 
     fn count(&mut self, partition: &mut KeyedPartition, bytes: usize) {
@@ -148,9 +148,10 @@ impl KeyedRunner {
     fn read(&mut self, now: Instant) {
         let Engine { scheduler, wiring, .. } = &mut self.engine;
         let Some(turn) = &mut scheduler.turn else { return };
+        let count = self.partitions.len();
         let Some(partition) = self.partitions.get_mut(&turn.partition.id()) else { return };
         self.touched.push(turn.partition.id());
-        let memory = self.memory.left_for(partition);
+        let memory = self.memory.room_for(partition, count);
         // The engine was asked before this step's changes, and may know of no obstacle yet.
         if partition.obstacle(memory).is_some() {
             return;
@@ -184,7 +185,7 @@ impl KeyedRunner {
                 for partition in partitions {
                     let mut new = KeyedPartition::new(partition.clone(), run.order);
                     let is_paused = queues.get(partition.id()).is_some_and(|queue| queue.is_paused_by_handle);
-                    new.set_paused(is_paused, &mut self.ready);
+                    new.set_paused(is_paused || self.has_halted, &mut self.ready);
                     self.partitions.insert(partition.id(), new);
                     self.touched.push(partition.id());
                 }
@@ -233,16 +234,25 @@ impl KeyedRunner {
         self.touched.push(ownership);
         match change {
             QueueChange::Started => {
-                return partition.records.inherit(lock(&queue.partition.shared().worker.finished).clone());
+                let inherited = lock(&queue.partition.shared().worker.finished).clone();
+                partition.highest_success = inherited.as_ref().and_then(|finished| Some(finished.end()? - 1));
+                return partition.records.inherit(inherited);
             }
             QueueChange::Sought => {
-                // The commit stays before the dropped records until the seek is answered.
-                queue.open_calls.oldest = partition.records.oldest().or(queue.open_calls.oldest);
+                // The commit stays before the dropped records until the seek is answered. A step back needs no answer,
+                // and the position shows it already.
+                let bounds = [partition.records.oldest().or(queue.open_calls.oldest), queue.position()];
+                queue.open_calls.oldest = bounds.into_iter().flatten().min_by_key(|position| position.offset);
+                *lock(&queue.partition.shared().worker.finished) = None;
+                queue.watermark.republish();
+                if partition.has_failures() {
+                    self.timers.retain(|(_, owner, _)| *owner != ownership);
+                }
                 partition.forget_from(i64::MIN);
             }
             QueueChange::Truncated(offset) => partition.forget_from(offset),
             QueueChange::Paused => {
-                partition.set_paused(queue.is_paused_by_handle, &mut self.ready);
+                partition.set_paused(queue.is_paused_by_handle || self.has_halted, &mut self.ready);
                 if !queue.is_paused_by_handle {
                     return;
                 }
@@ -411,7 +421,7 @@ impl KeyedRunner {
     fn write_dead_letter(&mut self, ownership: OwnershipId, now: Instant) -> bool {
         let Some(partition) = self.partitions.get(&ownership) else { return false };
         let Some(&(offset, _)) = partition.rejected.front() else { return false };
-        let is_in_a_row = Some(offset) > partition.highest_success;
+        let is_in_a_row = partition.is_in_a_row(offset);
         let dead_letters = &self.engine.dead_letters;
         let refusal = |streak| dead_letters.refusal(partition.partition.topic(), streak);
         // Failures tend to return sooner than successes, so a streak counts only once no call is left to end it.
@@ -440,8 +450,9 @@ impl KeyedRunner {
         if is_taken {
             unfinished.is_out = true;
             partition.letters_out += 1;
-            partition.streak += u32::from(is_in_a_row);
-            self.streak += u32::from(is_in_a_row);
+            partition.last_letter = Some(offset);
+            partition.streak = if is_in_a_row { partition.streak + 1 } else { 1 };
+            self.streak = if is_in_a_row { self.streak + 1 } else { 1 };
         } else {
             partition.rejected.push_front((offset, cause));
         }
@@ -492,6 +503,7 @@ impl KeyedRunner {
     }
 
     fn settle_partition(&mut self, ownership: OwnershipId, now: Instant) {
+        let count = self.partitions.len();
         let scheduler = &mut self.engine.scheduler;
         let (Some(partition), Some(queue)) = (self.partitions.get_mut(&ownership), scheduler.queues.get_mut(ownership))
         else {
@@ -504,7 +516,7 @@ impl KeyedRunner {
         }
         self.memory.count(partition, partition.bytes());
         let shares_keys = self.lost.iter().any(|lost| lost.name() == partition.partition.name());
-        let obstacle = partition.obstacle(self.memory.left_for(partition));
+        let obstacle = partition.obstacle(self.memory.room_for(partition, count));
         queue.open_calls.full = obstacle.or(shares_keys.then_some(Waiting::Calls));
         if shares_keys || obstacle == Some(Waiting::Memory) {
             self.blocked.push(ownership);
@@ -521,6 +533,9 @@ impl KeyedRunner {
             return;
         };
         self.memory.count(&mut partition, 0);
+        if partition.has_failures() {
+            self.timers.retain(|(_, owner, _)| *owner != ownership);
+        }
         queue.open_calls.holds_handover = false;
         if partition.phase == CallPhase::Lost {
             queues.release(ownership, None);

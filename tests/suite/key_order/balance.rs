@@ -85,7 +85,11 @@ fn a_move_takes_along_what_is_finished_beyond_the_commit(kafka: &dyn Brokers) {
         run.handle.place(&topic, 0, moves % 2).wait().unwrap();
     }
     run.wait_until("all other keys finish", |_| service.finished() == 1980);
-    run.handle.place(&topic, 0, 0).wait().unwrap();
+    // Each of these begins before the last one's new owner has read anything.
+    for moving in [0, 1, 0, 1].map(|worker| run.handle.place(&topic, 0, worker)) {
+        moving.wait().unwrap();
+    }
+    run.wait_until("all is read again", |status| partition(status, &topic, 0).is_some_and(|it| it.lag() == Some(0)));
     run.stop().unwrap();
     service.then(Service::taking(ms(0))).run(owning(kafka, &topic).set("run.until", "end")).join().unwrap();
     assert_eq!(service.finished(), 2000);

@@ -1,5 +1,8 @@
 //! Order, failures and handovers, on tokio's paused clock and with no broker.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use pinlane::testing::AsyncDriver;
@@ -259,4 +262,43 @@ async fn records_larger_than_the_memory_go_one_at_a_time() {
     }
     driver.advance(ms(2000)).await.unwrap();
     assert_eq!((service.finished(), service.notes().most_running), (4, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_healthy_partition_goes_on_however_many_others_fill_the_memory() {
+    let service = Service::with_stuck_key(ms(10));
+    let mut driver = driver(&service, &[("run.memory", "4MiB")]);
+    driver.assign(T, &Vec::from_iter(0..13)).unwrap();
+    for partition in 1..13 {
+        for _ in 0..2000 {
+            driver.push(T, partition, Some(STUCK.as_bytes()), Some(&[0; 1000])).unwrap();
+        }
+        driver.advance(10 * SECOND).await.unwrap();
+    }
+    push(&mut driver, 0, distinct(1000));
+    driver.advance(10 * SECOND).await.unwrap();
+    assert_eq!(service.finished(), 1000);
+    assert!(service.notes().most_running > 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn dead_letters_below_a_success_are_in_a_row_only_if_they_are_neighbours() {
+    for (keys, stops) in [([STUCK, "a"].repeat(10), false), ([[STUCK; 10], ["a"; 10]].concat(), true)] {
+        let gives_up = Arc::<AtomicBool>::default();
+        let seen = Arc::clone(&gives_up);
+        let service = Service::new(move |record, _| match is_stuck(record) {
+            true if seen.load(Relaxed) => (ms(1), Err(Failure::reject("no such customer"))),
+            true => (ms(1), Err(Failure::retry("the customer is locked", SECOND))),
+            false => (ms(1), Ok(())),
+        });
+        let mut driver = driver(&service, &[("run.dead.letter.topic", "dead"), ("run.dead.letter.max", "3")]);
+        push(&mut driver, 0, keys);
+        driver.advance(ms(500)).await.unwrap();
+        // The successes are an earlier owner's.
+        driver.revoke(T, &[0], Revoke::Clean).unwrap();
+        gives_up.store(true, Relaxed);
+        driver.assign(T, &[0]).unwrap();
+        assert_eq!(driver.advance(2 * SECOND).await.is_err(), stops);
+        assert_eq!(driver.dead_letters().len(), if stops { 3 } else { 10 });
+    }
 }

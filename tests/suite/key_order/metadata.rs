@@ -1,7 +1,7 @@
 //! A commit's list of finished records is believed only where it is true.
 
 use pinlane::Start;
-use pinlane::testing::Cluster;
+use pinlane::testing::{Api, Cluster, Fault};
 
 use super::service::{Service, ms};
 use super::{STUCK, commit_client, key_at, write};
@@ -92,6 +92,20 @@ fn a_seek_forgets_what_was_finished(kafka: &dyn Brokers) {
     wait_until("the stuck key is left behind", || kafka.has_committed_all(&topic, &topic));
     run.stop().unwrap();
     assert_eq!((service.finished(), service.notes().overlaps), (198 + 92, 0));
+}
+
+#[test]
+fn a_step_back_is_committed_without_its_list_even_if_a_stop_follows_at_once() {
+    let cluster = Cluster::start(1).unwrap();
+    let topic = cluster.topic(1);
+    write(&cluster, &topic, 0, 1, (0..300).map(key_at));
+    let service = Service::with_stuck_key(ms(0));
+    let mut run = service.run(owning(&cluster, &topic));
+    run.wait_until("all other keys finish", |_| service.finished() == 297);
+    let _held = cluster.inject(Fault::hold(Api::ListOffsets));
+    run.handle.assign(&topic, &[0], Start::Offset(2)).wait().unwrap();
+    run.stop().unwrap();
+    assert_eq!(commit_client::read(&cluster, &topic, &topic), (2, String::new()));
 }
 
 #[test]
