@@ -92,7 +92,7 @@ WORKLOADS = {
                 "parallel-consumer",
                 "parallel-consumer",
                 SMALL,
-                ("call.ms=0", "concurrency=2", "engine=threads", "buffer=20000"),
+                ("call.ms=0", "concurrency=10000", "engine=reactor", "buffer=20000"),
             ),
         ),
         (Target("rate ÷ Parallel Consumer's", rate_ratio("pinlane", "parallel-consumer"), least=5),),
