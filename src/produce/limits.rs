@@ -50,6 +50,12 @@ pub(super) const SPARE_DIVISOR: usize = 4;
 /// And up to this much, however large `buffer.memory` is.
 pub(super) const MAX_SPARE_BYTES: usize = 8 * MIB;
 
+/// A smaller one is as quickly allocated as found.
+pub(super) const MIN_SPARE_BYTES: usize = 16 * KIB;
+
+/// A kept batch is reused only for one that is likely to need this part of its memory.
+pub(super) const MAX_SPARE_EXCESS: usize = 4;
+
 /// A message holds this many added headers without an allocation.
 pub(super) const INLINE_HEADERS: usize = 4;
 

@@ -57,6 +57,8 @@ impl VirtualCluster {
         model.state.create_topic(TOPIC, 1).expect("the topic is valid");
         if scenario.workload == Workload::Transactions {
             model.state.create_topic(OUTPUT, OUTPUT_PARTITIONS).expect("the topic is valid");
+            // At the last epoch a producer is given a new id.
+            model.set_first_producer_epoch(i16::MAX - rng.i16(2..20));
             if rng.bool() {
                 // This leaves only the first transaction protocol.
                 model.script.add(FaultRule::new(Api::EndTxn, Effect::Versions(0..=4)));

@@ -113,10 +113,13 @@ impl OpenAcks {
         self.holds.insert(id, Holds::Spans(holds));
     }
 
-    /// Ends the `Ack` that waited for a flush's output. The output reports its own failure.
+    /// Ends an `Ack` that waited for output. The output reports its own failure.
     pub(super) fn handle_output(&mut self, id: AckId, is_stored: bool, scheduler: &mut Scheduler, now: Instant) {
         match self.holds.remove(&id) {
-            Some(holds) if is_stored => holds.lift(scheduler, now),
+            Some(holds) if is_stored => {
+                holds.count_verdict(&mut scheduler.queues);
+                holds.lift(scheduler, now);
+            }
             Some(holds) => drop(holds.abandon(false, scheduler, now)),
             None => {}
         }

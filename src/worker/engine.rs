@@ -14,7 +14,9 @@ use super::dead_letters::DeadLetters;
 use super::queue::QueueState;
 use super::rate::RateSchedule;
 use super::scheduler::Scheduler;
-use crate::channel::{ChunkReceiver, Lease, Notify, Promise, Receiver, Sender, ToConductor, ToWorker, WorkerThread};
+use crate::channel::{
+    ChunkReceiver, Lease, Notify, Promise, Receiver, Sender, ToConductor, ToWorker, Verdict, WorkerThread,
+};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind};
 use crate::limits::LAPSED_LEASE_RECHECK;
@@ -265,7 +267,19 @@ impl Engine {
         let has_output = self.requests.output.has_uncovered();
         let is_transactional = self.requests.output.is_transactional();
         let offsets = if is_transactional { self.scheduler.queues.transaction_offsets(has_output) } else { Vec::new() };
-        if !has_output && offsets.is_empty() {
+        if offsets.is_empty() && !has_output {
+            return;
+        }
+        if offsets.is_empty() && is_transactional {
+            // Only offsets let the group fence a transaction, so the output waits until a partition's start is known.
+            let has_position_to_come = self
+                .scheduler
+                .queues
+                .iter()
+                .any(|queue| matches!(queue.state, QueueState::Assigning(_) | QueueState::Active));
+            if !has_position_to_come {
+                self.requests.output.drop_unfenced();
+            }
             return;
         }
         let id = self.requests.next_ack_id();
@@ -356,6 +370,9 @@ impl Engine {
                 } else {
                     self.lose(partitions, now);
                 }
+            }
+            ToWorker::Acked(id, Verdict::Done) if self.requests.output.delays_acks() => {
+                self.requests.output.delay_ack(id, now);
             }
             ToWorker::Acked(id, verdict) => {
                 let outcome = self.acks.handle_verdict(id, verdict, &mut self.scheduler, &mut self.dead_letters, now);
@@ -583,7 +600,8 @@ impl Engine {
     // Failures
 
     fn check_ack_waits(&mut self, now: Instant) {
-        if self.scheduler.is_halted() {
+        // A transaction's holds are not the handler's, and the status says why they last.
+        if self.scheduler.is_halted() || self.requests.output.is_transactional() {
             return;
         }
         let limit = self.wiring.settings.group.max_poll_interval;

@@ -129,14 +129,16 @@ impl Queues {
     }
 
     /// The offsets that a transaction must commit at this flush: those that have moved, and those that Kafka lacks.
-    /// Output alone is not fenced, so with `needs_one` there is at least one.
+    /// Output alone is not fenced, so with `needs_one` there is at least one, if any position is known.
     pub(super) fn transaction_offsets(&self, needs_one: bool) -> Vec<(Partition, Position)> {
         let is_held = |queue: &Queue| matches!(queue.state, QueueState::Active | QueueState::Revoking);
         let offset = |queue: &Queue| Some((queue.partition.clone(), queue.position()?));
         let is_due = |queue: &&Queue| {
             let has_moved = queue.state.can_commit() && self.unflushed.contains(queue.partition.id());
             let committed = queue.partition.shared().conductor.committed.get();
-            has_moved || (is_held(queue) && committed != queue.position().map(|position| position.offset))
+            // A partition with a hold has its offset in a transaction already.
+            let is_settled = is_held(queue) && queue.watermark.open() == 0;
+            has_moved || (is_settled && committed != queue.position().map(|position| position.offset))
         };
         let mut offsets: Vec<_> = self.iter().filter(is_due).filter_map(offset).collect();
         if offsets.is_empty() && needs_one {

@@ -187,8 +187,8 @@ impl Transaction {
     pub(in crate::produce) fn commit(&mut self, offsets: Vec<(Partition, Position)>, now: Instant) {
         debug_assert_eq!(self.phase, TransactionPhase::Open);
         self.work.began.get_or_insert(now);
-        self.work.is_group_added = offsets.is_empty() || self.protocol == TransactionVersion::V2;
-        self.work.are_offsets_pending = offsets.is_empty();
+        debug_assert!(!offsets.is_empty(), "output alone is not fenced");
+        self.work.is_group_added = self.protocol == TransactionVersion::V2;
         self.work.offsets = offsets;
         self.phase = TransactionPhase::Committing;
     }
@@ -500,7 +500,10 @@ impl Transaction {
         let error = || refusal(Api::EndTxn, response.error_code);
         let bump = TransactionPhase::Initializing { is_bump: true };
         let next_phase = match verdict {
-            CoordinatorVerdict::Retry => return,
+            CoordinatorVerdict::Retry => {
+                self.work.has_lost_request |= response.error_code != Code::CONCURRENT_TRANSACTIONS;
+                return;
+            }
             CoordinatorVerdict::Fatal => return self.fail(error(), now),
             CoordinatorVerdict::Abort if is_commit => {
                 self.phase = TransactionPhase::Aborting;

@@ -91,8 +91,10 @@ struct Flight {
 impl<C> SealedBatch<C> {
     /// Compresses the records.
     pub(crate) fn new(builder: &BatchBuilder, claim: C, since: Instant, is_full: bool) -> Self {
+        let mut bytes = builder.finish();
+        bytes.shrink_to_fit();
         Self {
-            bytes: Arc::new(builder.finish()),
+            bytes: Arc::new(bytes),
             claim,
             count: builder.count() as u32,
             since,
@@ -263,6 +265,10 @@ impl<C: BatchClaim> PartitionWriter<C> {
     /// The broker will never take the batch as it is. If one record may be to blame, the others get their own try,
     /// within the same range of sequences.
     fn handle_refused(&mut self, error: Error, refusal: ProduceRefusal, settled: &mut Vec<(C, SendOutcome)>) {
+        // Its parts would have other sequences, so the broker could not tell that it has them. An abort undoes them all.
+        if self.batches.front().is_some_and(|batch| batch.is_in_doubt && !batch.header().is_transactional()) {
+            return self.start_afresh(Some(error), settled);
+        }
         let Some(mut batch) = self.batches.pop_front() else { return };
         let codec = batch.header().codec();
         if refusal != ProduceRefusal::OfBatch && batch.count > 1 {
@@ -383,6 +389,20 @@ mod tests {
         assert_eq!(send_all(&mut writer, i32::MAX - 1, now), [i32::MAX - 1]);
         writer.handle_answer(ProduceAnswer::Written(0), now, &mut Vec::new());
         assert_eq!(send_all(&mut writer, 0, now), [1, 4]);
+    }
+
+    #[test]
+    fn a_batch_in_doubt_is_not_split() {
+        let now = Instant::now();
+        let mut writer = writer_with(1, now);
+        let mut settled = Vec::new();
+        send_all(&mut writer, 0, now);
+        writer.handle_answer(AT_ONCE, now, &mut settled);
+        send_all(&mut writer, 0, now);
+        let too_large = Error::new(ErrorKind::Record, "too large");
+        writer.handle_answer(ProduceAnswer::Refused(too_large, ProduceRefusal::OfSize), now, &mut settled);
+        assert!(matches!(&settled[..], [((), Err(error))] if error.to_string().contains("may or may not be stored")));
+        assert_eq!(writer.len(), 0);
     }
 
     #[test]

@@ -4,7 +4,7 @@
 //! between two calls.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -63,6 +63,8 @@ struct OutputSlot {
     /// It has lingered enough, and goes on filling only until those are stored.
     is_due: bool,
     is_listed: bool,
+    /// The size of its last batch, which the next is likely to have too.
+    last_size: usize,
 }
 
 struct OutputBatch {
@@ -189,9 +191,10 @@ impl OutputBatches {
         let slot = &mut self.slots[number];
         if let Some(last) = slot.batches.last_mut() {
             last.is_full = true;
+            slot.last_size = last.builder.size();
             self.needs_scan = true;
         }
-        let mut builder = self.spares.take();
+        let mut builder = self.spares.take(slot.last_size);
         builder.flags = self.flags;
         let batch = OutputBatch { builder, inputs: Vec::new(), is_full: false };
         self.bytes += batch.charge();
@@ -255,6 +258,10 @@ impl OutputBatches {
         Some((&self.topics[held.topic].name, held.message.as_message().partition, held.input))
     }
 
+    pub(super) fn linger(&self) -> Duration {
+        self.settings.linger
+    }
+
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.due
     }
@@ -272,6 +279,7 @@ impl OutputBatches {
                 unconfirmed: 0,
                 is_due: false,
                 is_listed: false,
+                last_size: 0,
             });
         }
         topic.layout.leaders = leaders;
@@ -309,7 +317,9 @@ impl OutputBatches {
             let count = if sealing == Sealing::All || (slot.is_due && is_free) { slot.batches.len() } else { full };
             for batch in slot.batches.drain(..count) {
                 self.bytes -= batch.charge();
-                let OutputBatch { builder, inputs, is_full } = batch;
+                let OutputBatch { builder, mut inputs, is_full } = batch;
+                slot.last_size = builder.size();
+                inputs.shrink_to_fit();
                 let overhead = inputs.len() * INPUT_BYTES + BATCH_OVERHEAD_BYTES;
                 let mut sealed = SealedBatch::new(&builder, Waybill { period, charge: None, inputs }, now, is_full);
                 let bytes = sealed.bytes.len() + overhead;

@@ -39,6 +39,10 @@ pub(crate) struct Output {
     first_period: u64,
     /// A flush has ended the current period, with these offsets. It closes once no message waits for metadata.
     cut: Option<Vec<(Partition, Position)>>,
+    /// When the current period ends without a flush, because finished `Ack`s wait for it.
+    cut_at: Option<Instant>,
+    /// The log has said that output without a partition is dropped, and there has been no commit since.
+    has_warned: bool,
     /// What the courier has been asked to look up.
     lookup: Option<(TopicName, Option<i32>)>,
     alarm: Option<Instant>,
@@ -95,6 +99,8 @@ impl Output {
             periods: VecDeque::from([OutputPeriod::default()]),
             first_period: 0,
             cut: None,
+            cut_at: None,
+            has_warned: false,
             lookup: None,
             alarm: None,
             closing: Closing::No,
@@ -164,10 +170,45 @@ impl Output {
 
     // Flushes
 
-    /// Whether a flush now has to wait for output of its own period.
+    /// Whether a flush now has output to wait for: any that is not stored, or that no transaction's commit covers yet.
     pub(crate) fn has_uncovered(&self) -> bool {
-        let is_open = |period: &OutputPeriod| period.unconfirmed > 0 || (self.is_transactional && period.has_batches);
-        self.has_failed || self.batches.has_unsealed() || self.periods.back().is_some_and(is_open)
+        if !self.is_transactional {
+            return self.has_failed || self.batches.bytes() > 0 || self.cut_at.is_some();
+        }
+        self.has_failed || self.batches.has_unsealed() || self.periods.back().is_some_and(|period| period.has_batches)
+    }
+
+    /// A transaction has no deferred work, so an `Ack` that comes to it is one that was refused.
+    pub(crate) fn delays_acks(&self) -> bool {
+        !self.is_transactional && self.has_uncovered()
+    }
+
+    /// Makes a handler's finished `Ack` wait for all that has been sent, since some of that may be its work.
+    pub(crate) fn delay_ack(&mut self, ack: AckId, now: Instant) {
+        if self.has_failed {
+            return self.news.push_back(OutputNews::Lost(ack));
+        }
+        self.current_period().acks.push(ack);
+        let due = if self.batches.has_unsealed() { now + self.batches.linger() } else { now };
+        self.cut_at.get_or_insert(due);
+    }
+
+    /// Drops what the flush that has just returned has sent, because its worker has no offset by which the group could
+    /// fence it. Earlier output of the same period is aborted.
+    pub(crate) fn drop_unfenced(&mut self) {
+        if self.has_failed {
+            return;
+        }
+        self.batches.take_back();
+        if self.has_uncovered() {
+            self.news.push_back(OutputNews::Aborted);
+        }
+        if !self.has_warned {
+            self.has_warned = true;
+            tracing::warn!(
+                "a worker with no partition has sent messages, which run.exactly.once cannot commit; they are dropped"
+            );
+        }
     }
 
     /// Ends the current period. A transaction commits it with `offsets`.
@@ -175,6 +216,7 @@ impl Output {
         if self.has_failed {
             return self.news.push_back(OutputNews::Lost(ack));
         }
+        self.has_warned = false;
         self.current_period().acks.push(ack);
         self.cut.get_or_insert_default().extend(offsets);
     }
@@ -194,6 +236,10 @@ impl Output {
 
     /// Gives the courier what is ready.
     pub(crate) fn advance(&mut self, now: Instant) {
+        if self.cut_at.is_some_and(|time| time <= now || self.cut.is_some()) {
+            self.cut_at = None;
+            self.cut.get_or_insert_default();
+        }
         if self.batches.bytes() == 0 && self.cut.is_none() {
             return self.publish();
         }
@@ -222,12 +268,12 @@ impl Output {
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.batches.deadline()
+        self.batches.deadline().into_iter().chain(self.cut_at).min()
     }
 
     /// A worker reads no clock while it delivers records, so the courier keeps the time of a batch that lingers.
     pub(crate) fn set_alarm(&mut self) {
-        if let Some(due) = self.batches.deadline().filter(|due| Some(*due) != self.alarm) {
+        if let Some(due) = self.deadline().filter(|due| Some(*due) != self.alarm) {
             self.alarm = Some(due);
             self.tell(ToCourier::Alarm(due));
         }
@@ -240,6 +286,7 @@ impl Output {
         self.periods.push_back(OutputPeriod::default());
         self.batches.clear();
         self.cut = None;
+        self.cut_at = None;
         self.lookup = None;
         self.tell(ToCourier::Restart(self.first_period));
         acks
@@ -259,7 +306,7 @@ impl Output {
 
     /// Whether some flush still waits for its output.
     pub(crate) fn has_open_acks(&self) -> bool {
-        self.periods.len() > 1 || self.cut.is_some()
+        self.periods.len() > 1 || self.cut.is_some() || self.cut_at.is_some()
     }
 
     /// Has an open transaction aborted before the worker ends. Returns until when to wait for that.

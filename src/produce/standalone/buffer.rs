@@ -168,7 +168,8 @@ impl TopicBuffer {
         }
         if batches.back().is_none_or(|last| last.is_full) {
             let claim = BatchReceipt { receipts: Vec::new(), bytes: 0 };
-            batches.push_back(FillingBatch { builder: spares.take(), claim, since: since(), is_full: false });
+            let builder = spares.take(batches.back().map_or(0, |last| last.builder.size()));
+            batches.push_back(FillingBatch { builder, claim, since: since(), is_full: false });
         }
         let last = batches.len() - 1;
         &mut batches[last]

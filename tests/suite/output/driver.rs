@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pinlane::testing::Driver;
-use pinlane::{Config, ErrorKind, Failure, Message, OwnedRecord};
+use pinlane::{Config, Context, ErrorKind, Failure, Handler, Message, OwnedRecord, Partition, Record, Revoke};
 
 use super::{Calls, Mirror, sending};
 
@@ -59,4 +59,37 @@ fn with_exactly_once_output_appears_at_the_commit_and_an_abort_replays_the_input
     assert_eq!((values(driver.sent("out")), driver.committed("in", 0)), (vec!["a".into(), "b".into()], Some(2)));
     let calls: Vec<_> = calls.lock().unwrap().iter().map(|call| call.1).collect();
     assert_eq!(calls, ["assigned", "lost", "assigned", "revoked"]);
+}
+
+/// Sends a message in each `assigned` and each `flush`.
+struct Announcing;
+
+impl Handler for Announcing {
+    fn record(&mut self, _: Record<'_>, _: &mut Context<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
+        cx.send(Message::to("flushes"))
+    }
+
+    fn assigned(&mut self, _: &[Partition], cx: &mut Context<'_>) -> Result<(), Failure> {
+        cx.flush_soon();
+        cx.send(Message::to("assignments"))
+    }
+}
+
+#[test]
+fn output_is_committed_only_with_an_offset_that_fences_it() {
+    let mut driver = Driver::with_config(Announcing, Config::new().set("run.exactly.once", true)).unwrap();
+    driver.advance(FLUSH).unwrap();
+    driver.assign("in", &[0]).unwrap();
+    // The flush that `assigned` asked for came before the start was known.
+    assert_eq!((driver.sent("flushes").len(), driver.sent("assignments").len()), (0, 0));
+    driver.advance(FLUSH / 10).unwrap();
+    assert_eq!((driver.sent("flushes").len(), driver.sent("assignments").len()), (2, 1));
+    driver.revoke("in", &[0], Revoke::Lost).unwrap();
+    driver.advance(FLUSH).unwrap();
+    driver.stop().unwrap();
+    assert_eq!(driver.sent("flushes").len(), 2);
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use pinlane::status::{ProblemKind, Waiting};
 use pinlane::testing::{Api, Cluster, Fault};
-use pinlane::{ErrorKind, Failure, Message};
+use pinlane::{Ack, Context, ErrorKind, Failure, Handler, Message, Record};
 
 use super::{Pipe, read_committed, sending};
 use crate::support::run::Run;
@@ -158,4 +158,47 @@ fn a_wrong_producer_key_stops_a_runtime_only_when_it_sends() {
     let error = run.join().unwrap_err();
     assert!(error.offset() == Some(2) && error.to_string().contains("compression.type"), "{error}");
     assert_eq!(pipe.commits(), [Some(2)]);
+}
+
+/// Defers each record, and sends its result two flushes later, when only the `Ack` still holds it.
+struct SendsLater {
+    output: String,
+    open: Vec<(u64, Ack)>,
+    flushes: Arc<AtomicU64>,
+}
+
+impl Handler for SendsLater {
+    fn record(&mut self, _: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
+        self.open.push((self.flushes.load(Relaxed) + 2, cx.defer()));
+        Ok(())
+    }
+
+    fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
+        let flushes = self.flushes.fetch_add(1, Relaxed);
+        for (_, ack) in self.open.extract_if(.., |(due, _)| *due <= flushes) {
+            cx.send(Message::to(&self.output))?;
+            ack.done();
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_finished_ack_waits_for_what_was_sent_before_it() {
+    let cluster = Cluster::start(1).unwrap();
+    let pipe = Pipe::new(&cluster, 1);
+    cluster.fill(&pipe.input, 1);
+    let held = cluster.inject(Fault::hold(Api::Produce));
+    let output = pipe.output.clone();
+    let flushes = Arc::new(AtomicU64::new(0));
+    let counter = Arc::clone(&flushes);
+    let mut run = Run::with(pipe.config().set("run.workers", 1), move |_| {
+        Ok(SendsLater { output: output.clone(), open: Vec::new(), flushes: Arc::clone(&counter) })
+    });
+    wait_until("the result is on its way", || held.hits() == 1);
+    let seen = flushes.load(Relaxed);
+    wait_until("more flushes have passed", || flushes.load(Relaxed) > seen + 5);
+    assert!(pipe.commits()[0] < Some(1) && run.status().partitions()[0].oldest_ack().is_some());
+    held.lift();
+    pipe.await_commits(&mut run);
 }

@@ -164,8 +164,10 @@ fn under_the_first_protocol_a_resent_request_is_followed_by_a_new_epoch() {
     let pipe = Pipe::new(&cluster, 1);
     let mut run = warmed_up(&pipe, pipe.exactly_once());
     assert_eq!(cluster.requests(Api::InitProducerId), 1);
-    for (api, bumps) in [(Api::EndTxn, 2), (Api::TxnOffsetCommit, 3)] {
-        cluster.inject(Fault::disconnect(api).times(1));
+    let faults =
+        [Fault::disconnect(Api::EndTxn), Fault::disconnect(Api::TxnOffsetCommit), Fault::error(Api::EndTxn, 7)];
+    for (fault, bumps) in faults.into_iter().zip(2..) {
+        cluster.inject(fault.times(1));
         cluster.fill(&pipe.input, 1);
         run.wait_until("the epoch is bumped", |_| cluster.requests(Api::InitProducerId) == bumps);
     }

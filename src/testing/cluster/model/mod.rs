@@ -85,6 +85,11 @@ impl ClusterModel {
         self.connections.retain(|_, connection| connection.broker() != broker);
     }
 
+    #[cfg(test)]
+    pub(crate) fn set_first_producer_epoch(&mut self, epoch: i16) {
+        self.state.transactions.first_epoch = epoch;
+    }
+
     /// Takes the next request of a connection whose last step was [`NextStep::Read`].
     ///
     /// An `effect` that the front has drawn for this one request takes the place of the script's. The front polls this

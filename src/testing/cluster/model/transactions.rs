@@ -49,6 +49,8 @@ pub(super) enum Participant<'a> {
 #[derive(Default)]
 pub(super) struct TransactionCoordinator {
     last_producer_id: i64,
+    /// The epoch of a new producer. The simulation raises it, so that ids change within a run.
+    pub first_epoch: i16,
     /// The state of each transactional id.
     entries: BTreeMap<String, TransactionEntry>,
 }
@@ -131,7 +133,7 @@ impl TransactionCoordinator {
     /// Makes a producer that is idempotent and has no transactions.
     pub(super) fn new_producer(&mut self) -> ProducerIdAndEpoch {
         self.last_producer_id += 1;
-        ProducerIdAndEpoch { id: self.last_producer_id, epoch: 0 }
+        ProducerIdAndEpoch { id: self.last_producer_id, epoch: self.first_epoch }
     }
 
     /// Gives a transactional id to a new producer, or a new epoch to the `current` one.
