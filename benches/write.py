@@ -86,7 +86,7 @@ def build(clients: list[str], with_writer: bool) -> None:
 
 
 def write_values() -> None:
-    """Writes JSON-like text that compresses as event streams do. There is too much for a codec to meet a value twice."""
+    """Writes JSON-like text that compresses as event streams do, and too much for a codec to meet a value twice."""
     fields = ("user_id", "session", "event_type", "price_cents", "region", "page", "device")
     words = ('"checkout"', '"view"', '"eu-west-1"', '"/catalog/shoes"', '"add_to_cart"', '"mobile"')
     source = random.Random(1)
