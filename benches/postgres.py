@@ -156,7 +156,18 @@ def main() -> None:
         write_rows(folder, options.records)
         create = ["--bootstrap-server", kafka.address(), "--create", "--topic", TOPIC, "--partitions", "1"]
         call(*java("org.apache.kafka.tools.TopicCommand", *create))
-        call("kcat", "-P", "-b", kafka.address(), "-t", TOPIC, "-X", "enable.idempotence=true", "-l", folder / "rows.json")
+        call(
+            "kcat",
+            "-P",
+            "-b",
+            kafka.address(),
+            "-t",
+            TOPIC,
+            "-X",
+            "enable.idempotence=true",
+            "-l",
+            folder / "rows.json",
+        )
         print("| Job | COPY, rows a second | pinlane, rows a second | Ratio | pinlane's peak MiB | Target |")
         print("| --- | --- | --- | --- | --- | --- |")
         for job in JOBS:
