@@ -39,8 +39,8 @@ pub(crate) use keys::*;
 /// What a sink needs to declare and read its own keys.
 pub(crate) mod declare {
     pub(crate) use super::key::{AnyKey, keys};
-    pub(crate) use super::keys::RegistrySettings;
-    pub(crate) use super::kinds::{Count, FilePath, Millis, Name, OneOf, Parsed, Size};
+    pub(crate) use super::keys::{EXACTLY_ONCE, RegistrySettings, topic_name};
+    pub(crate) use super::kinds::{Count, FilePath, Flag, Millis, Name, OneOf, Parsed, Size};
     pub(crate) use super::reader::KeyReader;
     pub(crate) use super::table::Extension;
     pub(crate) use super::value::Value;

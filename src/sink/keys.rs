@@ -4,14 +4,25 @@ use super::exec::keys::{self as exec, ExecSettings};
 use super::file::keys::{self as file, FileSettings};
 use super::format::keys as format;
 use super::http::keys as http;
+use super::kafka::keys::{self as kafka, KafkaSettings};
 use super::postgres::keys as postgres;
 use super::remote::keys as remote;
 use super::stdout::keys::{self as stdout, SinkFormat};
-use crate::config::declare::{AnyKey, Extension, KeyReader, Millis, OneOf, keys};
+use crate::config::declare::{AnyKey, EXACTLY_ONCE, Extension, KeyReader, Millis, OneOf, keys};
 
 /// Every key of every sink, for `Config::extended`.
 pub(crate) const SINK_KEYS: Extension = Extension {
-    sections: &[KEYS, format::KEYS, stdout::KEYS, file::KEYS, exec::KEYS, remote::KEYS, postgres::KEYS, http::KEYS],
+    sections: &[
+        KEYS,
+        format::KEYS,
+        stdout::KEYS,
+        file::KEYS,
+        exec::KEYS,
+        remote::KEYS,
+        postgres::KEYS,
+        http::KEYS,
+        kafka::KEYS,
+    ],
     check: |reader| {
         SinkSettings::read(reader);
         format::check(reader);
@@ -28,6 +39,7 @@ keys! {
             (&["exec"], SinkType::Exec),
             (&["postgres", "postgresql"], SinkType::Postgres),
             (&["http"], SinkType::Http),
+            (&["kafka"], SinkType::Kafka),
         ]),
         Is("stdout"), Value, "The handler that `pinlane run` uses.";
     TIMEOUT: Millis = "sink.timeout.ms", Millis(1), Is("30000"), Value,
@@ -42,6 +54,7 @@ pub(crate) enum SinkType {
     Exec,
     Postgres,
     Http,
+    Kafka,
 }
 
 /// A sink that has keys. Some keys serve several sinks.
@@ -78,6 +91,13 @@ const KEY_OWNERS: &[KeyOwner] = &[
         keys: &[remote::KEYS.keys, http::KEYS.keys, &[TIMEOUT]],
         required: &[remote::URL],
     },
+    KeyOwner {
+        sink: SinkType::Kafka,
+        name: "kafka",
+        is_built: true,
+        keys: &[kafka::KEYS.keys],
+        required: &[kafka::TOPIC],
+    },
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,6 +106,7 @@ pub(crate) enum SinkSettings {
     Discard,
     File(FileSettings),
     Exec(ExecSettings),
+    Kafka(KafkaSettings),
     #[cfg(feature = "postgres")]
     Postgres(postgres::PostgresSettings),
     #[cfg(feature = "http")]
@@ -113,11 +134,14 @@ impl SinkSettings {
         let postgres = postgres::read(reader, remote.clone());
         #[cfg_attr(not(feature = "http"), expect(unused_variables))]
         let http = http::read(reader, remote);
+        let kafka = kafka::read(reader);
+        check_exactly_once(reader, chosen, &kafka);
         match chosen {
             SinkType::Stdout => Self::Stdout(stdout),
             SinkType::Discard => Self::Discard,
             SinkType::File => Self::File(file),
             SinkType::Exec => Self::Exec(exec),
+            SinkType::Kafka => Self::Kafka(kafka),
             #[cfg(feature = "postgres")]
             SinkType::Postgres => Self::Postgres(postgres),
             #[cfg(feature = "http")]
@@ -167,5 +191,18 @@ fn check_keys_of_other_sinks(reader: &mut KeyReader<'_>, chosen: SinkType, is_st
             // Records meant for a file or a program would be printed instead, and committed.
             reader.refuse(key, format!("needs `sink.type={names}`"));
         }
+    }
+}
+
+/// A transaction of Kafka cannot cover what these sinks write.
+fn check_exactly_once(reader: &mut KeyReader<'_>, chosen: SinkType, kafka: &KafkaSettings) {
+    let why = match chosen {
+        SinkType::Postgres => "the `postgres` sink is exactly once by itself",
+        SinkType::Http => "a request cannot be taken back; the server can use its Idempotency-Key",
+        SinkType::Kafka if kafka.names_a_cluster() => "a transaction cannot reach another cluster",
+        _ => return,
+    };
+    if reader.value(EXACTLY_ONCE) {
+        reader.conflict(EXACTLY_ONCE, TYPE, why);
     }
 }

@@ -5,6 +5,7 @@ mod fault;
 mod file;
 pub(crate) mod format;
 mod http;
+mod kafka;
 mod keys;
 mod limits;
 pub(crate) mod line;
@@ -24,6 +25,7 @@ use self::file::{FileSink, SinkDirectory};
 pub(crate) use self::format::Formats;
 #[cfg(feature = "http")]
 use self::http::handler::HttpSink;
+use self::kafka::KafkaTarget;
 pub(crate) use self::keys::{SINK_KEYS, SinkSettings};
 use self::line::LineEncoder;
 #[cfg(feature = "postgres")]
@@ -55,6 +57,7 @@ enum SinkResources {
     Discard,
     File(Arc<SinkDirectory>),
     Exec(ExecProgram),
+    Kafka(KafkaTarget),
     #[cfg(feature = "postgres")]
     Postgres {
         target: Arc<PostgresTarget>,
@@ -70,6 +73,7 @@ pub(crate) fn check(settings: &SinkSettings) -> Option<Result<String, String>> {
         SinkSettings::Stdout(_) | SinkSettings::Discard => None,
         SinkSettings::File(it) => Some(file::check::check(&it.path).map_err(|why| format!("sink.path: {why}"))),
         SinkSettings::Exec(it) => Some(exec::check::check(&it.command).map_err(|why| format!("sink.command: {why}"))),
+        SinkSettings::Kafka(it) => Some(KafkaTarget::new(it).map(|target| target.describe())),
         #[cfg(feature = "postgres")]
         SinkSettings::Postgres(it) => Some(PostgresTarget::new(it).map(|it| format!("connects to {}", it.address))),
         #[cfg(feature = "http")]
@@ -102,6 +106,7 @@ impl Sink {
                     rejects_in_flush: exec.rejects_in_flush,
                 })
             }
+            SinkSettings::Kafka(kafka) => SinkResources::Kafka(KafkaTarget::new(&kafka)?),
             #[cfg(feature = "postgres")]
             SinkSettings::Postgres(postgres) => SinkResources::Postgres {
                 target: Arc::new(PostgresTarget::new(&postgres)?),
@@ -151,6 +156,7 @@ impl Sink {
             SinkResources::Discard => Box::new(handler_fn(|_| Ok(()))),
             SinkResources::File(root) => Box::new(FileSink::new(Arc::clone(root), encoder())),
             SinkResources::Exec(program) => Box::new(ExecSink::start(program, self.formats.clone(), worker)?),
+            SinkResources::Kafka(target) => target.handler(encoder(), worker)?,
             #[cfg(feature = "postgres")]
             SinkResources::Postgres { target, dead_letters_in_a_row } => {
                 Box::new(PostgresSink::new(Arc::clone(target), encoder(), *dead_letters_in_a_row, worker)?)

@@ -32,7 +32,7 @@ pub(crate) use self::skip::SkipList;
 pub(crate) use self::source::CommitTopics;
 pub(crate) use self::source::{Reset, Source, Subscription};
 pub(crate) use self::topics::topic_name;
-pub(crate) use self::transactions::TransactionSettings;
+pub(crate) use self::transactions::{EXACTLY_ONCE, TransactionSettings};
 use super::key::Section;
 use super::reader::KeyReader;
 use crate::error::Error;

@@ -142,3 +142,23 @@ fn the_how_to_archives_orders_that_duckdb_adds_up() {
     exits(0, &mut run_how_to(PAGE, &cluster, directory.path()));
     assert_eq!(duckdb(directory.path(), &how_to_blocks(PAGE, "sql")[0]), how_to_blocks(PAGE, "text")[0].trim_end());
 }
+
+#[test]
+#[cfg(feature = "jq")]
+fn results_of_jq_are_stored_once_though_no_line_says_where_to_resume() {
+    let (cluster, topic) = cluster_with(1, 0);
+    let archive = Archive::new(&cluster, &topic);
+    let settings = ["sink.jq=select(.offset % 2 == 0) | .value, .offset", "group.id=", "sink.roll.bytes=100KiB"];
+    for _ in 0..2 {
+        cluster.fill(&topic, 10_000);
+        let before = stored_bytes(&archive);
+        // No flush comes, so the kill finds lines that no checkpoint covers.
+        let mut process = Process::spawn(archive.writer(&settings).arg("--set=run.flush.ms=600000"));
+        wait_until("the files grow", || stored_bytes(&archive) > before + 1000);
+        process.signal(libc::SIGKILL);
+        process.finish();
+        exits(0, archive.writer(&settings).args(["--set", UNTIL_END]));
+    }
+    let expected: String = (0..20_000).step_by(2).map(|offset| format!("\"0:{offset};\"\n{offset}\n")).collect();
+    assert!(archive.text(0) == expected && archive.files(0).len() == 2);
+}

@@ -245,3 +245,15 @@ fn the_how_to_posts_an_order() {
         assert_eq!(post.headers[&name.to_lowercase()], value);
     }
 }
+
+#[test]
+#[cfg(feature = "jq")]
+fn each_result_of_jq_is_a_request_with_a_key_of_its_own() {
+    let (cluster, topic) = cluster_with(1, 3);
+    let endpoint = Endpoint::start(|_| Reply::Status(200));
+    exits(0, &mut poster(&cluster, &topic, &endpoint, &["sink.jq=range(.offset)"]));
+    let posts = endpoint.posts();
+    assert_eq!(posts.iter().map(|post| post.body.clone()).collect::<Vec<_>>(), [0, 0, 1]);
+    assert_eq!(posts.iter().map(|post| &post.headers["idempotency-key"]).collect::<HashSet<_>>().len(), 3);
+    assert!(cluster.has_committed_all(&topic, &topic));
+}

@@ -199,3 +199,24 @@ fn the_how_to_loads_its_orders() {
     assert_eq!(postgres.sql(&sql[1]), how_to_blocks(PAGE, "text")[0].trim_end());
     assert_eq!(dead_offsets(&cluster, "orders-dead"), [1]);
 }
+
+#[test]
+#[cfg(feature = "jq")]
+#[ignore = "needs PostgreSQL"]
+fn the_results_of_one_record_land_together_or_not_at_all() {
+    let postgres = Postgres::start("CREATE TABLE t (id integer PRIMARY KEY, at timestamptz)");
+    let (cluster, topic) = cluster_with(1, 0);
+    let values =
+        [r#"[{"id":1},{"id":2}]"#, "[]", r#"[{"id":3},{"id":"x"}]"#, r#"[{"id":4},{"id":5,"at":0.5}]"#, r#"{"id":6}"#];
+    write_values(&cluster, &topic, 0, values);
+    for mode in MODES {
+        let dead = cluster.topic(1);
+        // The last record passes through whole, and so stands for its value.
+        let program = r#"sink.jq=if .value | type == "array" then .value[] else . end"#;
+        let settings = [UNTIL_END, mode, "format.value=json", program, &format!("run.dead.letter.topic={dead}")];
+        exits(0, loader(&cluster, &topic, &postgres, &settings).arg(format!("--set=group.id={mode}")));
+        assert_eq!(postgres.sql("SELECT id FROM t ORDER BY id"), "1\n2\n6");
+        assert_eq!(dead_offsets(&cluster, &dead), [2, 3]);
+        postgres.sql("TRUNCATE t");
+    }
+}
