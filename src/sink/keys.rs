@@ -135,7 +135,7 @@ impl SinkSettings {
         #[cfg_attr(not(feature = "http"), expect(unused_variables))]
         let http = http::read(reader, remote);
         let kafka = kafka::read(reader);
-        check_exactly_once(reader, chosen, &kafka);
+        check_exactly_once(reader, chosen, &kafka, &exec);
         match chosen {
             SinkType::Stdout => Self::Stdout(stdout),
             SinkType::Discard => Self::Discard,
@@ -195,11 +195,12 @@ fn check_keys_of_other_sinks(reader: &mut KeyReader<'_>, chosen: SinkType, is_st
 }
 
 /// A transaction of Kafka cannot cover what these sinks write.
-fn check_exactly_once(reader: &mut KeyReader<'_>, chosen: SinkType, kafka: &KafkaSettings) {
+fn check_exactly_once(reader: &mut KeyReader<'_>, chosen: SinkType, kafka: &KafkaSettings, exec: &ExecSettings) {
     let why = match chosen {
         SinkType::Postgres => "the `postgres` sink is exactly once by itself",
         SinkType::Http => "a request cannot be taken back; the server can use its Idempotency-Key",
         SinkType::Kafka if kafka.names_a_cluster() => "a transaction cannot reach another cluster",
+        SinkType::Exec if exec.rejects_in_flush => "the rejections of `sink.answers=flush` would miss the transaction",
         _ => return,
     };
     if reader.value(EXACTLY_ONCE) {

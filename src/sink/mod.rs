@@ -156,7 +156,7 @@ impl Sink {
             SinkResources::Discard => Box::new(handler_fn(|_| Ok(()))),
             SinkResources::File(root) => Box::new(FileSink::new(Arc::clone(root), encoder())),
             SinkResources::Exec(program) => Box::new(ExecSink::start(program, self.formats.clone(), worker)?),
-            SinkResources::Kafka(target) => target.handler(encoder(), worker)?,
+            SinkResources::Kafka(target) => target.handler(&self.formats, worker)?,
             #[cfg(feature = "postgres")]
             SinkResources::Postgres { target, dead_letters_in_a_row } => {
                 Box::new(PostgresSink::new(Arc::clone(target), encoder(), *dead_letters_in_a_row, worker)?)

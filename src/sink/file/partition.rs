@@ -42,7 +42,15 @@ impl PartitionFiles {
             Some((checkpoint, name)) => {
                 (resume_at_checkpoint(&directory, &names, *name, checkpoint.bytes)?, checkpoint.bookmark.clone())
             }
-            None => resume_at_last_line(&directory, &names, partition)?,
+            None => {
+                let newest = names.iter().max_by_key(|name| (name.first, name.compression != FileCompression::None));
+                let is_compressed = newest.is_some_and(|name| name.compression != FileCompression::None);
+                if is_compressed && compression != FileCompression::None {
+                    let what = "is missing, and the newest file is compressed".into();
+                    return Err(FileError::Checkpoint { path: FileCheckpoint::path(&directory), what });
+                }
+                resume_at_last_line(&directory, &names, partition)?
+            }
         };
         Ok(Self {
             directory,

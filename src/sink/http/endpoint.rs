@@ -1,6 +1,8 @@
 //! Posts one body, and decides what the answer means. No message repeats the URL's path or a header's value, which may
 //! hold a token.
 
+use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -18,7 +20,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use percent_encoding::percent_decode_str;
 
 use super::keys::HttpSettings;
-use super::limits::{HTTP_ANSWER_BYTES, HTTP_IDLE_TIME, HTTP_RETRY_AFTER_MAX};
+use super::limits::{HTTP_ANSWER_BYTES, HTTP_IDLE_TIME, HTTP_RETRY_AFTER_MAX, HTTP_SECRET_BYTES};
 use crate::Failure;
 use crate::sink::remote::retry::{backoff, describe_chain, excerpt};
 use crate::sink::remote::tls::{CertificateCheck, certificate_advice, client_config};
@@ -52,6 +54,8 @@ pub(super) struct HttpEndpoint {
     /// The scheme, host and port, for messages.
     pub origin: String,
     headers: HeaderMap,
+    /// What must be blanked in an answer, because error pages repeat parts of the request.
+    secrets: Vec<String>,
     timeout: Duration,
     /// Until when the server has asked to be left alone, and in what words.
     pause: Mutex<Option<(Instant, String)>>,
@@ -76,11 +80,13 @@ impl HttpEndpoint {
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(HTTP_IDLE_TIME)
             .build(connector);
+        let headers = headers(settings, login.as_deref())?;
         Ok(Self {
+            secrets: secrets(&url, &headers, login.as_deref()),
             client,
             origin: format!("{scheme}://{}", url.authority().expect("the URL has a host")),
             url,
-            headers: headers(settings, login)?,
+            headers,
             timeout: settings.remote.timeout,
             pause: Mutex::default(),
         })
@@ -117,7 +123,9 @@ impl HttpEndpoint {
 
     fn classify(&self, status: StatusCode, headers: &HeaderMap, words: &[u8]) -> PostError {
         let answered = format!("{} answered {status}", self.origin);
-        let with_words = match excerpt(&String::from_utf8_lossy(words)).as_str() {
+        let words = String::from_utf8_lossy(words).into_owned();
+        let words = self.secrets.iter().fold(words, |words, secret| words.replace(secret, "…"));
+        let with_words = match excerpt(&words).as_str() {
             "" => answered.clone(),
             words => format!("{answered}: {words}"),
         };
@@ -166,7 +174,7 @@ fn parse_url(text: &str) -> Option<(Uri, Option<Vec<u8>>)> {
     Some((Uri::from_parts(parts).ok()?, login))
 }
 
-fn headers(settings: &HttpSettings, login: Option<Vec<u8>>) -> Result<HeaderMap, String> {
+fn headers(settings: &HttpSettings, login: Option<&[u8]>) -> Result<HeaderMap, String> {
     let mut headers = HeaderMap::new();
     for (line, number) in settings.headers.iter().zip(1..) {
         let parsed = line.0.split_once(':').and_then(|(name, value)| {
@@ -188,6 +196,18 @@ fn headers(settings: &HttpSettings, login: Option<Vec<u8>>) -> Result<HeaderMap,
         headers.entry(header::AUTHORIZATION).or_insert(basic);
     }
     Ok(headers)
+}
+
+/// Lists the words of the URL's path and query, of the headers' values and of the login, the longest first.
+fn secrets(url: &Uri, headers: &HeaderMap, login: Option<&[u8]>) -> Vec<String> {
+    let target = url.path_and_query().map_or("", |target| target.as_str());
+    let mut texts = vec![Cow::from(target), percent_decode_str(target).decode_utf8_lossy()];
+    let private = headers.iter().filter(|(name, _)| **name != header::CONTENT_TYPE && **name != header::USER_AGENT);
+    texts.extend(private.map(|(_, value)| value.as_bytes()).chain(login).map(String::from_utf8_lossy));
+    let words = texts.iter().flat_map(|text| text.split(['/', '?', '&', '=', ':', ',', ';', ' ']));
+    let mut secrets: Vec<_> = words.filter(|word| word.len() >= HTTP_SECRET_BYTES).map(String::from).collect();
+    secrets.sort_by_key(|secret| Reverse(secret.len()));
+    secrets
 }
 
 /// The header holds seconds or a date.

@@ -16,3 +16,6 @@ pub(super) const HTTP_RETRY_AFTER_MAX: Duration = Duration::from_secs(3600);
 
 /// How long an unused connection is kept. Many servers close theirs after five seconds, which would fail a request.
 pub(super) const HTTP_IDLE_TIME: Duration = Duration::from_secs(4);
+
+/// The shortest word of a request that is blanked in an answer. Blanking shorter ones, such as `v1`, would garble it.
+pub(super) const HTTP_SECRET_BYTES: usize = 4;

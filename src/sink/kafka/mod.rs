@@ -5,9 +5,9 @@ mod messages;
 mod other_cluster;
 
 use self::keys::KafkaSettings;
-use self::messages::for_each_message;
+use self::messages::MessageMaker;
 use self::other_cluster::OtherClusterSink;
-use super::line::LineEncoder;
+use super::Formats;
 use crate::{Config, Context, Failure, Handler, Partition, Producer, Record, Worker};
 
 /// What the workers' handlers share.
@@ -43,31 +43,30 @@ impl KafkaTarget {
         }
     }
 
-    pub(super) fn handler(&self, encoder: LineEncoder, worker: &Worker) -> Result<Box<dyn Handler>, Failure> {
-        let settings = self.settings.clone();
+    pub(super) fn handler(&self, formats: &Formats, worker: &Worker) -> Result<Box<dyn Handler>, Failure> {
+        let messages = MessageMaker::new(self.settings.clone(), formats);
         Ok(match &self.other_cluster {
             Some((producer, servers)) => {
                 let is_same = worker.config().get("bootstrap.servers") == Some(servers);
-                Box::new(OtherClusterSink::start(producer.clone(), settings, encoder, is_same)?)
+                Box::new(OtherClusterSink::start(producer.clone(), messages, is_same)?)
             }
-            None => Box::new(SameClusterSink { settings, encoder }),
+            None => Box::new(SameClusterSink { messages }),
         })
     }
 }
 
 /// The runtime ties what is sent to the commit, and under `run.exactly.once` puts both in one transaction.
 struct SameClusterSink {
-    settings: KafkaSettings,
-    encoder: LineEncoder,
+    messages: MessageMaker,
 }
 
 impl Handler for SameClusterSink {
     fn assigned(&mut self, partitions: &[Partition], _: &mut Context<'_>) -> Result<(), Failure> {
-        refuse_loop(partitions, &self.settings.topic)
+        refuse_loop(partitions, &self.messages.settings.topic)
     }
 
     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
-        for_each_message(&record, &mut self.encoder, &self.settings, |message| cx.send(message))
+        self.messages.for_each(&record, |message| cx.send(message))
     }
 
     fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {

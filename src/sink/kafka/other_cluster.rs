@@ -3,10 +3,8 @@
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::{io, thread};
 
-use super::keys::KafkaSettings;
-use super::messages::for_each_message;
+use super::messages::MessageMaker;
 use super::refuse_loop;
-use crate::sink::line::LineEncoder;
 use crate::{Ack, Context, Delivery, Error, ErrorKind, Failure, Handler, OwnedRecord, Partition, Producer, Record};
 
 /// A record whose messages are on their way.
@@ -19,8 +17,7 @@ struct SentRecord {
 
 pub(super) struct OtherClusterSink {
     producer: Producer,
-    settings: KafkaSettings,
-    encoder: LineEncoder,
+    messages: MessageMaker,
     /// Whether the settings name the very brokers that are read.
     has_same_servers: bool,
     /// `run.deferred.max` and the producer's `buffer.memory` bound this queue.
@@ -28,26 +25,21 @@ pub(super) struct OtherClusterSink {
 }
 
 impl OtherClusterSink {
-    pub(super) fn start(
-        producer: Producer,
-        settings: KafkaSettings,
-        encoder: LineEncoder,
-        has_same_servers: bool,
-    ) -> io::Result<Self> {
+    pub(super) fn start(producer: Producer, messages: MessageMaker, has_same_servers: bool) -> io::Result<Self> {
         let (sent, receiver) = mpsc::channel();
         thread::Builder::new().name("pl-sink-acks".into()).spawn(move || finish_acks(receiver))?;
-        Ok(Self { producer, settings, encoder, has_same_servers, sent })
+        Ok(Self { producer, messages, has_same_servers, sent })
     }
 }
 
 impl Handler for OtherClusterSink {
     fn assigned(&mut self, partitions: &[Partition], _: &mut Context<'_>) -> Result<(), Failure> {
-        if self.has_same_servers { refuse_loop(partitions, &self.settings.topic) } else { Ok(()) }
+        if self.has_same_servers { refuse_loop(partitions, &self.messages.settings.topic) } else { Ok(()) }
     }
 
     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
         let mut deliveries = Vec::new();
-        for_each_message(&record, &mut self.encoder, &self.settings, |message| {
+        self.messages.for_each(&record, |message| {
             let delivery = self.producer.send(message).map_err(|error| match error.kind() {
                 ErrorKind::Usage => Failure::reject(error),
                 _ => Failure::fatal(error),

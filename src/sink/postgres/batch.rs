@@ -1,5 +1,6 @@
 //! The rows that a worker has gathered since its last flush, each with the record that it came from.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -90,15 +91,15 @@ impl RowBatch {
         if !encoder.has_jq() {
             return self.push_value(encoder.value(record), encoder.key(record), tombstones);
         }
-        let key = encoder.key(record).map(<[u8]>::to_vec);
+        let own_key = encoder.key(record).map(<[u8]>::to_vec);
         for result in encoder.outputs(record) {
-            match RecordObject::parse(result) {
-                // This is what a plain `select` gives.
-                Ok(whole) if is_whole_record(&whole) => {
-                    self.push_value(field_bytes(whole.value)?.as_deref(), key.as_deref(), tombstones)?;
-                }
-                _ => self.push_value((result != b"null").then_some(result), key.as_deref(), tombstones)?,
+            // A mistyped path gives null for every record, which must not empty the table.
+            if result == b"null" && record.value().is_some() && tombstones == TombstoneRule::Delete {
+                return Err("sink.jq gave null for a record that is no tombstone; `.value = null` deletes a row".into());
             }
+            let object = RecordObject::of_result(result);
+            let key = object.key.map_or(Ok(own_key.as_deref().map(Cow::from)), field_bytes)?;
+            self.push_value(field_bytes(object.value)?.as_deref(), key.as_deref(), tombstones)?;
         }
         Ok(())
     }
@@ -151,11 +152,6 @@ impl RowBatch {
         self.json.clear();
         self.bytes = 0;
     }
-}
-
-fn is_whole_record(object: &RecordObject<'_>) -> bool {
-    let RecordObject { topic, partition, timestamp, key, headers, .. } = object;
-    topic.is_some() && partition.is_some() && timestamp.is_some() && key.is_some() && headers.is_some()
 }
 
 fn copied_bytes(record: &Record<'_>) -> usize {

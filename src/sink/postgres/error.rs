@@ -42,7 +42,9 @@ fn from_server(error: &DbError) -> PostgresError {
     let text = format!("{} (SQLSTATE {code})", excerpt(error.message()));
     match (code.get(..2), code) {
         // These are two rows with one key, bad data, constraints, limits on size, and a trigger's RAISE.
-        (Some("21" | "22" | "23" | "54"), _) | (_, "P0001") => PostgresError::Refused(text),
+        (Some("21" | "22" | "23" | "54" | "P0"), _) => PostgresError::Refused(text),
+        // The parsers of some types, such as tsvector, report bad input as a syntax error or an internal one.
+        (_, "42601" | "XX000") => PostgresError::Refused(text),
         // These are the connection, deadlocks, lack of resources, shutdowns and timeouts, and the server's disk.
         (Some("08" | "40" | "53" | "57" | "58"), _) => PostgresError::Unavailable(text),
         // These are a standby, a transaction that was idle too long, and a lock that was not granted in time.

@@ -75,7 +75,8 @@ impl PostgresSink {
         let partition = record.partition();
         let offset = record.offset();
         let advice = if self.has_dead_letters {
-            "That is more refused records in a row than run.dead.letter.max allows".to_owned()
+            "That is more refused records in a row than run.dead.letter.max allows; mend the table, or raise that key"
+                .to_owned()
         } else {
             let entry = format!("{}:{}@{offset}", partition.topic(), partition.index());
             format!("To go on, set run.dead.letter.topic, or add {entry} to run.skip")

@@ -51,7 +51,8 @@ impl OffsetTable {
         let evict = format!(
             "SELECT pg_terminate_backend(a.pid) FROM pg_stat_activity a \
              WHERE a.usename = session_user AND a.application_name = current_setting('application_name') \
-             AND EXISTS (SELECT FROM {name} o WHERE {CHOSEN} AND o.xmax = a.backend_xid)"
+             AND EXISTS (SELECT FROM {name} o WHERE {CHOSEN} AND o.xmax = a.backend_xid \
+             AND ($5::bigint[] IS NULL OR o.fence = ANY ($5)))"
         );
         let claim = format!(
             "INSERT INTO {name} (table_name, group_id, topic, partition, fence) \
@@ -77,8 +78,14 @@ impl OffsetTable {
 
     /// Ends any other session of pinlane that is in the middle of a write for these partitions. A process that froze
     /// there would hold its locks for ever, because no timeout of the server interrupts a `COPY` that waits for data.
-    pub(super) async fn evict(&self, client: &Client, partitions: &[Partition]) -> Result<(), PostgresError> {
-        self.query(client, &self.evict, partitions, &[]).await.map(drop)
+    /// With `fences`, only rows that hold one of them count, so that a fenced process leaves its successor alone.
+    pub(super) async fn evict(
+        &self,
+        client: &Client,
+        partitions: &[Partition],
+        fences: Option<&[i64]>,
+    ) -> Result<(), PostgresError> {
+        self.query(client, &self.evict, partitions, &[&fences]).await.map(drop)
     }
 
     /// Fences the earlier owners of these partitions, and returns the bookmark of each.
@@ -88,7 +95,7 @@ impl OffsetTable {
         partitions: &[Partition],
         fence: i64,
     ) -> Result<Vec<Bookmark>, PostgresError> {
-        self.evict(client, partitions).await?;
+        self.evict(client, partitions, None).await?;
         let rows = self.query(client, &self.claim, partitions, &[&fence]).await?;
         let bookmark = |row: Option<&Row>| {
             let Some(row) = row else { return Ok(Bookmark::default()) };

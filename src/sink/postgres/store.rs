@@ -1,6 +1,7 @@
 //! One worker's side of the database: the partitions that it has claimed, and the transaction of each flush.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -46,6 +47,8 @@ pub(super) struct PostgresStore {
     session: Option<PostgresSession>,
     claims: FxHashMap<Partition, ClaimedPartition>,
     streaks: RefusalStreaks,
+    /// The most records that are written within one `sink.timeout.ms`.
+    longest_stretch: usize,
     /// A commit that got no answer, and so may have taken place.
     unconfirmed: Option<SentTransaction>,
 }
@@ -59,6 +62,7 @@ impl PostgresStore {
             session: None,
             claims: FxHashMap::default(),
             streaks: RefusalStreaks::default(),
+            longest_stretch: usize::MAX,
             unconfirmed: None,
         }
     }
@@ -155,7 +159,15 @@ impl PostgresStore {
                     return Err(PostgresError::Fenced(partition.to_string()));
                 }
             }
-            self.unconfirmed = Some(self.write(&mut session, &partitions, batch).await?);
+            let began = Instant::now();
+            let written = self.write(&mut session, &partitions, batch).await;
+            // A table that is slow would otherwise time out on the same batch for ever.
+            if written.is_err() && began.elapsed() >= timeout {
+                self.longest_stretch = self.longest_stretch.min(batch.len()).div_ceil(4).max(1);
+            } else if began.elapsed() < timeout / 4 && batch.len() > self.longest_stretch {
+                self.longest_stretch *= 2;
+            }
+            self.unconfirmed = Some(written?);
             within(timeout, session.client.batch_execute("COMMIT")).await?;
         }
         self.session = Some(session);
@@ -172,7 +184,7 @@ impl PostgresStore {
         let PostgresSession { client, offsets, writer, .. } = session;
         let timeout = self.target.settings.remote.timeout;
         let most = self.most_refused_in_a_row;
-        let mut refused = writer.write(client, batch, batch.len(), most).await?;
+        let mut refused = writer.write(client, batch, batch.len(), self.longest_stretch, most).await?;
         let mut streaks = self.streaks.clone();
         let mut outcome = BatchOutcome::default();
         let mut written = batch.len();
@@ -181,7 +193,7 @@ impl PostgresStore {
             written = excess;
             within(timeout, client.batch_execute("ROLLBACK TO batch")).await?;
             // This pass must not end early, because the offsets will pass all of its records.
-            refused = writer.write(client, batch, written, u32::MAX).await?;
+            refused = writer.write(client, batch, written, self.longest_stretch, u32::MAX).await?;
         }
         let bookmarks = self.bookmarks(partitions, batch, written, &refused);
         // An update within a savepoint would hide from `evict` which transaction holds the rows.
@@ -236,7 +248,10 @@ impl PostgresStore {
         let session = PostgresSession::open(&self.target, &self.group).await?;
         // The server may not have noticed yet that this worker's last connection is gone.
         let owned: Vec<_> = self.claims.keys().cloned().collect();
-        within(self.target.settings.remote.timeout, session.offsets.evict(&session.client, &owned)).await?;
+        let mut fences: Vec<_> = self.claims.values().map(|claim| claim.fence).collect();
+        fences.extend(self.unconfirmed.as_ref().map(|commit| commit.fence));
+        let evict = session.offsets.evict(&session.client, &owned, Some(&fences));
+        within(self.target.settings.remote.timeout, evict).await?;
         Ok(session)
     }
 }

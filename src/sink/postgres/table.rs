@@ -137,7 +137,10 @@ impl TargetTable {
     /// Sorts a tombstone's key into `fields`. It is an object of the key's columns, or the value of its only column.
     pub(super) fn read_key<'a>(&mut self, json: &'a str, fields: &mut RowFields<'a>) -> Result<(), String> {
         self.sort_fields(if json.starts_with('{') { json } else { "{}" }, fields)?;
-        if let [only] = self.key[..] {
+        // An object that lacks the column would match no row of another type, and the delete would pass in silence.
+        if let [only] = self.key[..]
+            && (!json.starts_with('{') || self.kinds[only] == ColumnKind::Json)
+        {
             fields[only].get_or_insert(json);
         }
         Ok(())

@@ -63,6 +63,7 @@ impl TableWriter {
         client: &Client,
         batch: &RowBatch,
         count: usize,
+        longest_stretch: usize,
         most_in_a_row: u32,
     ) -> Result<RefusedRecords, PostgresError> {
         let mut refused = RefusedRecords::new();
@@ -72,6 +73,7 @@ impl TableWriter {
         // A record before this one is known to be bad.
         let mut suspects_end = 0;
         while start < count && in_a_row <= most_in_a_row {
+            length = length.min(longest_stretch);
             let end = count.min(start + length);
             let timeout = self.settings.remote.timeout;
             match within(timeout, self.try_stretch(client, batch, start..end, &mut refused)).await? {

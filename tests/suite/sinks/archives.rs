@@ -128,6 +128,9 @@ fn a_checkpoint_that_does_not_fit_its_files_is_refused_and_nothing_is_changed() 
     assert_logged(&write(1), "is older than 00000000000000000100.jsonl");
     fs::write(file.with_file_name(".checkpoint"), r#"{"version":1,"file":"../x","bytes":0,"rejected":[]}"#).unwrap();
     assert_logged(&write(1), "is damaged");
+    fs::remove_file(file.with_file_name("00000000000000000100.jsonl")).unwrap();
+    fs::remove_file(file.with_file_name(".checkpoint")).unwrap();
+    assert_logged(&write(1), "is missing");
     assert_eq!(fs::read(&file).unwrap(), whole);
 }
 

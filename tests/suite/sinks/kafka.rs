@@ -120,7 +120,7 @@ fn nothing_is_committed_while_the_other_cluster_is_down() {
     let served = Served::start(&cluster, &topic, &settings);
     wait_until("the status says why", || {
         let status = served.status();
-        status["partitions"][0]["waiting"] == "acks" && status["problems"].to_string().contains("Ack")
+        status["partitions"][0]["waiting"] == "open_acks" && status["problems"].to_string().contains("Ack")
     });
     assert!(cluster.committed(&topic, &topic, 0) <= Some(0));
     other.start_broker(1);
@@ -158,4 +158,17 @@ fn the_how_to_copies_the_large_orders() {
     exits(0, &mut run_how_to(PAGE, &cluster, directory.path()));
     assert_eq!(values(&cluster, "large-orders"), json[1].lines().collect::<Vec<_>>());
     assert_eq!(read_all(&cluster, "large-orders")[0]["key"], "Grace");
+}
+
+#[test]
+#[cfg(feature = "jq")]
+fn a_filter_leaves_json_values_as_they_are() {
+    let (cluster, topic) = cluster_with(1, 0);
+    cluster.create_topic("copy", 1);
+    let json = [r#""text""#, "null", r#"{"base64":"AQI="}"#];
+    write_values(&cluster, &topic, 0, json);
+    cluster.produce(&topic, 0, None, None);
+    exits(0, &mut copier(&cluster, &topic, "copy", &[UNTIL_END, "format.value=json", "sink.jq=select(true)"]));
+    let copied: Vec<_> = read_all(&cluster, "copy").iter().map(|record| record["value"].clone()).collect();
+    assert_eq!(copied, [&json.map(Value::from)[..], &[Value::Null]].concat());
 }

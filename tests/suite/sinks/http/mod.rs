@@ -148,13 +148,17 @@ fn retry_after_holds_back_every_key() {
 
 #[test]
 fn a_refused_login_or_a_redirect_stops_the_run_with_no_dead_letter_and_shows_no_secret() {
-    for (status, words) in [(401, "check the credentials"), (403, "check the credentials"), (308, "final URL")] {
+    for (status, words) in
+        [(401, "check the credentials"), (403, "check the credentials"), (308, "final URL"), (404, "wished")]
+    {
         let (cluster, topic) = cluster_with(1, 3);
         cluster.create_topic("dead", 1);
         let endpoint = Endpoint::start(move |_| Reply::With(status, "Location: /elsewhere".into()));
         let url = format!("sink.url=http://user:hunter2%40@127.0.0.1:{}/hunter2?token=hunter2", endpoint.port);
         let settings = [&url, "sink.headers=X-Token: hunter2, too", "run.dead.letter.topic=dead", "run.retry.max=3"];
-        let finished = exits(1, &mut poster(&cluster, &topic, &endpoint, &settings));
+        // A rejection stops the run only if there is no topic for it.
+        let settings = if status == 404 { &settings[..2] } else { &settings[..] };
+        let finished = exits(1, &mut poster(&cluster, &topic, &endpoint, settings));
         assert_logged(&finished, words);
         assert!(!finished.log.contains("hunter2"), "{}", finished.log);
         assert!(cluster.committed(&topic, &topic, 0) <= Some(0));

@@ -96,7 +96,8 @@ fn serve(stream: impl Read + Write, answer: &Answer, posts: &Mutex<Vec<Post>>) -
             Reply::With(status, header) => (status, header),
             Reply::Close => return Ok(()),
         };
-        let words = "as the test wished\u{1b}[31m";
+        // Error pages often repeat the request.
+        let words = format!("as the test wished\u{1b}[31m: {} {:?}", post.target, post.headers.get("x-token"));
         let reply = format!("HTTP/1.1 {status} X\r\n{header}\r\nContent-Length: {}\r\n\r\n{words}", words.len());
         stream.get_mut().write_all(reply.as_bytes())?;
         stream.get_mut().flush()?;

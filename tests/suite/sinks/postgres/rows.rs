@@ -220,3 +220,34 @@ fn the_results_of_one_record_land_together_or_not_at_all() {
         postgres.sql("TRUNCATE t");
     }
 }
+
+#[test]
+#[cfg(feature = "jq")]
+#[ignore = "needs PostgreSQL"]
+fn a_delete_uses_the_results_key_and_never_misses_in_silence() {
+    let postgres =
+        Postgres::start("CREATE TABLE t (id text PRIMARY KEY, words tsvector); INSERT INTO t VALUES ('a'), ('b')");
+    let (cluster, topic) = cluster_with(1, 0);
+    cluster.create_topic("dead", 1);
+    cluster.produce(&topic, 0, Some(b"user:a"), None);
+    cluster.produce(&topic, 0, Some(br#"{"user":"b"}"#), None);
+    cluster.produce(&topic, 0, Some(b"b"), Some(b"{}"));
+    // This type reports bad input as a syntax error.
+    cluster.produce(&topic, 0, Some(b"c"), Some(br#"{"id":"c","words":"'open"}"#));
+    let program = r#"sink.jq=if .offset == 2 then .mistyped else .key |= ltrimstr("user:") end"#;
+    let settings = [UNTIL_END, "sink.mode=upsert", "sink.tombstones=delete", "run.dead.letter.topic=dead", program];
+    exits(0, &mut loader(&cluster, &topic, &postgres, &settings));
+    assert_eq!(postgres.sql("SELECT id FROM t"), "b");
+    assert_eq!(dead_offsets(&cluster, "dead"), [1, 2, 3]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_batch_that_outlasts_the_timeout_lands_in_shorter_stretches() {
+    let postgres = Postgres::start("CREATE TABLE t (id integer CHECK (pg_sleep(0.01 + id * 0)::text = ''))");
+    let (cluster, topic) = cluster_with(1, 0);
+    write_values(&cluster, &topic, 0, (0..120).map(|id| format!(r#"{{"id":{id}}}"#)));
+    let settings = [UNTIL_END, "run.flush.ms=60000", "sink.timeout.ms=1000"];
+    assert_logged(&exits(0, &mut loader(&cluster, &topic, &postgres, &settings)), "timeout");
+    assert_eq!(postgres.sql("SELECT count(*), count(DISTINCT id) FROM t"), "120|120");
+}
