@@ -52,10 +52,7 @@ struct SchemaFetch<'a> {
 
 pub(super) fn fetch(client: &RegistryClient, id: SchemaId) -> Result<FetchedSchema, SchemaError> {
     let mut fetch = SchemaFetch { client, id, seen: HashSet::new(), references: Vec::new(), bytes: 0 };
-    let collection = if matches!(id, SchemaId::Guid(_)) { "guids" } else { "ids" };
-    let Some(reply) = fetch.get(&["schemas", collection, &id.to_string()], "")? else {
-        // A wrong URL gives the same status, and must not turn a whole topic into dead letters.
-        client.probe().map_err(|error| fetch.explain(error))?;
+    let Some(reply) = fetch.get_by_id()? else {
         return Err(SchemaError::Unknown(format!("the schema registry has no schema {id}")));
     };
     let schema_type = reply.schema_type.as_deref().unwrap_or("AVRO");
@@ -69,8 +66,26 @@ pub(super) fn fetch(client: &RegistryClient, id: SchemaId) -> Result<FetchedSche
 }
 
 impl SchemaFetch<'_> {
-    fn get(&mut self, path: &[&str], query: &str) -> Result<Option<SchemaReply>, SchemaError> {
-        let reply: Option<SchemaReply> = self.client.get(path, query).map_err(|error| self.explain(error))?;
+    fn get_by_id(&mut self) -> Result<Option<SchemaReply>, SchemaError> {
+        let id = self.id.to_string();
+        let is_guid = matches!(self.id, SchemaId::Guid(_));
+        let client = self.client;
+        let ask = || client.get(&["schemas", if is_guid { "guids" } else { "ids" }, &id], "");
+        let reply = match ask() {
+            // A registry that works, and still has no such path, has never given out a GUID.
+            Err(error) if is_guid && error.is_unknown_path && client.probe().is_ok() => {
+                ask().or_else(|error| if error.is_unknown_path { Ok(None) } else { Err(error) })
+            }
+            reply => reply,
+        };
+        self.accept(reply)
+    }
+
+    fn accept(
+        &mut self,
+        reply: Result<Option<SchemaReply>, RegistryError>,
+    ) -> Result<Option<SchemaReply>, SchemaError> {
+        let reply = reply.map_err(|error| self.explain(error))?;
         self.bytes += reply.as_ref().map_or(0, |reply| reply.schema.len());
         if self.bytes > MAX_SCHEMA_BYTES {
             return Err(self.unusable(&format!("it is over the limit of {} MiB", MAX_SCHEMA_BYTES / MIB)));
@@ -90,7 +105,8 @@ impl SchemaFetch<'_> {
             self.seen.insert(reference.clone());
             let SchemaReference { name, subject, version } = reference;
             // Old records still need a version that has been deleted since.
-            let reply = self.get(&["subjects", &subject, "versions", &version.to_string()], "?deleted=true")?;
+            let reply = self.client.get(&["subjects", &subject, "versions", &version.to_string()], "?deleted=true");
+            let reply = self.accept(reply)?;
             let missing = || self.unusable(&format!("it refers to version {version} of {subject:?}, which is gone"));
             let reply = reply.ok_or_else(missing)?;
             self.follow(reply.references.unwrap_or_default())?;

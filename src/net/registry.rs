@@ -2,12 +2,16 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use ureq::http::{Request, Uri};
 
 use super::auth::RegistryLogin;
 use super::http::{self, HttpClient, HttpError};
 use crate::config::{Endpoint, NetSettings, RegistrySettings};
+
+const NO_API: &str = "has no registry's API at that path; check schema.registry.url. Apicurio's ends in \
+                      /apis/ccompat/v6, or a later version";
 
 pub(crate) struct RegistryClient {
     urls: Vec<Endpoint>,
@@ -23,6 +27,13 @@ pub(crate) struct RegistryError {
     pub message: String,
     /// Whether the same request may succeed later.
     pub may_pass: bool,
+    /// The answer was 404, but not a registry's word that it lacks the thing.
+    pub is_unknown_path: bool,
+}
+
+#[derive(Deserialize)]
+struct RegistryRefusal {
+    error_code: u32,
 }
 
 impl RegistryClient {
@@ -39,31 +50,38 @@ impl RegistryClient {
         Ok(Self { urls, preferred: AtomicUsize::new(0), login, headers, http })
     }
 
-    /// Fetches the JSON at the path, whose segments it escapes. It returns `None` for the status 404.
+    /// Fetches the JSON at the path, whose segments it escapes. It returns `None` if the registry says that it has no
+    /// such thing, and no other URL has it either, as one that lags would.
     pub(crate) fn get<T: DeserializeOwned>(&self, path: &[&str], query: &str) -> Result<Option<T>, RegistryError> {
         let path: String = path.iter().map(|segment| format!("/{}", http::escape(segment))).collect();
         let first = self.preferred.load(Relaxed);
         let mut outages = Vec::new();
+        let mut is_missing = false;
         for index in (first..self.urls.len()).chain(0..first) {
             match self.get_from(&self.urls[index], &format!("{path}{query}")) {
-                Err(error) if error.may_pass => outages.push(error.message),
+                Err(error) if error.may_pass => outages.push(error),
+                Ok(None) => is_missing = true,
                 outcome => {
                     self.preferred.store(index, Relaxed);
                     return outcome;
                 }
             }
         }
-        Err(RegistryError { message: outages.join("; "), may_pass: true })
+        if is_missing {
+            return Ok(None);
+        }
+        Err(RegistryError {
+            message: outages.iter().map(|error| error.message.as_str()).collect::<Vec<_>>().join("; "),
+            may_pass: true,
+            is_unknown_path: outages.iter().all(|error| error.is_unknown_path),
+        })
     }
 
     /// Checks that a registry answers at the URL and accepts the login. It returns that URL.
     pub(crate) fn probe(&self) -> Result<String, RegistryError> {
         let types: Option<Vec<IgnoredAny>> = self.get(&["schemas", "types"], "")?;
         let url = &self.urls[self.preferred.load(Relaxed)];
-        let why = "has no registry's API at that path; check schema.registry.url. Apicurio's ends in /apis/ccompat/v6, \
-                   or a later version";
-        // While the backends of a proxy restart, it may answer 404 to everything.
-        types.map(|_| url.to_string()).ok_or_else(|| failure(url, why, true))
+        types.map(|_| url.to_string()).ok_or_else(|| failure(url, NO_API, true))
     }
 
     fn get_from<T: DeserializeOwned>(&self, url: &Endpoint, target: &str) -> Result<Option<T>, RegistryError> {
@@ -85,7 +103,11 @@ impl RegistryClient {
             200 => serde_json::from_slice(response.body())
                 .map(Some)
                 .map_err(|_| failure(url, "answered with something other than a registry's JSON", true)),
-            404 => Ok(None),
+            404 => match serde_json::from_slice(response.body()) {
+                Ok(RegistryRefusal { error_code: 40401..=40499 }) => Ok(None),
+                // A wrong URL ends here, and so may any request to a proxy whose backends are restarting.
+                _ => Err(RegistryError { is_unknown_path: true, ..failure(url, NO_API, true) }),
+            },
             401 | 403 => {
                 let why = format!("answered {status}; check basic.auth.user.info or the bearer.auth keys");
                 Err(failure(url, &why, false))
@@ -96,5 +118,5 @@ impl RegistryClient {
 }
 
 fn failure(url: &Endpoint, why: &str, may_pass: bool) -> RegistryError {
-    RegistryError { message: format!("the schema registry at {url} {why}"), may_pass }
+    RegistryError { message: format!("the schema registry at {url} {why}"), may_pass, is_unknown_path: false }
 }

@@ -15,6 +15,7 @@ use super::cluster::{self, ClusterClient, Offsets, PartitionKey};
 use super::exit::{Exit, Outcome};
 use super::place::{self, LogBounds, LogPlace};
 use super::text::{self, or_dash};
+use crate::sink::SinkSettings;
 use crate::wire::ListOffsetsPartition;
 
 #[derive(Args)]
@@ -54,8 +55,17 @@ struct LagRow<'a> {
 
 pub(super) fn run(options: &GroupArgs) -> Outcome {
     // The first word is a configuration if it is a file, as in `pinlane group billing.toml`.
-    let first_file = options.name.as_deref().map(Path::new).filter(|path| path.is_file());
-    let settings = options.sources.load_after(first_file)?.settings()?;
+    let first_file = options.name.as_deref().filter(|name| name.contains(['.', '/']));
+    let first_file = first_file.map(Path::new).filter(|path| path.is_file());
+    let config = options.sources.load_after(first_file)?;
+    let settings = config.settings()?;
+    if options.reset.is_some() && keeps_own_offsets(&config.read(SinkSettings::read)?) {
+        return Err(Exit::Misused(
+            "this configuration's sink resumes from offsets of its own, so a reset alone would change nothing. Remove \
+             those first, and then reset with --set sink.type=discard"
+                .into(),
+        ));
+    }
     let mut client = ClusterClient::new(&settings.net)?;
     let Some(group) = options.name.as_deref().filter(|_| first_file.is_none()).or(settings.group.id.as_deref()) else {
         if options.reset.is_some() {
@@ -86,6 +96,15 @@ pub(super) fn run(options: &GroupArgs) -> Outcome {
         reset::commit(&mut client, group, &offsets)?;
     }
     reset::print(&commits, &offsets, options.yes, options.json)
+}
+
+fn keeps_own_offsets(sink: &SinkSettings) -> bool {
+    match sink {
+        SinkSettings::File(_) => true,
+        #[cfg(feature = "postgres")]
+        SinkSettings::Postgres(_) => true,
+        _ => false,
+    }
 }
 
 fn list(client: &mut ClusterClient, json: bool) -> Outcome {

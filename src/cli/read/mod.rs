@@ -32,6 +32,7 @@ const IGNORED_KEYS: &[&str] = &[
     "run.partitions.max",
     "run.rate",
     "run.retry.max",
+    "run.skip",
 ];
 
 #[derive(Args)]

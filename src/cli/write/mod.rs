@@ -115,8 +115,12 @@ fn send_lines(
         };
         let Some(line) = next_line(&mut input, &mut buffer, number == 1).map_err(stop_here)? else { break };
         let records = parser.parse(line, &mut results).map_err(stop_here)?;
-        for record in &records {
-            unconfirmed.push(number, producer.send(record.message()).map_err(|why| stop_here(why.to_string()))?);
+        for (sent, record) in records.iter().enumerate() {
+            let delivery = producer.send(record.message()).map_err(|why| match sent {
+                0 => stop_here(why.to_string()),
+                _ => format!("line {number}: {why}\nIts first {sent} results are stored, as are the lines before it."),
+            })?;
+            unconfirmed.push(number, delivery);
         }
         if unconfirmed.has_failed(input.buffer().is_empty()) {
             break;

@@ -26,6 +26,9 @@ const JSON_OPTIONS: SerializeOptions =
 
 pub(crate) struct ProtobufSchema {
     file: FileDescriptor,
+    /// Whether message indexes count the nested types that stand for maps. Serializers count what the registry holds:
+    /// a descriptor has those types, and text has them only if it spells them out.
+    counts_map_entries: bool,
 }
 
 /// The text of each file that can be imported, by its path. Nothing is read from the disk.
@@ -50,7 +53,8 @@ impl ProtobufSchema {
         let mut compiler = protox::Compiler::with_file_resolver(SchemaFiles(files));
         compiler.open_file(ROOT_FILE).map_err(|error| error.to_string())?;
         let file = compiler.descriptor_pool().get_file_by_name(ROOT_FILE).expect("the file has just been compiled");
-        Ok(Self { file })
+        let spells_out_maps = text.split_whitespace().collect::<String>().contains("optionmap_entry=");
+        Ok(Self { file, counts_map_entries: spells_out_maps || descriptor(text).is_some() })
     }
 
     pub(super) fn decode(&self, framed: Framed<'_>, out: &mut Vec<u8>) -> Result<(), String> {
@@ -71,8 +75,8 @@ impl ProtobufSchema {
         let (&first, nested) = path.split_first()?;
         let mut message = self.file.messages().nth(first)?;
         for &index in nested {
-            // Java counts the messages as the text has them, without those that a compiler makes for maps.
-            let child = message.child_messages().filter(|child| !child.is_map_entry()).nth(index)?;
+            let child =
+                message.child_messages().filter(|child| self.counts_map_entries || !child.is_map_entry()).nth(index)?;
             message = child;
         }
         Some(message)
@@ -87,12 +91,16 @@ impl FileResolver for SchemaFiles {
         }
         let text = self.0.get(name).cloned().or_else(|| built_in::source(name));
         let text = text.ok_or_else(|| protox::Error::file_not_found(name))?;
-        // A registry holds either source text or a descriptor in base64.
-        match STANDARD.decode(&text).ok().and_then(|bytes| FileDescriptorProto::decode(&bytes[..]).ok()) {
+        match descriptor(&text) {
             Some(descriptor) => Ok(FileDescriptorProto { name: Some(name.into()), ..descriptor }.into()),
             None => File::from_source(name, &text),
         }
     }
+}
+
+/// A registry holds either source text or a descriptor in base64.
+fn descriptor(text: &str) -> Option<FileDescriptorProto> {
+    FileDescriptorProto::decode(&STANDARD.decode(text).ok()?[..]).ok()
 }
 
 impl io::Write for BoundedJson<'_> {

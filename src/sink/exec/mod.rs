@@ -89,13 +89,14 @@ impl ExecSink {
         let environment = [("PINLANE_WORKER", worker.index()), ("PINLANE_WORKERS", worker.count())];
         let child = ChildProcess::spawn(&program.command, environment, program.timeout)?;
         let answers_records = program.answers_records;
+        let max_streak = worker.config().settings()?.run.dead_letter_max;
         Ok(Self {
             child,
             answers_records,
             encoder: LineEncoder::new(formats),
             lines: Vec::new(),
             window: FlushWindow::new(program.work_ahead),
-            unflushed: program.rejects_in_flush.then(UnflushedRecords::default),
+            unflushed: program.rejects_in_flush.then(|| UnflushedRecords::new(max_streak)),
             last_id: 0,
             fault: PendingError::default(),
         })

@@ -42,7 +42,7 @@ fn read_prints_the_records_that_are_asked_for_and_commits_nothing(kafka: &dyn Br
     assert_eq!((all.log.as_str(), kafka.commits(&topic, &topic)), ("", vec![None; 3]));
 
     assert_eq!(read(kafka, &topic, &["--last=2"]), [(0, 8), (0, 9), (1, 8), (1, 9)]);
-    assert_eq!(read(kafka, &topic, &["--last=50"]).len(), 20);
+    assert_eq!(read(kafka, &topic, &["--last=50", &format!("--set=run.skip={topic}:0@3")]).len(), 20);
     assert_eq!(read(kafka, &topic, &["--from=3", "--to=5"]), [(0, 3), (0, 4), (1, 3), (1, 4)]);
     assert_eq!(read(kafka, &topic, &["--last=1", "--to=5"]), [(0, 4), (1, 4)]);
     assert_eq!(read(kafka, &format!("{topic}:1@4"), &["--count=2"]), [(1, 4), (1, 5)]);
@@ -144,6 +144,12 @@ fn a_reset_shows_its_plan_and_changes_nothing_without_yes(kafka: &dyn Brokers) {
     assert_eq!(reset(&["--reset=99", "--yes"]), (vec![10, 10], vec![Some(10); 2]));
     assert_eq!(reset(&["--reset=8", "-t", &format!("{topic}:1"), "--yes"]), (vec![8], vec![Some(10), Some(8)]));
     assert_eq!(exits(0, &mut consumer(kafka, &topic, &[UNTIL_END, "sink.format=value"])).lines, ["1:8;", "1:9;"]);
+
+    let archive = ["group", &topic, "--reset=earliest", "--yes", "--set=sink.type=file", "--set=sink.path=."];
+    assert_logged(&exits(2, &mut command(kafka, &archive)), "offsets of its own");
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join(&topic), "a program with the group's name").unwrap();
+    exits(0, command(kafka, &["group", &topic]).current_dir(&directory));
 
     let file = tempfile::NamedTempFile::with_suffix(".properties").unwrap();
     std::fs::write(&file, format!("group.id={topic}\n")).unwrap();

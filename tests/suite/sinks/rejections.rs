@@ -54,6 +54,24 @@ fn a_rejection_that_cannot_be_honoured_stops_the_run_before_that_record_is_commi
 }
 
 #[test]
+fn a_child_that_rejects_everything_stops_the_run_after_the_limit() {
+    let rejects_all = REJECTS_IN_FLUSH.replace(r#"*'99,"timestamp"'*"#, r#"*'"timestamp"'*"#);
+    for (records, code) in [(100, 0), (101, 1)] {
+        let (cluster, topic) = cluster_with(1, records);
+        cluster.create_topic("dead", 1);
+        let settings = [UNTIL_END, "sink.answers=flush", "run.dead.letter.topic=dead"];
+        let finished = exits(code, &mut with_child(&cluster, &topic, &rejects_all, &settings));
+        assert_eq!(finished.log.contains("more than 100 records in a row"), code == 1, "{}", finished.log);
+        assert!(cluster.committed(&topic, &topic, 0) <= Some(100));
+    }
+    // Good records between them end each streak.
+    let (cluster, topic) = cluster_with(1, 300);
+    cluster.create_topic("dead", 1);
+    let settings = [UNTIL_END, "sink.answers=flush", "run.dead.letter.topic=dead", "run.dead.letter.max=1"];
+    exits(0, &mut with_child(&cluster, &topic, REJECTS_IN_FLUSH, &settings));
+}
+
+#[test]
 fn a_record_that_the_child_says_not_to_retry_is_a_dead_letter_at_once() {
     let (cluster, topic) = cluster_with(1, 3);
     cluster.create_topic("dead", 1);

@@ -174,4 +174,7 @@ fn jq_makes_any_number_of_records_from_a_line_or_none_if_it_fails() {
     );
     assert_eq!(members(&cluster, &topic, "value"), json!(["a", "{\"n\":9007199254740993}", "{\"id\":7}"]));
     assert_eq!(members(&cluster, &topic, "key"), json!([null, null, "7"]));
+    let partly = ["-t", &topic, "--json", "--jq", "{value: 1, timestamp: .[]}"];
+    assert_logged(&exits(1, &mut write(&cluster, &partly, "[5,6,-7]")), "Its first 2 results are stored");
+    assert_eq!(cluster.end_offsets(&topic), [5]);
 }

@@ -50,9 +50,9 @@ fn what_confluents_serializers_write_is_decoded_as_their_deserializers_decode_it
     let topic = kafka.topic(1);
     let dead = kafka.topic(1);
     let expected = write_records(&kafka, &topic, &url);
-    assert_eq!(expected.len(), 112);
+    assert_eq!(expected.len(), 114);
     // The second schema to be registered is the keys', a string, and this one is cut short.
-    for bad in [&b"plain text"[..], b"\0\0\0\x7f\x7fan unknown id", b"\0\0\0\0\x02\x7e"] {
+    for bad in [&b"plain text"[..], b"\0\0\0\x7f\x7fan unknown id", b"\0\0\0\0\x02\x7e", &[1; 20]] {
         kafka.produce(&topic, 0, None, Some(bad));
     }
 
@@ -63,8 +63,10 @@ fn what_confluents_serializers_write_is_decoded_as_their_deserializers_decode_it
     assert_same_records(&lines, &expected);
     assert!(lines[1].contains(r#""wide":-1234567890123456789012345678901234567890.12345,"#), "{}", lines[1]);
     let letters = exits(0, &mut consumer(&kafka, &dead, &[UNTIL_END])).lines;
-    assert_eq!(letters.len(), 3);
-    for (letter, words) in letters.iter().zip(["no schema id", "has no schema 32639", "as Avro with schema 2"]) {
+    assert_eq!(letters.len(), 4);
+    for (letter, words) in
+        letters.iter().zip(["no schema id", "has no schema 32639", "as Avro with schema 2", "has no schema 01010101-"])
+    {
         assert!(letter.contains(words), "{letter}");
     }
 

@@ -86,7 +86,9 @@ PAYMENT_PROTO = """name: "shop/payment.proto" package: "shop" syntax: "proto3"
         field { name: "fees" number: 7 type: TYPE_MESSAGE type_name: ".shop.Payment.FeesEntry" label: LABEL_REPEATED }
         nested_type { name: "FeesEntry" options { map_entry: true }
             field { name: "key" number: 1 type: TYPE_STRING label: LABEL_OPTIONAL }
-            field { name: "value" number: 2 type: TYPE_INT32 label: LABEL_OPTIONAL } } }
+            field { name: "value" number: 2 type: TYPE_INT32 label: LABEL_OPTIONAL } }
+        nested_type { name: "AfterMap" field { name: "one" number: 1 type: TYPE_STRING label: LABEL_OPTIONAL } }
+        nested_type { name: "Last" field { name: "other" number: 1 type: TYPE_STRING label: LABEL_OPTIONAL } } }
     message_type { name: "Refund"
         nested_type { name: "Reason" field { name: "text" number: 1 type: TYPE_STRING label: LABEL_OPTIONAL } } }"""
 
@@ -222,6 +224,7 @@ def write_protobuf(in_header: bool) -> None:
     cases: list[tuple[str, dict[str, Any]]] = [
         ("Payment", payment),
         ("Payment", {}),
+        ("Payment.AfterMap", {"one": "a"}),
         ("Refund.Reason", {"text": text()}),
     ]
     for name, members in [("Money", {"minor_units": 5})] if USES_GUIDS else cases:

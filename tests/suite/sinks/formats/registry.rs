@@ -50,7 +50,8 @@ fn decode_with(code: i32, url: &str, settings: &[&str]) -> Finished {
 fn a_registry_that_is_down_holds_only_the_records_that_need_it_and_says_so() {
     let status = Arc::new(AtomicU16::new(200));
     let answers = Arc::clone(&status);
-    let registry = HttpStub::start(move |_| match answers.load(SeqCst) {
+    let registry = HttpStub::start(move |request| match answers.load(SeqCst) {
+        404 if request.line.ends_with("/types") => (200, "[]".into()),
         200 => (200, string_schema()),
         // This stands for a proxy that answers with a page of its own.
         1 => (200, "<html>".into()),
@@ -94,6 +95,13 @@ fn a_registry_that_is_down_holds_only_the_records_that_need_it_and_says_so() {
 }
 
 #[test]
+fn a_schema_that_one_url_lacks_is_asked_of_the_next() {
+    let lagging = HttpStub::start(|_| (404, json!({"error_code": 40403}).to_string()));
+    let current = HttpStub::start(|_| (200, string_schema()));
+    decode_with(0, &format!("{},{}", lagging.url(""), current.url("")), &[]);
+}
+
+#[test]
 fn a_stop_does_not_wait_for_a_registry_that_hangs() {
     let registry = HttpStub::start(|_| (0, String::new()));
     let (cluster, topic) = cluster_with_a_greeting();
@@ -120,7 +128,7 @@ fn a_schema_or_a_login_that_cannot_work_stops_the_run_and_rejects_nothing() {
     ] {
         let registry = HttpStub::start(move |request| match request.line.as_str() {
             "GET /schemas/ids/1" => (status, reply.to_string()),
-            _ => (404, String::new()),
+            _ => (404, json!({"error_code": 40402}).to_string()),
         });
         assert_logged(&decode_with(1, &registry.url(""), &["basic.auth.user.info=me:hunter2"]), words);
     }
