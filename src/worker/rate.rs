@@ -13,7 +13,7 @@ const CATCH_UP: Duration = Duration::from_millis(10);
 pub(crate) struct RateSchedule(Mutex<Option<Instant>>);
 
 /// One thread's place in the schedule. Times are given out in the order of asking, so no worker starves.
-pub(super) struct Pace {
+pub(super) struct RatePace {
     schedule: Arc<RateSchedule>,
     interval: Duration,
     reserved: Option<Instant>,
@@ -21,7 +21,7 @@ pub(super) struct Pace {
     is_binding: bool,
 }
 
-impl Pace {
+impl RatePace {
     pub(super) fn new(schedule: &Arc<RateSchedule>, per_second: u32) -> Self {
         let interval = Duration::from_nanos(1_000_000_000_u64.div_ceil(per_second.into()));
         Self { schedule: Arc::clone(schedule), interval, reserved: None, is_binding: false }

@@ -28,7 +28,7 @@ use super::WorkerWiring;
 use super::ownership_list::OwnershipList;
 use super::queue::{Queue, QueueChange, QueueState, ReadState, Retry};
 use super::queues::Queues;
-use super::rate::Pace;
+use super::rate::RatePace;
 use super::stalls::Stalls;
 use super::turn::{Decoder, Stride, Turn};
 use crate::channel::{Body, Chunk, Origin, Sender, ToConductor};
@@ -57,7 +57,7 @@ pub(super) struct Scheduler {
     /// An async handler has enough records in hand, so no turn goes on.
     pub is_sated: bool,
     /// This is set under `run.rate`, unless the driver keeps to that itself.
-    pub pace: Option<Pace>,
+    pub pace: Option<RatePace>,
     /// No record is delivered before this time.
     paced_until: Option<Instant>,
     /// The value of `delivered` at which `run.flush.records` asks for a flush.
@@ -87,7 +87,7 @@ impl Scheduler {
             stalls: Stalls::new(Arc::clone(&wiring.pool)),
             is_halted: false,
             is_sated: false,
-            pace: wiring.settings.run.rate.map(|rate| Pace::new(&wiring.rate, rate)),
+            pace: wiring.settings.run.rate.map(|rate| RatePace::new(&wiring.rate, rate)),
             paced_until: None,
             flush_at: wiring.settings.run.flush_records.filter(|_| has_handler).map(u64::from),
         }

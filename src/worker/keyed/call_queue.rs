@@ -17,7 +17,7 @@ use crate::error::Error;
 use crate::partition::{OwnershipId, Waiting};
 use crate::record::OwnedRecord;
 use crate::sync::lock;
-use crate::worker::rate::Pace;
+use crate::worker::rate::RatePace;
 use crate::worker::{Engine, Failure};
 
 /// Starts a task that calls [`CallTask::next`] until that gives nothing.
@@ -80,7 +80,7 @@ struct CallQueueState {
     tasks: usize,
     /// The tasks that are spawned and have yet to ask for a call.
     starting: usize,
-    pace: Option<Pace>,
+    pace: Option<RatePace>,
     /// The executor has dropped a task, so it will run no more.
     is_closed: bool,
 }
@@ -123,7 +123,7 @@ impl CallQueue {
         let run = &wiring.settings.run;
         let state = CallQueueState {
             workers: engines.iter().map(|_| WorkerCalls::default()).collect(),
-            pace: run.rate.map(|rate| Pace::new(&wiring.rate, rate)),
+            pace: run.rate.map(|rate| RatePace::new(&wiring.rate, rate)),
             ..CallQueueState::default()
         };
         Arc::new(Self {

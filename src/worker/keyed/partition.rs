@@ -137,8 +137,9 @@ impl KeyedPartition {
     /// Why no record can be taken now.
     pub(super) fn obstacle(&mut self, memory: MemoryRoom) -> Option<Waiting> {
         let less_margin = |limit: usize| limit - limit / RESUME_MARGIN;
-        let memory = MemoryRoom { limit: less_margin(memory.limit), ..memory };
-        let lack = self.refused.and_then(|need| self.lack(need, memory, less_margin(self.metadata_limit())));
+        let with_margin = |need: RecordNeed| RecordNeed { bytes: need.bytes + self.bytes() / RESUME_MARGIN, ..need };
+        let lack =
+            self.refused.and_then(|need| self.lack(with_margin(need), memory, less_margin(self.metadata_limit())));
         if lack.is_none() {
             self.refused = None;
         }
