@@ -26,7 +26,7 @@ pub(super) enum PlanList {
 
 /// How the partition's handler has been taking its records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Pace {
+enum HandlerPace {
     Unknown,
     /// It has had to wait for Acks, a retry or a resume, and has not got far without that since.
     Halting,
@@ -120,26 +120,26 @@ impl FetchState {
         self.unfetched() > 0 && (self.stripes.is_empty() || may_stripe)
     }
 
-    fn pace(&self, sizes: &Sizes) -> Pace {
+    fn pace(&self, sizes: &Sizes) -> HandlerPace {
         let waits = self.cursor.partition.shared().worker.waits.load(Relaxed);
         // The more often it has waited, the more it must get through first. So a prefetch that it loses at its next
         // wait is small beside what it has delivered.
         let proof = waits.min(MOST_WAITS_REMEMBERED) as usize * sizes.credit;
         if waits == self.waits && self.pushed_since_wait > self.queued() + proof {
-            Pace::Flowing
+            HandlerPace::Flowing
         } else if waits > 0 {
-            Pace::Halting
+            HandlerPace::Halting
         } else {
-            Pace::Unknown
+            HandlerPace::Unknown
         }
     }
 
     /// Whether it gets only a little at a time, so that it can keep all of that while it waits.
     fn is_rationed(&self, budget: &BudgetSnapshot, sizes: &Sizes) -> bool {
         match self.pace(sizes) {
-            Pace::Halting => true,
-            Pace::Unknown => budget.is_crowded(),
-            Pace::Flowing => false,
+            HandlerPace::Halting => true,
+            HandlerPace::Unknown => budget.is_crowded(),
+            HandlerPace::Flowing => false,
         }
     }
 
@@ -149,7 +149,8 @@ impl FetchState {
             let is_full = budget.stalled > BudgetSnapshot::stall_limit(budget.budget);
             // There is always memory for a ration. A batch that is larger has to wait its turn.
             let exceeds_ration = self.shape.is_some_and(|shape| shape.batch_bytes() > sizes.ration);
-            let would_overfill = is_full && exceeds_ration && self.pace(sizes) == Pace::Halting && self.unfetched() > 0;
+            let would_overfill =
+                is_full && exceeds_ration && self.pace(sizes) == HandlerPace::Halting && self.unfetched() > 0;
             self.queued() < sizes.ration && self.stripes.is_empty() && !would_overfill
         } else {
             self.queued() < sizes.credit
@@ -181,7 +182,7 @@ impl FetchState {
     /// where a ration holds only a few, too much has been fetched twice that way.
     pub(super) fn takes_single_batches(&self, sizes: &Sizes) -> bool {
         let has_few_batches = self.shape.is_some_and(|shape| sizes.ration < FEW_BATCHES * shape.batch_bytes());
-        has_few_batches && self.pace(sizes) == Pace::Halting && !self.stripes.are_worthwhile(sizes.ration)
+        has_few_batches && self.pace(sizes) == HandlerPace::Halting && !self.stripes.are_worthwhile(sizes.ration)
     }
 
     /// The offset at which `lane` asked for the partition, unless that lane's reply no longer counts for it.

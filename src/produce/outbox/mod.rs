@@ -421,9 +421,9 @@ impl<C: BatchClaim> Caller for Outbox<C> {
 
 fn classify(code: Code) -> ProduceRefusal {
     match code {
-        Code::MESSAGE_TOO_LARGE | Code::RECORD_LIST_TOO_LARGE => ProduceRefusal::OfSize,
-        Code::INVALID_RECORD | Code::INVALID_TIMESTAMP => ProduceRefusal::OfRecord,
-        _ => ProduceRefusal::OfBatch,
+        Code::MESSAGE_TOO_LARGE | Code::RECORD_LIST_TOO_LARGE => ProduceRefusal::TooLarge,
+        Code::INVALID_RECORD | Code::INVALID_TIMESTAMP => ProduceRefusal::BadRecord,
+        _ => ProduceRefusal::WholeBatch,
     }
 }
 

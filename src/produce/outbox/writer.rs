@@ -58,10 +58,10 @@ pub(super) enum ProduceAnswer {
 /// What a broker has refused for good.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ProduceRefusal {
-    OfSize,
+    TooLarge,
     /// Something in one of the records, such as its timestamp.
-    OfRecord,
-    OfBatch,
+    BadRecord,
+    WholeBatch,
 }
 
 pub(super) struct PartitionWriter<C> {
@@ -271,22 +271,22 @@ impl<C: BatchClaim> PartitionWriter<C> {
         }
         let Some(mut batch) = self.batches.pop_front() else { return };
         let codec = batch.header().codec();
-        if refusal != ProduceRefusal::OfBatch && batch.count > 1 {
+        if refusal != ProduceRefusal::WholeBatch && batch.count > 1 {
             let [first, second] = batch.rebuild(codec, batch.count / 2);
             let first_claim = batch.claim.split_first(batch.count / 2);
             self.batches.push_front(SealedBatch::new(&second, batch.claim, batch.since, false));
             self.batches.push_front(SealedBatch::new(&first, first_claim, batch.since, false));
-        } else if refusal == ProduceRefusal::OfSize && codec != Codec::Zstd && batch.bytes.len() > KIB {
+        } else if refusal == ProduceRefusal::TooLarge && codec != Codec::Zstd && batch.bytes.len() > KIB {
             // A topic's limit applies after compression, so the strongest codec may bring the record under it.
             let [builder, _] = batch.rebuild(Codec::Zstd, 1);
             self.batches.push_front(SealedBatch::new(&builder, batch.claim, batch.since, false));
         } else {
             let error = match refusal {
-                ProduceRefusal::OfSize => {
+                ProduceRefusal::TooLarge => {
                     let why = format!("a record takes {} bytes after compression", batch.bytes.len());
                     Error::new(error.kind(), why).caused_by(error)
                 }
-                ProduceRefusal::OfRecord | ProduceRefusal::OfBatch => error,
+                ProduceRefusal::BadRecord | ProduceRefusal::WholeBatch => error,
             };
             settled.push((batch.claim, Err(error.clone().in_partition(&self.partition))));
             self.start_afresh(Some(error), settled);
@@ -400,7 +400,7 @@ mod tests {
         writer.handle_answer(AT_ONCE, now, &mut settled);
         send_all(&mut writer, 0, now);
         let too_large = Error::new(ErrorKind::Record, "too large");
-        writer.handle_answer(ProduceAnswer::Refused(too_large, ProduceRefusal::OfSize), now, &mut settled);
+        writer.handle_answer(ProduceAnswer::Refused(too_large, ProduceRefusal::TooLarge), now, &mut settled);
         assert!(matches!(&settled[..], [((), Err(error))] if error.to_string().contains("may or may not be stored")));
         assert_eq!(writer.len(), 0);
     }

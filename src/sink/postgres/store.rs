@@ -1,4 +1,5 @@
 //! One worker's side of the database: the partitions that it has claimed, and the transaction of each flush.
+#![allow(clippy::mutable_key_type, reason = "a partition is hashed and compared by its identity alone")]
 
 use std::sync::Arc;
 use std::time::Instant;

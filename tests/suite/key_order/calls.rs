@@ -15,7 +15,7 @@ const T: &str = "t";
 const SECOND: Duration = Duration::from_secs(1);
 
 fn driver(service: &Service, settings: &[(&str, &str)]) -> AsyncDriver {
-    let config = settings.iter().fold(Config::new(), |config, (key, value)| config.set(*key, value));
+    let config = settings.iter().fold(Config::new(), |config, (key, value)| config.set(key, value));
     let mut driver = AsyncDriver::with_config(service.clone(), config).unwrap();
     driver.assign(T, &[0, 1]).unwrap();
     driver

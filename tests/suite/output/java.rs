@@ -81,8 +81,10 @@ fn message<'a>(topic: &'a str, contents: &'a Contents) -> Message<'a> {
         .fold(message, |message, (name, value)| message.raw_header(name.as_bytes(), value.as_deref()))
 }
 
+type TimeKeyValue = (i64, Option<Vec<u8>>, Option<Vec<u8>>);
+
 /// The timestamps, keys and values as librdkafka reads them, each with its length.
-fn read_with_kcat(kafka: &Kafka, topic: &str) -> Vec<(i64, Option<Vec<u8>>, Option<Vec<u8>>)> {
+fn read_with_kcat(kafka: &Kafka, topic: &str) -> Vec<TimeKeyValue> {
     let arguments = ["-q", "-C", "-e", "-X", "check.crcs=true", "-f", "%T %K %S %k%s", "-t", topic];
     let output = tool("kcat").args(["-b", &kafka.bootstrap()]).args(arguments).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
