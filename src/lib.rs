@@ -1,4 +1,4 @@
-//! A Kafka consumer runtime. One thread per broker fetches, lock-free rings carry each partition to one worker pinned
+//! A Kafka processing runtime. One thread per broker fetches, lock-free rings carry each partition to one worker pinned
 //! to a core, and only finished work is committed.
 //!
 //! ```no_run

@@ -35,4 +35,7 @@ fi
 tests/apicurio/build.sh "$tools/apicurio"
 
 cargo test --locked --manifest-path tests/loom/Cargo.toml --target-dir "${CARGO_TARGET_DIR:-target}" -- "$@"
+# Most tests wait for a broker or a timer, so two cores can run more than two.
+cores=$(getconf _NPROCESSORS_ONLN)
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$((cores > 4 ? cores : 4))}
 cargo test --locked --all-features -- --include-ignored "$@"

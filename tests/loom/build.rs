@@ -10,7 +10,7 @@ const BUGS: &[(&str, &str, &str)] = &[
     ("blind_sleep", "compare_exchange(QUIET, ASLEEP, AcqRel, Acquire) != Err(NOTIFIED)", "swap(ASLEEP, AcqRel) < 3"),
     ("relaxed_interrupt", "interrupted.store(true, Release)", "interrupted.store(true, Relaxed)"),
     ("late_watch", "state.changes != seen", "state.changes < seen"),
-    ("second_oversized", "state.oversized > 0 || ", ""),
+    ("second_oversized", "if state.oversized > 0 || ", "if "),
 ];
 
 fn source(folder: &str, name: &str) -> String {

@@ -205,8 +205,12 @@ mod memory {
         run.stop().unwrap();
 
         let status = fs::read_to_string("/proc/self/status").unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")).unwrap();
-        eprintln!("the peak of resident memory was {peak} KiB");
-        assert!(peak.parse::<u64>().unwrap() << 10 <= LIMIT + (32 << 20));
+        let bytes = |field: &str| {
+            let kib = status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")).unwrap();
+            kib.parse::<u64>().unwrap() << 10
+        };
+        // The code of this unoptimised program takes over 30 MiB. It is left out, and so is half of the allowance.
+        let peak = bytes("VmHWM:") - bytes("RssFile:");
+        assert!(peak <= LIMIT + (16 << 20), "the peak of resident data was {peak} bytes");
     }
 }

@@ -46,6 +46,7 @@ pub(crate) enum Sasl {
         token: Token,
         extensions: Vec<(String, String)>,
     },
+    #[cfg_attr(not(feature = "aws"), allow(dead_code, reason = "only the feature reads the settings"))]
     AwsMskIam(AwsSettings),
     Kerberos(KerberosSettings),
 }
