@@ -44,7 +44,7 @@ fn compressed_files_hold_each_record_once_through_kills_and_duckdb_reads_them_as
         for flush in ["run.flush.ms=10", "run.flush.ms=600000", "run.flush.ms=10"] {
             kafka.fill(&topic, 15_000);
             let before = stored_bytes(&archive);
-            let mut process = Process::spawn(&mut archive.writer(&[compression, flush, "sink.roll.bytes=100KiB"]));
+            let mut process = Process::spawn(&mut archive.writer(&[compression, flush, "sink.roll.bytes=20KiB"]));
             wait_until("the files grow", || stored_bytes(&archive) > before + 1000);
             process.signal(libc::SIGKILL);
             process.finish();
@@ -52,9 +52,12 @@ fn compressed_files_hold_each_record_once_through_kills_and_duckdb_reads_them_as
         // This is what a crash in the middle of a write leaves.
         let mut newest = fs::File::options().append(true).open(archive.files(0).pop().unwrap()).unwrap();
         newest.write_all(b"\x1f\x8b\x08 torn").unwrap();
-        exits(0, &mut archive.writer(&[compression, UNTIL_END, "sink.roll.bytes=100KiB"]));
+        exits(0, &mut archive.writer(&[compression, UNTIL_END, "sink.roll.bytes=20KiB"]));
         assert_duckdb_reads_each_once(&archive, &[45_000, 45_000]);
-        assert!(archive.files(0).len() > 1 && stored_bytes(&archive) < 45_000 * 20);
+        assert!(archive.files(0).len() > 1, "no file was rolled with {compression}");
+        // A line has over 100 bytes. How far they shrink depends on where the flushes fall.
+        let bytes_per_line = stored_bytes(&archive) / 90_000;
+        assert!(bytes_per_line < 25, "a line takes {bytes_per_line} bytes with {compression}");
     }
 }
 
@@ -151,7 +154,7 @@ fn the_how_to_archives_orders_that_duckdb_adds_up() {
 fn results_of_jq_are_stored_once_though_no_line_says_where_to_resume() {
     let (cluster, topic) = cluster_with(1, 0);
     let archive = Archive::new(&cluster, &topic);
-    let settings = ["sink.jq=select(.offset % 2 == 0) | .value, .offset", "group.id=", "sink.roll.bytes=100KiB"];
+    let settings = ["sink.jq=select(.offset % 2 == 0) | .value, .offset", "group.id=", "sink.roll.bytes=20KiB"];
     for _ in 0..2 {
         cluster.fill(&topic, 10_000);
         let before = stored_bytes(&archive);

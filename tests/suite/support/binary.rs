@@ -104,6 +104,15 @@ impl Process {
     pub fn signal(&mut self, signal: i32) {
         assert!(self.child.try_wait().unwrap().is_none(), "it has ended already:\n{}", self.log());
         super::kafka::send_signal(&self.child, signal);
+        if signal == libc::SIGSTOP {
+            // The threads run on for a moment after the call returns, which is long on a busy machine.
+            let options = libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT;
+            // SAFETY: The call only fills in `info`, and `WNOWAIT` leaves the child to be reaped later.
+            unsafe {
+                let mut info = std::mem::zeroed();
+                libc::waitid(libc::P_PID, self.child.id(), &mut info, options);
+            }
+        }
     }
 
     /// Reads the next line of standard output, or `None` at its end.
