@@ -3,14 +3,12 @@
 
 import argparse
 import shutil
-import signal
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import median
 
 from harness.kafka import Kafka, java
-from harness.system import BENCHES, CACHE, PEER_PROGRAMS, Child, Failed, call, say
+from harness.system import BENCHES, CACHE, PEER_PROGRAMS, Child, Failed, call, run_script, say
 from harness.workloads import Cluster
 
 SOURCES = BENCHES / "calls"
@@ -240,11 +238,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGHUP, signal.default_int_handler)
-    try:
-        main()
-    except (Failed, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_script(main)

@@ -8,7 +8,6 @@ import random
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.kafka import Kafka, free_ports, java
-from harness.system import BENCHES, Failed, call, say
+from harness.system import BENCHES, Failed, call, run_script, say
 from harness.workloads import Cluster
 
 COLUMNS = "id bigint {key}, customer text, total numeric, paid boolean, placed_at timestamptz"
@@ -176,7 +175,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except Failed as failure:
-        sys.exit(str(failure))
+    run_script(main)

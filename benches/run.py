@@ -4,8 +4,6 @@
 import argparse
 import math
 import shlex
-import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +13,7 @@ from harness.chart import chart
 from harness.clients import OWN_CLIENT, build, build_commit, client_of
 from harness.kafka import Kafka
 from harness.measure import Plan, Table, Variant, entrants, fill, measure
-from harness.system import BENCHES, Failed, say
+from harness.system import BENCHES, Failed, run_script, say
 from harness.targets import judge
 from harness.trial import command
 from harness.workloads import BY_NAME, PEERS, WITH_FLOOR, Cluster, Workload
@@ -157,11 +155,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGHUP, signal.default_int_handler)
-    try:
-        main()
-    except (Failed, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_script(main)

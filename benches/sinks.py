@@ -16,7 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from harness.kafka import Kafka, java
-from harness.system import BENCHES, Failed, call, say
+from harness.system import BENCHES, Failed, call, run_script, say
 from harness.workloads import Cluster
 
 PEERS = BENCHES / "peers/python"
@@ -202,7 +202,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except Failed as failure:
-        sys.exit(str(failure))
+    run_script(main)

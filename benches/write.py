@@ -11,8 +11,6 @@ import argparse
 import json
 import random
 import shutil
-import signal
-import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -23,7 +21,7 @@ from statistics import median
 
 from harness.clients import CARGO_BUILD, CHECKOUT, PEER_SOURCES
 from harness.kafka import VERSION, Kafka, classpath
-from harness.system import BENCHES, CACHE, PEER_PROGRAMS, Child, Failed, call, cpu_seconds, say
+from harness.system import BENCHES, CACHE, PEER_PROGRAMS, Child, Failed, call, cpu_seconds, run_script, say
 from harness.workloads import DIRECT, Cluster, Listener
 
 Figures = dict[str, float]
@@ -311,10 +309,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        main()
-    except (Failed, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_script(main)

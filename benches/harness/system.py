@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Self
@@ -19,6 +20,18 @@ PEER_PROGRAMS = CACHE / "target/release"
 
 class Failed(Exception):
     """Something that the person running the benchmark must be told."""
+
+
+def run_script(main: Callable[[], None]) -> None:
+    """Turns a signal into an exception, so that the brokers are stopped, and a failure into a message."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.default_int_handler)
+    try:
+        main()
+    except (Failed, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def say(text: str) -> None:
