@@ -32,6 +32,7 @@ const DECODED: usize = 50 * MIB;
 pub static TARGETS: &[Target] = &[
     target("reply", replies::whole, 4 * KIB, 64),
     target("fetch", replies::fetch, 4 * KIB, 256),
+    target("stripes", crate::fetch::fuzz::join, 2 * MIB, 0),
     target("batch", batches::read, INFLATED, 64),
     target("gzip", |input| batches::inflate(Codec::Gzip, input), INFLATED, 0),
     target("snappy", |input| batches::inflate(Codec::Snappy, input), 256 * KIB, 128),

@@ -8,6 +8,9 @@ mod batches;
 mod depth;
 mod driver;
 mod fetcher;
+#[cfg(pinlane_fuzz)]
+#[path = "../../fuzz/targets/stripes.rs"]
+pub(crate) mod fuzz;
 mod lanes;
 mod limits;
 mod link;

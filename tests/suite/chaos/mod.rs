@@ -1,5 +1,5 @@
 //! Two groups of `pinlane` processes, one for each protocol, and a group with async handlers read a live topic while
-//! Kafka and they themselves are hurt.
+//! Kafka and they themselves are hurt. All are behind a long link, over which a backlog is also read in each round.
 //!
 //! ```text
 //! PINLANE_CHAOS_SECONDS=1800 PINLANE_CHAOS_SEED=7 cargo test --test suite chaos -- --ignored --nocapture
@@ -9,6 +9,7 @@
 //! come once. The seed fixes the faults and their order, but not the timing. A failure keeps journals and logs.
 #![cfg(all(target_os = "linux", feature = "tokio"))]
 
+mod backlog;
 mod bombs;
 mod group;
 mod keyed;
@@ -16,6 +17,8 @@ mod ledger;
 mod usage;
 
 use std::collections::BTreeMap;
+use std::io;
+use std::net::TcpStream;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -23,16 +26,19 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use serde_json::json;
 
+use self::backlog::Backlog;
 use self::group::Group;
 use self::keyed::KeyedGroup;
 use self::usage::Usage;
 use crate::key_order::witness;
 use crate::support::kafka::{Kafka, Producer};
-use crate::support::proxy::Proxy;
+use crate::support::link::LongLink;
+use crate::support::proxy::{Middlebox, Proxy};
 use crate::support::shared::exclusive;
 use crate::support::wait_until;
 
 const MEMBERS: usize = 3;
+const ROUND_TRIP_MS: u64 = 20;
 const RECORDS_A_SECOND: u32 = 100;
 const RECORD_BYTES: usize = 100;
 /// Every partition must flow this soon after a fault. It covers Kafka's own failover and a session, on a busy machine.
@@ -82,6 +88,21 @@ impl ReplyCutter {
     }
 }
 
+struct CuttingLink {
+    link: LongLink,
+    cutter: Arc<Mutex<ReplyCutter>>,
+}
+
+impl Middlebox for CuttingLink {
+    fn pass_on(&self, key: i16, mut reply: Vec<u8>, client: &TcpStream) -> io::Result<()> {
+        let size = reply.len();
+        self.cutter.lock().unwrap().apply(&mut reply);
+        let is_cut = reply.len() < size;
+        self.link.pass_on(key, reply, client)?;
+        if is_cut { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(()) }
+    }
+}
+
 struct Chaos<'a> {
     kafka: &'a Kafka,
     topic: &'a str,
@@ -91,12 +112,14 @@ struct Chaos<'a> {
     /// Each group comes with the usage of its first member, which is never ended.
     groups: [(Group, Usage); 2],
     keyed: KeyedGroup,
+    backlog: Backlog,
     random: fastrand::Rng,
     recoveries: BTreeMap<String, Vec<Duration>>,
 }
 
 impl Chaos<'_> {
     fn round(&mut self, cluster: ClusterFault, member: MemberFault) {
+        let reading = self.backlog.start_reading();
         let began = Instant::now();
         let broker = self.random.i32(1..=3);
         let may_be_first = matches!(member, MemberFault::Freeze | MemberFault::Stall);
@@ -153,6 +176,7 @@ impl Chaos<'_> {
                 self.cutter.lock().unwrap().fraction = 0.0;
             }
         }
+        self.backlog.finish_reading(reading);
         self.settle();
         println!("{cluster:?} and {member:?}: flowing after {recovery:.1?}, whole after {:.1?}", began.elapsed());
     }
@@ -162,7 +186,9 @@ impl Chaos<'_> {
     }
 
     fn move_leaders(&self) {
-        wait_until("leaders move", || self.kafka.admin().rotate_leaders(self.topic) > 0);
+        for topic in [self.backlog.topic.as_str(), self.topic] {
+            wait_until("leaders move", || self.kafka.admin().rotate_leaders(topic) > 0);
+        }
     }
 
     fn add_partition(&mut self) {
@@ -229,6 +255,7 @@ impl Chaos<'_> {
         println!("{} records in {} partitions; {} replies cut", ends.iter().sum::<i64>(), ends.len(), self.cuts());
 
         let mut breaches = self.keyed.finish(self.topic, &ends);
+        breaches.extend(self.backlog.finish());
         for (fault, times) in &mut self.recoveries {
             times.sort();
             let count = times.len();
@@ -273,8 +300,9 @@ fn promises_hold_while_brokers_members_and_connections_fail() {
     println!("seed {seed}; journals and logs are in {}", folder.display());
 
     let cutter = Arc::new(Mutex::new(ReplyCutter { fraction: 0.0, random: fastrand::Rng::with_seed(seed), cuts: 0 }));
-    let proxy_cutter = Arc::clone(&cutter);
-    let proxy = Proxy::start(&kafka.bootstrap(), move |_, reply| proxy_cutter.lock().unwrap().apply(reply));
+    let link = CuttingLink { link: LongLink::new(ROUND_TRIP_MS), cutter: Arc::clone(&cutter) };
+    let proxy = Proxy::through(&kafka.bootstrap(), Arc::new(link));
+    let backlog = Backlog::new(&kafka, &proxy.bootstrap());
     // `auto` is KIP-848 wherever the brokers have it.
     let groups = ["classic", "auto"].map(|protocol| Group::new(protocol, topic, &proxy.bootstrap(), &folder));
     let breaches = thread::scope(|scope| {
@@ -295,7 +323,8 @@ fn promises_hold_while_brokers_members_and_connections_fail() {
         let groups = groups.map(|group| (group, Usage::default()));
         let recoveries = BTreeMap::new();
         let keyed = KeyedGroup::start(topic, &proxy.bootstrap());
-        let mut chaos = Chaos { kafka: &kafka, topic, partitions, producer, cutter, groups, keyed, random, recoveries };
+        let mut chaos =
+            Chaos { kafka: &kafka, topic, partitions, producer, cutter, groups, keyed, backlog, random, recoveries };
         chaos.run(length);
         chaos.finish()
     });

@@ -6,10 +6,10 @@ use std::time::Duration;
 use pinlane::status::Bottleneck;
 use pinlane::testing::{Cluster, Fault};
 
-use super::link::LongLink;
 use super::{KIB, MIB, append_batches, backlog, reading};
 use crate::support::Brokers;
 use crate::support::ledger::Ledger;
+use crate::support::link::LongLink;
 use crate::support::proxy::Proxy;
 use crate::support::run::Run;
 

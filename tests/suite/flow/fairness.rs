@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use pinlane::testing::{Api, Cluster};
 
-use super::link::LongLink;
 use super::{KIB, append_batches, reading};
 use crate::support::ledger::Ledger;
+use crate::support::link::LongLink;
 use crate::support::proxy::Proxy;
 use crate::support::run::Run;
 use crate::support::{Brokers, wait_until};

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use pinlane::testing::{Api, Cluster, Fault};
 
-use super::link::LongLink;
 use super::{MIB, backlog, most_lanes, reading};
 use crate::admin::Served;
 use crate::binary::consumer;
 use crate::support::binary::Process;
 use crate::support::ledger::Ledger;
+use crate::support::link::LongLink;
 use crate::support::proxy::Proxy;
 use crate::support::run::Run;
 use crate::support::shared::shared;

@@ -3,7 +3,6 @@
 mod bottlenecks;
 mod fairness;
 mod lanes;
-mod link;
 mod refetching;
 mod slow_link;
 mod tiered;

@@ -153,9 +153,9 @@ fn records_wait_for_a_leader_and_go_on_in_a_topic_that_was_created_anew() {
 }
 
 /// Delays each reply, and counts the connections.
-struct LongLink(AtomicU64);
+struct CountingLink(AtomicU64);
 
-impl Middlebox for LongLink {
+impl Middlebox for CountingLink {
     fn admit(&self) -> bool {
         self.0.fetch_add(1, Relaxed);
         true
@@ -171,7 +171,7 @@ impl Middlebox for LongLink {
 fn a_long_link_gets_more_connections_for_full_batches_and_none_for_a_trickle() {
     let cluster = Cluster::start(1).unwrap();
     let topic = cluster.topic(12);
-    let link = Arc::new(LongLink(AtomicU64::new(0)));
+    let link = Arc::new(CountingLink(AtomicU64::new(0)));
     let proxy = Proxy::through(&cluster.bootstrap(), link.clone());
     let producer =
         Producer::new(producer(&proxy.bootstrap()).set("batch.size", "100KiB").set("compression.type", "none"))

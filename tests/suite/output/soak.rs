@@ -1,5 +1,6 @@
 //! Exactly once on real Kafka, while members are killed, frozen past their session and restarted, and while
-//! coordinators and leaders move. Each incident happens once, and a longer run goes on at random and also kills brokers:
+//! coordinators and leaders move. The members are behind a long link. Each incident happens once, and a longer run goes
+//! on at random and also kills brokers:
 //!
 //! ```sh
 //! PINLANE_CHAOS_SECONDS=1800 cargo test --test suite output::soak -- --ignored --nocapture
@@ -9,6 +10,7 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -16,10 +18,13 @@ use pinlane::{Config, Context, Failure, Handler, Message, Partition, Record, Rev
 
 use super::java::{Contents, read_with_java};
 use crate::support::binary::Process;
+use crate::support::link::LongLink;
+use crate::support::proxy::Proxy;
 use crate::support::shared::{Lease, exclusive};
 use crate::support::{Brokers, eventually, unique};
 
 const PARTITIONS: i32 = 6;
+const ROUND_TRIP_MS: u64 = 20;
 const RECORDS_A_SECOND: u32 = 200;
 /// A member's process finds its settings here, one a line.
 const MEMBER_SETTINGS: &str = "PINLANE_TEST_MEMBER";
@@ -93,16 +98,15 @@ struct Service {
 }
 
 impl Service {
-    fn start(kafka: &Lease, input: &str, protocol: &str) -> Self {
+    fn start(kafka: &Lease, bootstrap: &str, input: &str, protocol: &str) -> Self {
         let group = unique("group");
         let topics = [3, 5, 1, 1].map(|partitions| kafka.topic_with(partitions, 3, &[("min.insync.replicas", "2")]));
         let [ordered, spread, counts, letters] = &topics;
         let settings = format!(
-            "bootstrap.servers={}\ngroup.id={group}\ngroup.protocol={protocol}\nrun.topics={input}\n\
+            "bootstrap.servers={bootstrap}\ngroup.id={group}\ngroup.protocol={protocol}\nrun.topics={input}\n\
              run.exactly.once=true\nrun.workers=2\nrun.pin=off\nsession.timeout.ms=6000\nheartbeat.interval.ms=500\n\
              app.ordered={ordered}\napp.spread={spread}\napp.counts={counts}\nrun.dead.letter.topic={letters}\n\
              run.flush.ms={}\n",
-            kafka.bootstrap(),
             setting("PINLANE_CHAOS_FLUSH_MS", 100)
         );
         let mut service = Self { group, topics, settings, members: Vec::new(), aborts: 0 };
@@ -237,7 +241,9 @@ fn java_reads_each_output_exactly_once_and_in_order() {
     let kafka = exclusive();
     let input = kafka.topic_with(PARTITIONS, 3, &[("min.insync.replicas", "2")]);
     let protocols: &[&str] = if kafka.major_version() >= 4 { &["classic", "consumer"] } else { &["classic"] };
-    let mut services: Vec<_> = protocols.iter().map(|protocol| Service::start(&kafka, &input, protocol)).collect();
+    let proxy = Proxy::through(&kafka.bootstrap(), Arc::new(LongLink::new(ROUND_TRIP_MS)));
+    let mut services: Vec<_> =
+        protocols.iter().map(|protocol| Service::start(&kafka, &proxy.bootstrap(), &input, protocol)).collect();
     let mut source = kafka.producer(&[]);
     source.flow(&input, RECORDS_A_SECOND, 20);
     services.iter().for_each(|service| service.catch_up(&kafka, &input));

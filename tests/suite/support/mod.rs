@@ -9,6 +9,7 @@ pub mod binary;
 pub mod kafka;
 pub mod kcat;
 pub mod ledger;
+pub mod link;
 pub mod proxy;
 pub mod run;
 pub mod shared;

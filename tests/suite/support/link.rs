@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use super::KIB;
-use crate::support::proxy::{FETCH, Middlebox};
+use super::proxy::{FETCH, Middlebox};
 
 /// A link on which each connection carries one window in each round trip, as it does from a broker with default
 /// socket buffers. More connections carry more.
@@ -20,7 +19,7 @@ pub struct LongLink {
 }
 
 impl LongLink {
-    const WINDOW: usize = 160 * KIB;
+    const WINDOW: usize = 160 << 10;
 
     pub fn new(round_trip_ms: u64) -> Self {
         Self { round_trip: Duration::from_millis(round_trip_ms), ..Self::default() }
