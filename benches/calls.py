@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import median
 
+from harness.clients import CARGO_BUILD
 from harness.kafka import Kafka, java
 from harness.system import BENCHES, CACHE, PEER_PROGRAMS, Child, Failed, call, run_script, say
 from harness.workloads import Cluster
@@ -14,7 +15,6 @@ from harness.workloads import Cluster
 SOURCES = BENCHES / "calls"
 OWN_CLIENT = CACHE / "pinlane/release/pinlane-calls"
 JARS = CACHE / "parallel-consumer"
-CARGO_BUILD = ("cargo", "build", "--quiet", "--release", "--target-dir")
 CLIENTS = ("pinlane", "timers", "rdkafka", "parallel-consumer")
 RUN_SECONDS = 120
 STUCK_MEMORY_MIB = 32

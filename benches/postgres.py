@@ -15,8 +15,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.clients import build_binary
 from harness.kafka import Kafka, free_ports, java
-from harness.system import BENCHES, Failed, call, run_script, say
+from harness.system import Failed, call, run_script, say, timed
 from harness.workloads import Cluster
 
 COLUMNS = "id bigint {key}, customer text, total numeric, paid boolean, placed_at timestamptz"
@@ -89,19 +90,6 @@ def write_rows(folder: Path, count: int) -> None:
             print(*row.values(), sep="\t", file=as_text)
 
 
-def timed(command: list[str]) -> tuple[float, float]:
-    """Returns the seconds from the process's start to its exit, and its peak memory in MiB."""
-    with tempfile.TemporaryFile("w+") as errors:
-        start = time.monotonic()
-        process = subprocess.Popen(command, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - start
-        if status:
-            errors.seek(0)
-            raise Failed(f"{command[0]} failed:\n{errors.read()[-2000:]}")
-    return seconds, usage.ru_maxrss / 1024
-
-
 def measure(job: Job, binary: str, brokers: str, url: str, folder: Path, count: int, runs: int) -> str:
     """Returns the job's row of the table. The two take turns, and must leave the same rows."""
     settings = [f"run.partitions={TOPIC}@earliest", "run.until=end", "run.workers=1"]
@@ -119,7 +107,7 @@ def measure(job: Job, binary: str, brokers: str, url: str, folder: Path, count: 
             call(*psql(url, "DROP TABLE IF EXISTS orders, pinlane_offsets", create, "CHECKPOINT"))
             # A new group has no commit, so it starts at the beginning.
             group = [f"--set=group.id=bench-{time.monotonic_ns()}"] if name == "pinlane" else []
-            seconds, mib = timed(commands[name] + group)
+            seconds, mib, _ = timed(commands[name] + group)
             rates[name].append(count / seconds)
             peak_mib = max(peak_mib, mib if name == "pinlane" else 0)
             checksums.add(call(*psql(url, "SELECT count(*), sum(hashtext(orders::text)) FROM orders")))
@@ -132,12 +120,6 @@ def measure(job: Job, binary: str, brokers: str, url: str, folder: Path, count: 
     return f"| {job.name} | {' | '.join(shown)} | {ratio:.2f} | {peak_mib:.0f} | {verdict} |"
 
 
-def build() -> str:
-    say("building pinlane")
-    call("cargo", "build", "--release", "--features", "postgres", cwd=BENCHES.parent)
-    return str(Path(os.environ.get("CARGO_TARGET_DIR") or BENCHES.parent / "target") / "release/pinlane")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", help="a build of pinlane with the feature postgres; by default one is made")
@@ -145,7 +127,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--no-upsert", action="store_true", help="leave out the slowest job, which has no target")
     options = parser.parse_args()
-    binary = options.binary or build()
+    binary = options.binary or build_binary("postgres")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pinlane-bench-")))
         url = stack.enter_context(postgres(folder))

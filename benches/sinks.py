@@ -3,20 +3,18 @@
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
+from harness.clients import build_binary
 from harness.kafka import Kafka, java
-from harness.system import BENCHES, Failed, call, run_script, say
+from harness.system import BENCHES, Failed, call, run_script, say, timed
 from harness.workloads import Cluster
 
 PEERS = BENCHES / "peers/python"
@@ -63,20 +61,6 @@ class Registry(BaseHTTPRequestHandler):
         pass
 
 
-def run(command: list[str], output: int) -> tuple[float, float, str]:
-    """Returns the seconds from the process's start to its exit, its peak memory in MiB, and its standard error."""
-    with tempfile.TemporaryFile("w+") as errors:
-        start = time.monotonic()
-        process = subprocess.Popen(command, stdout=output, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - start
-        errors.seek(0)
-        log = errors.read()
-    if status:
-        raise Failed(f"{command[0]} failed:\n{log[-2000:]}")
-    return seconds, usage.ru_maxrss / 1024, log
-
-
 class Bench:
     def __init__(self, binary: str, brokers: str, registry: str) -> None:
         self.binary = binary
@@ -105,7 +89,7 @@ class Bench:
         if client.answer == "lines":
             counter = subprocess.Popen(["wc", "-l"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             assert counter.stdin
-            run(client.command, counter.stdin.fileno())
+            timed(client.command, counter.stdin.fileno())
             lines = int(counter.communicate()[0])
             if lines != client.records:
                 raise Failed(f"{client.name} printed {lines} lines for {client.records} records")
@@ -114,7 +98,7 @@ class Bench:
         """Returns records a second, and the peak memory in MiB."""
         group = f"bench-{time.monotonic_ns()}"
         is_ours = client.command[0] == self.binary
-        seconds, mib, log = run(client.command + ([f"--set=group.id={group}"] if is_ours else []), subprocess.DEVNULL)
+        seconds, mib, log = timed(client.command + ([f"--set=group.id={group}"] if is_ours else []), subprocess.DEVNULL)
         if client.answer == "sum" and self.sums[client.topic] not in log.split():
             raise Failed(f"{client.name} did not print the sum {self.sums[client.topic]}:\n{log[-500:]}")
         if is_ours:
@@ -172,12 +156,6 @@ class Bench:
         return [Comparison("A Python handler, dead letters on", ours, peer, 1)]
 
 
-def build() -> str:
-    say("building pinlane")
-    call("cargo", "build", "--release", "--features", "registry", cwd=BENCHES.parent)
-    return str(Path(os.environ.get("CARGO_TARGET_DIR") or BENCHES.parent / "target") / "release/pinlane")
-
-
 def main() -> None:
     jobs = {"json": Bench.json_lines, "avro": Bench.avro, "exec": Bench.exec_sink}
     parser = argparse.ArgumentParser(description=__doc__)
@@ -186,7 +164,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of records")
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
-    binary = options.binary or build()
+    binary = options.binary or build_binary("registry")
     with ExitStack() as stack:
         kafka = Kafka.start(Cluster())
         stack.callback(kafka.stop)

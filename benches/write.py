@@ -10,7 +10,6 @@ output, checks it, and takes the rate from the broker's own timestamps.
 import argparse
 import json
 import random
-import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -19,9 +18,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from harness.clients import CARGO_BUILD, CHECKOUT, PEER_SOURCES
+from harness.clients import CARGO_BUILD, CHECKOUT, PEER_SOURCES, build_client
 from harness.kafka import VERSION, Kafka, classpath
-from harness.system import BENCHES, CACHE, PEER_PROGRAMS, Child, Failed, call, cpu_seconds, run_script, say
+from harness.system import CACHE, PEER_PROGRAMS, Child, Failed, call, cpu_seconds, run_script, say
 from harness.workloads import DIRECT, Cluster, Listener
 
 Figures = dict[str, float]
@@ -76,11 +75,7 @@ def build(clients: list[str], with_writer: bool) -> None:
             call("mvn", "-q", "-B", "dependency:copy-dependencies", *options, cwd=PEER_SOURCES / "streams")
         call("javac", "-cp", f"{classpath()}:{STREAMS}/*", "-d", STREAMS, PEER_SOURCES / "streams/Write.java")
     if with_writer:
-        shutil.copyfile(CHECKOUT / "Cargo.lock", BENCHES / "writer/Cargo.lock")
-        call(*CARGO_BUILD, CACHE / "pinlane", cwd=BENCHES / "writer")
-        WRITER.parent.mkdir(parents=True, exist_ok=True)
-        WRITER.unlink(missing_ok=True)
-        shutil.copy(CACHE / "pinlane/release/pinlane-writer", WRITER)
+        build_client(CHECKOUT, WRITER, "writer")
 
 
 def write_values() -> None:

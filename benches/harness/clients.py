@@ -34,13 +34,20 @@ def build(clients: set[str], with_binary: bool) -> None:
             call("javac", "-cp", classpath(), "-d", built.parent, source)
 
 
-def build_client(checkout: Path, destination: Path) -> None:
+def build_client(checkout: Path, destination: Path, package: str = "client") -> None:
     """All checkouts build in one folder, to share the dependencies, so the program is copied out of it."""
-    shutil.copyfile(checkout / "Cargo.lock", checkout / "benches/client/Cargo.lock")
-    call(*CARGO_BUILD, CACHE / "pinlane", cwd=checkout / "benches/client")
+    source = checkout / "benches" / package
+    shutil.copyfile(checkout / "Cargo.lock", source / "Cargo.lock")
+    call(*CARGO_BUILD, CACHE / "pinlane", cwd=source)
     destination.parent.mkdir(parents=True, exist_ok=True)
     destination.unlink(missing_ok=True)
-    shutil.copy(CACHE / "pinlane/release/pinlane-client", destination)
+    shutil.copy(CACHE / f"pinlane/release/pinlane-{package}", destination)
+
+
+def build_binary(feature: str) -> str:
+    say("building pinlane")
+    call(*CARGO_BUILD, BINARY.parents[1], "--locked", "--features", feature, cwd=CHECKOUT)
+    return str(BINARY)
 
 
 def client_of(commit: str) -> Path:

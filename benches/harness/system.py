@@ -49,6 +49,20 @@ def call(*command: str | Path, cwd: Path | None = None) -> str:
     return done.stdout
 
 
+def timed(command: list[str], output: int | None = None) -> tuple[float, float, str]:
+    """Returns the seconds from the process's start to its exit, its peak memory in MiB, and its standard error."""
+    with TemporaryFile("w+") as errors:
+        start = time.monotonic()
+        process = subprocess.Popen(command, stdout=output, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - start
+        errors.seek(0)
+        log = errors.read()
+    if status:
+        raise Failed(f"{command[0]} failed:\n{log[-2000:]}")
+    return seconds, usage.ru_maxrss / 1024, log
+
+
 def cpu_seconds(pid: int) -> float:
     """Reads the clock that Linux's clock_getcpuclockid names, which is finer than /proc."""
     return time.clock_gettime((~pid << 3) | 2)
