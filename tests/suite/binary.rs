@@ -206,6 +206,15 @@ fn the_demo_moves_leaders_and_passes_its_check() {
 }
 
 #[test]
+fn bench_takes_the_file_of_a_consumer_that_has_transactions_and_a_rate() {
+    let theirs =
+        ["--set=group.id=billing", "--set=run.topics=orders", "--set=run.exactly.once=true", "--set=run.rate=1"];
+    let finished = exits(0, pinlane(["bench", "--rate=500", "--seconds=1", "--json"]).args(theirs));
+    let results: Value = serde_json::from_str(&finished.lines[0]).unwrap();
+    assert_eq!(results["latencies"][0]["count"], results["sent"]);
+}
+
+#[test]
 fn bench_reports_every_stage_as_json_and_svg() {
     let directory = tempfile::tempdir().unwrap();
     let args = ["bench", "--rate=500", "--seconds=1", "--json", "--svg=plot.svg"];

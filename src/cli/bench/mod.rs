@@ -21,13 +21,15 @@ use crate::testing::Cluster;
 use crate::{Config, Status};
 
 /// These keys are emptied, so that a consumer's own file can be given as it is and that consumer is not disturbed.
-const IGNORED_KEYS: [&str; 7] = [
+const IGNORED_KEYS: &[&str] = &[
     "run.topics",
     "run.pattern",
     "run.partitions.file",
     "run.until",
     "run.partitions.max",
     "run.dead.letter.topic",
+    "run.exactly.once",
+    "run.rate",
     "group.instance.id",
 ];
 
