@@ -38,10 +38,19 @@
 //! | Stop, watch, or choose partitions at run time | [`Handle`] |
 //!
 //! # Features
-//! `cli`, on by default, brings the binary and `pinlane::main`, which gives your handler the binary's command line,
-//! signals, logs and probes. `testing`, which `cli` turns on, brings `pinlane::testing`. `registry` brings
-//! `RegistryDecoder`, for Avro, Protobuf and JSON Schema. With default features off you
-//! get the whole runtime and none of their dependencies.
+//! | Feature | Brings | On by default |
+//! | --- | --- | --- |
+//! | `cli` | The binary, and `pinlane::main`, which gives your handler its command line, signals, logs and probes | Yes |
+//! | `tokio` | Async handlers | Yes |
+//! | `testing` | `pinlane::testing` | Yes |
+//! | `serde` | `Serialize` for [`Status`] | Yes |
+//! | `keystores`, `oauth`, `kerberos` | PKCS#12 stores and encrypted keys; tokens from a server; GSSAPI | Yes |
+//! | `aws` | AWS MSK IAM | No |
+//! | `registry` | `RegistryDecoder`, for Avro, Protobuf and JSON Schema | No |
+//! | `http` | The binary's `http` sink | Yes |
+//! | `postgres`, `jq` | The binary's `postgres` sink; its jq filters | No |
+//!
+//! With no features you get plain handlers, streams and the producer, with TLS, PLAIN and SCRAM.
 #![warn(missing_docs)]
 // Some shared code serves only the binary. The default build, which has it, finds what is really dead.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]

@@ -264,7 +264,7 @@ pub(crate) const BATCH_OVERHEAD_BYTES: usize = 384;
 pub(crate) const MAX_MESSAGE_BYTES: usize = 96 * MIB;
 
 /// A dead letter is retried for this many request timeouts: by default two minutes, as in Java.
-pub(crate) const DELIVERY_TIMEOUTS: u32 = 4;
+pub(crate) const DEAD_LETTER_REQUEST_TIMEOUTS: u32 = 4;
 
 /// How long a topic may be unknown before writes to it fail. A new one reaches every broker well within this.
 pub(crate) const MISSING_TOPIC_TIME: Duration = Duration::from_secs(5);

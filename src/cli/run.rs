@@ -45,9 +45,13 @@ pub(super) fn with_sink(sources: &ClusterArgs) -> Outcome {
     let Prepared { runtime, settings, sink: sink_settings, formats } = prepare(sources, true)?;
     logs::capture_panics();
     signals::prepare_for_sinks()?;
-    let handles_failures = settings.run.retry_max > 0 || settings.run.dead_letter_topic.is_some();
-    let dead_letters_in_a_row = if settings.run.dead_letter_topic.is_some() { settings.run.dead_letter_max } else { 0 };
-    let terms = RunTerms { handles_failures, dead_letters_in_a_row, drain: settings.run.drain };
+    let has_dead_letter_topic = settings.run.dead_letter_topic.is_some();
+    let terms = RunTerms {
+        handles_failures: settings.run.retry_max > 0 || has_dead_letter_topic,
+        has_dead_letter_topic,
+        dead_letter_max: settings.run.dead_letter_max,
+        drain: settings.run.drain,
+    };
     let sink = Arc::new(Sink::open(&sink_settings, formats, &terms).map_err(|error| Exit::Failed(error.to_string()))?);
     // Records on the terminal would tear the bar apart.
     let allows_bar = !(matches!(sink_settings, SinkSettings::Stdout(_)) && io::stdout().is_terminal());

@@ -10,7 +10,7 @@ use crate::limits::CHECK_COORDINATOR_WAIT;
 use crate::net::{BlockingConnection, Connector};
 use crate::wire::{
     Api, Code, CoordinatorType, FindCoordinatorRequest, InitProducerIdRequest, PartitionProduceData, ProduceRequest,
-    Remedy, TopicProduceData, TransactionVersion, refusal, remedy,
+    Remedy, TopicProduceData, TransactionVersion, millis, refusal, remedy,
 };
 
 /// Sends nothing to a partition that cannot exist. Any broker will do, because it checks the ACL before all else.
@@ -36,7 +36,7 @@ pub(super) fn transactions(
     let id = format!("{}-{}-check", transactions.id_prefix, settings.group.instance_id.as_deref().unwrap_or("pinlane"));
     let request = InitProducerIdRequest {
         transactional_id: Some(id.clone()),
-        transaction_timeout_ms: transactions.timeout.as_millis().try_into().unwrap_or(i32::MAX),
+        transaction_timeout_ms: millis(transactions.timeout),
         ..Default::default()
     };
     let give_up = Instant::now() + CHECK_COORDINATOR_WAIT;

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use super::{Closure, Contacts, CoordinatorLookup, Metadata, Peer, Request, View};
+use super::{CloseReason, Contacts, CoordinatorLookup, Metadata, Peer, Request, View};
 use crate::config::NetSettings;
 use crate::ids::{Address, BrokerId};
 use crate::metrics::Problem;
@@ -93,12 +93,12 @@ impl ClusterCache {
         self.contacts.handle_connected(peer);
     }
 
-    pub(crate) fn handle_closed(&mut self, peer: Peer, closure: &Closure, now: Instant) {
+    pub(crate) fn handle_closed(&mut self, peer: Peer, reason: &CloseReason, now: Instant) {
         self.metadata.handle_closed(peer, now);
-        self.contacts.handle_closed(peer, closure.error().cloned(), now);
+        self.contacts.handle_closed(peer, reason.error().cloned(), now);
         if let Some(coordinator) = &mut self.coordinator {
             coordinator.handle_closed(peer, now);
-            if closure.error().is_some() && peer.is_coordinator() {
+            if reason.error().is_some() && peer.is_coordinator() {
                 coordinator.doubt(peer, now);
             }
         }

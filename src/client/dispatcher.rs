@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::network::{Network, Sockets, Transport};
-use super::{Closure, ClusterCache, ConnectionPool, Peer, PoolEvent, Request, Response};
+use super::{CloseReason, ClusterCache, ConnectionPool, Peer, PoolEvent, Request, Response};
 use crate::config::Backoff;
 use crate::error::Error;
 use crate::ids::Address;
@@ -31,8 +31,8 @@ pub(crate) trait Caller {
 
     fn handle_response(&mut self, peer: Peer, response: Response, now: Instant);
 
-    /// Any request in flight to the peer is lost. The cache hears of the closure after this call.
-    fn handle_closed(&mut self, peer: Peer, closure: &Closure, now: Instant);
+    /// Any request in flight to the peer is lost. The cache hears of it after this call.
+    fn handle_closed(&mut self, peer: Peer, reason: &CloseReason, now: Instant);
 }
 
 pub(crate) struct Dispatcher<N: Network = Sockets> {
@@ -76,9 +76,9 @@ impl<N: Network> Dispatcher<N> {
                     }
                     caller.handle_response(peer, response, now);
                 }
-                PoolEvent::Closed(closure) => {
-                    self.back_off(peer, &closure, now);
-                    report_closure(caller, peer, &closure, now);
+                PoolEvent::Closed(reason) => {
+                    self.back_off(peer, &reason, now);
+                    report_close(caller, peer, &reason, now);
                 }
             }
         }
@@ -109,7 +109,7 @@ impl<N: Network> Dispatcher<N> {
         cluster.clear_hangups();
         for &peer in &unwanted {
             self.pool.close(peer);
-            report_closure(caller, peer, &Closure::Routine, now);
+            report_close(caller, peer, &CloseReason::Routine, now);
         }
         !unwanted.is_empty()
     }
@@ -158,7 +158,7 @@ impl<N: Network> Dispatcher<N> {
             match self.idle_seed_at(&address) {
                 Some(seed) if !matches!(peer, Peer::Seed(_)) => {
                     self.pool.rename(seed, peer);
-                    report_closure(caller, seed, &Closure::Routine, now);
+                    report_close(caller, seed, &CloseReason::Routine, now);
                 }
                 _ => self.pool.dial(peer, &address, now),
             }
@@ -172,10 +172,10 @@ impl<N: Network> Dispatcher<N> {
         self.pool.connection(seed)?.is_idle().then_some(seed)
     }
 
-    fn back_off(&mut self, peer: Peer, closure: &Closure, now: Instant) {
+    fn back_off(&mut self, peer: Peer, reason: &CloseReason, now: Instant) {
         let Some(attempt) = self.attempts.get_mut(&peer) else { return };
-        attempt.failures = match closure {
-            Closure::Routine => 1,
+        attempt.failures = match reason {
+            CloseReason::Routine => 1,
             _ => attempt.failures.saturating_add(1),
         };
         attempt.retry_at = now + self.backoff.after(attempt.failures);
@@ -189,7 +189,7 @@ impl Dispatcher<Sockets> {
     }
 }
 
-fn report_closure(caller: &mut impl Caller, peer: Peer, closure: &Closure, now: Instant) {
-    caller.handle_closed(peer, closure, now);
-    caller.cluster().handle_closed(peer, closure, now);
+fn report_close(caller: &mut impl Caller, peer: Peer, reason: &CloseReason, now: Instant) {
+    caller.handle_closed(peer, reason, now);
+    caller.cluster().handle_closed(peer, reason, now);
 }

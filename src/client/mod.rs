@@ -23,6 +23,6 @@ pub(crate) use coordinator::CoordinatorLookup;
 pub(crate) use dispatcher::{Caller, Dispatcher};
 pub(crate) use metadata::Metadata;
 pub(crate) use network::Sockets;
-pub(crate) use pool::{Closure, ConnectionPool, PoolEvent};
+pub(crate) use pool::{CloseReason, ConnectionPool, PoolEvent};
 pub(crate) use rpc::{Request, Response};
 pub(crate) use view::*;

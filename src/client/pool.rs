@@ -22,12 +22,12 @@ pub(crate) enum PoolEvent {
     Connected,
     Response(Response),
     /// The connection has left the pool, and any request on it is lost.
-    Closed(Closure),
+    Closed(CloseReason),
 }
 
 /// Why a connection has closed.
 #[derive(Debug)]
-pub(crate) enum Closure {
+pub(crate) enum CloseReason {
     /// It was no longer wanted, or it was idle. Brokers close connections that go unused.
     Routine,
     /// It failed before its setup had finished.
@@ -38,7 +38,7 @@ pub(crate) enum Closure {
     Fatal(Error),
 }
 
-impl Closure {
+impl CloseReason {
     pub(crate) fn error(&self) -> Option<&Error> {
         match self {
             Self::Routine => None,
@@ -208,6 +208,6 @@ impl<T: Transport> Pooled<T> {
 
     fn closed_by(&self, error: NetError) -> PoolEvent {
         tracing::debug!("a connection closed: {error}");
-        PoolEvent::Closed(Closure::classify(error, self.is_connected))
+        PoolEvent::Closed(CloseReason::classify(error, self.is_connected))
     }
 }

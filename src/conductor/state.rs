@@ -29,7 +29,7 @@ use super::steering::SteeringCalls;
 use super::watchdog::Watchdog;
 use super::{Ending, Wiring};
 use crate::channel::{Body, Chunk, Promise, Return, ToConductor, ToFetcher, ToWorker};
-use crate::client::{Caller, Closure, ClusterCache, Peer, Request, Response, View, Wanted};
+use crate::client::{Caller, CloseReason, ClusterCache, Peer, Request, Response, View, Wanted};
 use crate::commit::{Committer, Setback};
 use crate::error::{Error, ErrorKind};
 use crate::ids::BrokerId;
@@ -550,7 +550,7 @@ impl Caller for Conductor {
         }
     }
 
-    fn handle_closed(&mut self, peer: Peer, closure: &Closure, now: Instant) {
+    fn handle_closed(&mut self, peer: Peer, reason: &CloseReason, now: Instant) {
         self.router.handle_closed(peer, now);
         match (peer, &mut self.membership) {
             (Peer::Offsets, _) => {
@@ -561,11 +561,11 @@ impl Caller for Conductor {
             (Peer::Membership, Some(group)) => group.member.handle_disconnect(now),
             _ => {}
         }
-        match (closure, self.cluster.broker_id(peer)) {
-            (Closure::Refused(_), Some(broker)) => {
+        match (reason, self.cluster.broker_id(peer)) {
+            (CloseReason::Refused(_), Some(broker)) => {
                 self.commands.push(FetcherCommand { broker, message: ToFetcher::CloseSpareLanes });
             }
-            (Closure::Fatal(error), _) => self.fail(error.clone(), now),
+            (CloseReason::Fatal(error), _) => self.fail(error.clone(), now),
             _ => {}
         }
     }

@@ -12,7 +12,7 @@ use super::reply::{Destination, ReplyFault, ReplyReader, ReplySummary};
 use super::table::LaneId;
 use crate::channel::{ChunkSender, Notify, Receiver, Return, Sender, ToConductor, ToFetcher};
 use crate::client::network::{Network, Transport};
-use crate::client::{Closure, PoolEvent};
+use crate::client::{CloseReason, PoolEvent};
 use crate::config::Settings;
 use crate::error::{Error, ErrorKind};
 use crate::ids::{Address, BrokerId};
@@ -137,7 +137,7 @@ impl Fetcher {
                         self.pacing.link.handle_exchange(time);
                     }
                 }
-                PoolEvent::Closed(closure) => self.lose_lane(lane, closure, connections, now)?,
+                PoolEvent::Closed(reason) => self.lose_lane(lane, reason, connections, now)?,
                 PoolEvent::Response(_) => unreachable!("a fetcher reads its replies itself"),
             }
         }
@@ -169,7 +169,7 @@ impl Fetcher {
                 Err(ReplyFault::Wire(cause)) => {
                     let error = Error::new(ErrorKind::Broker, "a Fetch reply cannot be read").caused_by(cause);
                     tracing::debug!("broker {}: a lane is closed: {error}", self.broker);
-                    self.lose_lane(lane, Closure::Broken(error), connections, now)?;
+                    self.lose_lane(lane, CloseReason::Broken(error), connections, now)?;
                 }
                 Err(ReplyFault::TooLarge(error)) => return Err(error),
             }
@@ -230,14 +230,14 @@ impl Fetcher {
     fn lose_lane(
         &mut self,
         lane: LaneId,
-        closure: Closure,
+        reason: CloseReason,
         connections: &mut Connections<impl Network>,
         now: Instant,
     ) -> Result<(), Error> {
-        match closure {
-            Closure::Fatal(error) => return Err(error),
-            Closure::Routine => self.lanes.handle_idle_close(lane, connections, &mut self.planner, now),
-            Closure::Refused(error) | Closure::Broken(error) => {
+        match reason {
+            CloseReason::Fatal(error) => return Err(error),
+            CloseReason::Routine => self.lanes.handle_idle_close(lane, connections, &mut self.planner, now),
+            CloseReason::Refused(error) | CloseReason::Broken(error) => {
                 let loss = self.lanes.handle_failure(lane, connections, &mut self.planner, now);
                 if loss == Loss::Broker {
                     self.wiring.conductor.send(ToConductor::Unreachable(self.broker, error));

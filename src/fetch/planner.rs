@@ -239,7 +239,7 @@ impl Planner {
         lane.wait = self.wait(lane, spares, now);
         self.catch_up_fetches += usize::from(lane.is_catching_up());
         self.slow_fetches += usize::from(lane.is_slow());
-        let context = request::Surroundings {
+        let context = request::RequestInputs {
             settings: &self.settings,
             sizes: &self.sizes,
             table: &self.table,

@@ -12,7 +12,7 @@ use super::sizes::Sizes;
 use super::state::FetchState;
 use super::table::{FetchTable, LaneId};
 use crate::config::FetchSettings;
-use crate::wire::{FetchPartition, FetchRequest};
+use crate::wire::{FetchPartition, FetchRequest, millis};
 
 #[derive(Debug)]
 pub(super) struct LanePlan {
@@ -27,7 +27,7 @@ pub(super) struct LanePlan {
 }
 
 /// What the planner knows that a request depends on.
-pub(super) struct Surroundings<'a> {
+pub(super) struct RequestInputs<'a> {
     pub settings: &'a FetchSettings,
     pub sizes: &'a Sizes,
     pub table: &'a FetchTable,
@@ -66,8 +66,8 @@ impl LanePlan {
         self.polled.keys.iter().any(|key| table.get(*key).is_some_and(|state| state.is_new))
     }
 
-    pub(super) fn request(&mut self, around: &Surroundings<'_>) -> FetchRequest {
-        let Surroundings { settings, sizes, table, backlogs, typical, .. } = *around;
+    pub(super) fn request(&mut self, inputs: &RequestInputs<'_>) -> FetchRequest {
+        let RequestInputs { settings, sizes, table, backlogs, typical, .. } = *inputs;
         let mut entries = Vec::with_capacity(self.picks.len() + self.polled.keys.len());
         for pick in &self.picks {
             entries.extend(table.get(pick.key).map(|state| entry(state, pick.fetch_offset, pick.max_bytes)));
@@ -76,9 +76,9 @@ impl LanePlan {
             let max_bytes = state.request_bytes(&backlogs[state.worker()].budget, sizes, typical);
             entries.push(entry(state, state.position(), max_bytes));
         }
-        let max_bytes = self.max_bytes(around);
+        let max_bytes = self.max_bytes(inputs);
         let mut request = FetchRequest {
-            max_wait_ms: saturate(self.wait.as_millis() as usize),
+            max_wait_ms: millis(self.wait),
             min_bytes: if self.is_catching_up() { 1 } else { saturate(settings.min_bytes.min(max_bytes)) },
             max_bytes: saturate(max_bytes),
             read_committed: settings.read_committed,
@@ -89,17 +89,17 @@ impl LanePlan {
         request
     }
 
-    fn max_bytes(&self, around: &Surroundings<'_>) -> usize {
-        let Surroundings { settings, sizes, .. } = around;
+    fn max_bytes(&self, inputs: &RequestInputs<'_>) -> usize {
+        let RequestInputs { settings, sizes, .. } = inputs;
         // Long polls reserve nothing, so those of all brokers together ask for about a window. What exceeds that is
         // caught up on.
-        let brokers = around.backlogs.first().map_or(1, |backlog| backlog.budget.senders.max(1));
+        let brokers = inputs.backlogs.first().map_or(1, |backlog| backlog.budget.senders.max(1));
         let polled = if self.polled.keys.is_empty() {
             0
-        } else if self.has_new_partition(around.table) {
+        } else if self.has_new_partition(inputs.table) {
             LEAST_POLL_BYTES.min(sizes.reply)
         } else {
-            let part_of_window = sizes.window / around.most_tailing / brokers;
+            let part_of_window = sizes.window / inputs.most_tailing / brokers;
             part_of_window.max(LEAST_POLL_BYTES).max(settings.min_bytes).min(sizes.reply)
         };
         let picked: usize = self.picks.iter().map(|pick| pick.max_bytes).sum();

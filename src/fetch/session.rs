@@ -51,7 +51,7 @@ impl FetchSession {
                 request.forgotten_topics_data = forgotten.collect();
             }
         }
-        // The order is the order of service, so only neighbours budget a topic's entry.
+        // The order is the order of service, so only neighbours share a topic's entry.
         for FetchEntry { topic, topic_id, entry } in entries {
             match request.topics.last_mut().filter(|last| last.topic == topic) {
                 Some(last) => last.partitions.push(entry),

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use super::assignor::{self, Candidate, Capacity};
 use super::leader::Leader;
 use super::payload::{self, NO_GENERATION};
-use super::session::{MemberLifecycle, Session, millis};
+use super::session::{MemberLifecycle, Session};
 use super::timer::{OnTimeout, ReplyTimeout};
 use super::{GroupEvent, Identity, Request};
 use crate::client::View;
@@ -28,7 +28,7 @@ use crate::limits::LEADER_METADATA_WAIT;
 use crate::status::GroupStatus;
 use crate::wire::{
     Api, Code, HeartbeatRequest, JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse, LeaveGroupRequest,
-    MemberIdentity, SyncGroupRequest, SyncGroupRequestAssignment, SyncGroupResponse, Versions,
+    MemberIdentity, SyncGroupRequest, SyncGroupRequestAssignment, SyncGroupResponse, Versions, millis,
 };
 
 const PROTOCOL_TYPE: &str = "consumer";

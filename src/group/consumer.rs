@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
-use super::session::{MemberLifecycle, Session, millis};
+use super::session::{MemberLifecycle, Session};
 use super::timer::ReplyTimeout;
 use super::{Identity, Request};
 use crate::client::View;
@@ -25,7 +25,7 @@ use crate::limits::{HEARTBEATS_PER_SESSION, MIN_HEARTBEAT};
 use crate::status::GroupStatus;
 use crate::wire::{
     Api, Code, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, DescribeGroupsRequest,
-    DescribeGroupsResponse, Remedy, TopicPartitions, Versions, refusal, remedy,
+    DescribeGroupsResponse, Remedy, TopicPartitions, Versions, millis, refusal, remedy,
 };
 
 const JOIN_EPOCH: i32 = 0;

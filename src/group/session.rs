@@ -180,8 +180,3 @@ impl Session {
         self.lifecycle = MemberLifecycle::Left;
     }
 }
-
-/// Converts a duration for the protocol's 32-bit fields.
-pub(super) fn millis(duration: Duration) -> i32 {
-    i32::try_from(duration.as_millis()).unwrap_or(i32::MAX)
-}

@@ -191,7 +191,7 @@ impl Connection {
         Ok(reply)
     }
 
-    /// The next bytes of the reply in flight, from its size on, for a caller that does its own framing. Zero context
+    /// The next bytes of the reply in flight, from its size on, for a caller that does its own framing. Zero means
     /// that it would block. The caller calls [`end_reply`](Self::end_reply) after the last byte.
     pub(crate) fn read(&mut self, bufs: &mut [IoSliceMut<'_>]) -> Result<usize, NetError> {
         self.with_link(|link| link.read(bufs))

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use mio::{Token, Waker};
@@ -19,6 +19,7 @@ use crate::config::NetSettings;
 use crate::error::{Error, ErrorKind};
 use crate::ids::Address;
 use crate::limits::CREDENTIAL_TIMEOUT_PART;
+use crate::sync::lock;
 
 /// Opens connections with one runtime's settings.
 #[derive(Clone)]
@@ -107,7 +108,7 @@ impl Connector {
     }
 
     fn login_history(&self) -> MutexGuard<'_, LoginHistory> {
-        self.0.logins.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.logins)
     }
 
     pub(super) fn tls_config(&self) -> Result<Option<Arc<ClientConfig>>, Cause> {
@@ -132,11 +133,11 @@ impl Connector {
     }
 
     pub(super) fn is_proven(&self, address: &Address) -> bool {
-        self.0.proven.lock().unwrap_or_else(PoisonError::into_inner).contains(address)
+        lock(&self.0.proven).contains(address)
     }
 
     pub(super) fn prove(&self, address: &Address) {
-        self.0.proven.lock().unwrap_or_else(PoisonError::into_inner).insert(address.clone());
+        lock(&self.0.proven).insert(address.clone());
     }
 }
 

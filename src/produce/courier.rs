@@ -1,4 +1,5 @@
-//! Carries one worker's output to the brokers. It has a thread of its own, which starts with the first message.
+//! Carries one worker's output to the brokers. It has a thread of its own, which starts with the first message, or
+//! at once under `run.exactly.once`.
 //!
 //! Under `run.exactly.once` it also keeps the transactions apart: while one is being committed, the batches of the next
 //! wait here, unstamped, and the worker goes on.
@@ -11,7 +12,7 @@ use std::time::Instant;
 use super::driver::Supplier;
 use super::limits::ABORT_TIME;
 use super::outbox::{Outbox, SharedIdentity, Transaction, TransactionOutcome};
-use super::parcels::{CourierLink, CourierReport, Parcel, ToCourier, Waybill};
+use super::parcels::{CourierLink, CourierReport, OutputClaim, Parcel, ToCourier};
 use crate::channel::Notify;
 use crate::config::{Settings, TransactionSettings};
 use crate::error::{Error, ErrorKind};
@@ -19,7 +20,7 @@ use crate::ids::TopicName;
 
 pub(crate) struct Courier {
     link: CourierLink,
-    outbox: Outbox<Waybill>,
+    outbox: Outbox<OutputClaim>,
     /// The topics that the worker knows, and the revision of the metadata that it has of them.
     topics: BTreeSet<TopicName>,
     revision: u64,
@@ -102,14 +103,14 @@ impl Courier {
     }
 
     fn report_batches(&mut self, now: Instant) {
-        for (waybill, outcome) in self.outbox.take_settled() {
+        for (claim, outcome) in self.outbox.take_settled() {
             let Err(cause) = outcome else {
-                self.link.report(CourierReport::Stored(waybill));
+                self.link.report(CourierReport::Stored(claim));
                 continue;
             };
             let error = Error::new(cause.kind(), "its output was not stored").caused_by(cause);
             // The input is the first of its batch. A record that is itself to blame is alone in its batch by now.
-            self.link.report(CourierReport::Failed(error.clone(), waybill.inputs.first().copied().flatten()));
+            self.link.report(CourierReport::Failed(error.clone(), claim.inputs.first().copied().flatten()));
             if let Some(transaction) = &mut self.outbox.transaction {
                 transaction.abort(error, now);
             }
@@ -194,9 +195,9 @@ impl Courier {
 }
 
 impl Supplier for Courier {
-    type BatchClaim = Waybill;
+    type BatchClaim = OutputClaim;
 
-    fn outbox(&mut self) -> &mut Outbox<Waybill> {
+    fn outbox(&mut self) -> &mut Outbox<OutputClaim> {
         &mut self.outbox
     }
 

@@ -14,7 +14,7 @@ use crate::metrics::OutputGauges;
 use crate::partition::{OwnershipId, Partition};
 
 /// The record whose call sent a message. Other calls have none.
-pub(crate) type InputRecord = Option<(OwnershipId, i64)>;
+pub(crate) type InputOffset = Option<(OwnershipId, i64)>;
 
 pub(crate) enum ToCourier {
     /// A message waits for this topic, or for this partition of it. It replaces any earlier lookup.
@@ -28,18 +28,18 @@ pub(crate) enum ToCourier {
 }
 
 pub(crate) enum Parcel {
-    Batch(TopicPartition, SealedBatch<Waybill>),
+    Batch(TopicPartition, SealedBatch<OutputClaim>),
     /// Commits this period and those before it, with these offsets.
     Commit(u64, Vec<(Partition, Position)>),
 }
 
 /// What travels with a batch.
-pub(crate) struct Waybill {
+pub(crate) struct OutputClaim {
     pub period: u64,
     /// A batch that was split leaves this with its last part.
     pub charge: Option<BatchCharge>,
     /// One for each record, so that an error can name the input.
-    pub inputs: Vec<InputRecord>,
+    pub inputs: Vec<InputOffset>,
 }
 
 /// What the worker counts for a batch until it is stored.
@@ -49,7 +49,7 @@ pub(crate) struct BatchCharge {
     pub bytes: usize,
 }
 
-impl BatchClaim for Waybill {
+impl BatchClaim for OutputClaim {
     fn split_first(&mut self, count: u32) -> Self {
         Self { period: self.period, charge: None, inputs: self.inputs.drain(..count as usize).collect() }
     }
@@ -59,12 +59,12 @@ pub(crate) enum CourierReport {
     /// Whether each of the topic's partitions has a leader.
     Leaders(TopicName, Vec<bool>),
     Unroutable(TopicName, Error),
-    Stored(Waybill),
+    Stored(OutputClaim),
     Committed(u64),
     /// The transaction of this period will not commit, or may not have. Nothing is taken until the next `Restart`.
     Aborted(u64),
     /// A message can never be stored, or no transaction can succeed.
-    Failed(Error, InputRecord),
+    Failed(Error, InputOffset),
     Closed,
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::config::{ProducerSettings, Settings};
 use crate::error::{Error, ErrorKind, with_causes};
-use crate::limits::DELIVERY_TIMEOUTS;
+use crate::limits::DEAD_LETTER_REQUEST_TIMEOUTS;
 use crate::net::Connector;
 use crate::produce::{Producer, with_dead_letter};
 use crate::worker::DeadLetterWriter;
@@ -14,7 +14,7 @@ pub(super) fn start(settings: &Settings, connector: &Connector) -> Result<Option
     let topic = settings.run.dead_letter_topic.clone().filter(|_| settings.transactions.is_none());
     let Some(topic) = topic else { return Ok(None) };
     // The producer's keys are left out on purpose: a file shared with another client must not put dead letters at risk.
-    let delivery_timeout = settings.net.request_timeout * DELIVERY_TIMEOUTS;
+    let delivery_timeout = settings.net.request_timeout * DEAD_LETTER_REQUEST_TIMEOUTS;
     let own_settings = ProducerSettings { delivery_timeout, ..ProducerSettings::default() };
     let producer = Producer::start(connector.clone(), &settings.net, own_settings)?;
     Ok(Some(Arc::new(move |record, cause, on_stored| {

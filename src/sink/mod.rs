@@ -39,9 +39,10 @@ use crate::{BoxError, Error, ErrorKind, Failure, Handler, Runtime, Worker, handl
 pub(crate) struct RunTerms {
     /// Whether a record that fails is retried or becomes a dead letter.
     pub handles_failures: bool,
-    /// `run.dead.letter.max`, or zero without a dead-letter topic.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
-    pub dead_letters_in_a_row: u32,
+    pub has_dead_letter_topic: bool,
+    /// `run.dead.letter.max`
+    pub dead_letter_max: u32,
     /// `run.drain.ms`
     pub drain: Duration,
 }
@@ -104,13 +105,14 @@ impl Sink {
                     work_ahead,
                     answers_records: run.handles_failures && !exec.rejects_in_flush,
                     rejects_in_flush: exec.rejects_in_flush,
+                    dead_letter_max: run.dead_letter_max,
                 })
             }
             SinkSettings::Kafka(kafka) => SinkResources::Kafka(KafkaTarget::new(&kafka)?),
             #[cfg(feature = "postgres")]
             SinkSettings::Postgres(postgres) => SinkResources::Postgres {
                 target: Arc::new(PostgresTarget::new(&postgres)?),
-                dead_letters_in_a_row: run.dead_letters_in_a_row,
+                dead_letters_in_a_row: if run.has_dead_letter_topic { run.dead_letter_max } else { 0 },
             },
             #[cfg(feature = "http")]
             SinkSettings::Http(http) => SinkResources::Http(Box::new(HttpSink::new(&http)?)),

@@ -1,5 +1,7 @@
 //! The protocol's primitive types, and the macros that declare a message out of them.
 
+use std::time::Duration;
+
 use crate::ids::{BrokerId, TopicId, TopicName};
 use crate::limits::MIB;
 use crate::varint;
@@ -360,3 +362,8 @@ macro_rules! messages {
 }
 
 pub(super) use messages;
+
+/// Converts a duration for the protocol's 32-bit fields.
+pub(crate) fn millis(duration: Duration) -> i32 {
+    i32::try_from(duration.as_millis()).unwrap_or(i32::MAX)
+}

@@ -13,6 +13,7 @@ mod tests;
 pub(crate) use api::{Api, ApiRequest, ApiResponse, Versions};
 pub(crate) use batch::*;
 pub(crate) use code::{Code, Remedy, refusal, remedy};
+pub(crate) use codec::millis;
 pub(crate) use fetch_reply::{Aborted, FetchDecoder, FetchItem, FetchedPartition};
 pub(crate) use frame::{WireError, decode_response, encode_request};
 pub(crate) use messages::*;

@@ -154,7 +154,9 @@ impl OpenAcks {
             },
             Verdict::DeadLettered(Err(error)) => (error, false),
             Verdict::Failed(cause) => (Error::new(ErrorKind::Handler, "an Ack failed").caused_by(cause), false),
-            Verdict::Dropped => (Error::new(ErrorKind::Handler, "an Ack was dropped without `done` or `fail`"), true),
+            Verdict::Dropped => {
+                (Error::new(ErrorKind::Handler, "an Ack was dropped without `done`, `reject` or `fail`"), true)
+            }
         };
         match holds.abandon(is_dropped, scheduler, now) {
             Some(_) if failure.partition().is_some() => Err(failure),

@@ -1,7 +1,7 @@
 //! Takes in all that happens to one worker's or stream's partitions, and says what to do next.
 //!
 //! The engine never sleeps and reads no clock. Its driver asks [`Engine::next`] what to do, does it, and asks again.
-//! A worker's thread, a `Stream` and the test driver are three drivers of this one engine.
+//! A worker's thread, a `Stream`, an async handler's runner and the test driver each drive one engine.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

@@ -12,6 +12,7 @@ use tracing_subscriber::fmt::MakeWriter;
 use super::repeats::ALWAYS;
 use crate::cli::progress;
 use crate::sink::stream;
+use crate::sync::lock;
 
 /// How much may wait for a standard error that is not being read: some thousands of lines.
 const LOG_QUEUE_BYTES: usize = 1 << 20;
@@ -43,7 +44,7 @@ pub(super) enum Priority {
 }
 
 fn queue() -> MutexGuard<'static, LogQueue> {
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&QUEUE)
 }
 
 pub(super) fn start() -> io::Result<()> {

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::fmt::{self, Write as _};
 use std::mem;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::Instant;
 
 use tracing::field::Field;
@@ -15,6 +15,7 @@ use tracing_subscriber::layer::{Context, Layer};
 
 use crate::limits::LOG_BURST;
 use crate::sink;
+use crate::sync::lock;
 
 /// The target of the events that pass this filter and do not affect it.
 pub(super) const ALWAYS: &str = "pinlane";
@@ -24,7 +25,7 @@ type Statements = HashMap<callsite::Identifier, LogStatement>;
 /// Returns what each statement has logged in this period.
 fn statements() -> MutexGuard<'static, Statements> {
     static STATEMENTS: LazyLock<Mutex<Statements>> = LazyLock::new(Mutex::default);
-    STATEMENTS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&STATEMENTS)
 }
 
 /// Says what was held back, and starts a new period.

@@ -1,10 +1,10 @@
-//! What `demo` and `bench` quantile: load at a fixed rate through the real runtime, with every record timed and checked.
+//! What `demo` and `bench` share: load at a fixed rate through the real runtime, with every record timed and checked.
 
 mod arrivals;
 mod load;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use super::exit::{Exit, Outcome};
 use super::text;
 use crate::limits::TRIAL_PATIENCE;
 use crate::metrics::json::{LatencyJson, StatusJson};
+use crate::sync::lock;
 use crate::{Config, Context, Failure, Handle, Handler, Partition, Record, Runtime, Start, Status};
 
 pub(super) const MIN_VALUE_BYTES: usize = ValuePrefix::BYTES;
@@ -40,7 +41,7 @@ pub(super) struct TrialResults {
     pub elapsed: Duration,
     /// Nanoseconds from each record's planned send to the handler.
     pub total: Histogram<u64>,
-    /// The status is taken before the runtime stopped.
+    /// The status from just before the runtime stopped.
     pub status: Status,
 }
 
@@ -101,10 +102,6 @@ pub(super) fn run(plan: &TrialPlan, watch: impl FnMut(u64, &Status) -> Outcome) 
 
 fn joined<T>(thread: ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct Trial {

@@ -14,7 +14,7 @@ use crate::sync::lock;
 use crate::wire::{
     Code, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsResponse, ListOffsetsTopic, OffsetFetchRequest,
     OffsetFetchRequestTopic, OffsetFetchResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
-    OffsetForLeaderPartition, OffsetForLeaderTopic,
+    OffsetForLeaderPartition, OffsetForLeaderTopic, millis,
 };
 
 /// The lookups in flight, of which each peer has at most one.
@@ -258,6 +258,6 @@ fn list_offsets(read_committed: bool, timeout: Duration, queries: Queries) -> Re
     let topics = queries
         .into_iter()
         .map(|((name, _), queries)| ListOffsetsTopic { name, partitions: queries.iter().map(partition).collect() });
-    let timeout_ms = i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX);
+    let timeout_ms = millis(timeout);
     Request::ListOffsets(ListOffsetsRequest { read_committed, topics: topics.collect(), timeout_ms })
 }

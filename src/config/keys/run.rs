@@ -24,7 +24,7 @@ const CALL_ORDERS: &[(&[&str], CallOrder)] =
 keys! {
     WORKER_KEYS = "Workers";
     WORKERS: Or<Count> = "run.workers", Or(&["auto"], Count(1, MAX_CORES as u32)), Is("auto"), Value,
-        "Threads that run the handler. `auto` is the usable cores less one, and at least one.";
+        "Threads that run the handler. `auto` is the usable cores less one, and at least one. For an async handler it is one.";
     PIN: Parsed<Pin> = "run.pin", Parsed("`auto`, `off` or cores such as `0-3,8`", pin), Is("auto"), Value,
         "The cores that workers are pinned to. `auto` [keeps to idle cores](library.md#pinning), and does not pin under a CPU quota.";
     IDLE: OneOf<bool> = "run.idle", OneOf(&[(&["sleep"], false), (&["spin"], true)]), Is("sleep"), Value,

@@ -3,11 +3,12 @@
 //! Nothing runs in the background. The first login after 80% of the credential's life fetches the next one, on its own
 //! helper thread. Until the old one expires, other logins go on using it, and so does that login if the fetch fails.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crate::limits::{CREDENTIAL_RETRY_FIRST, CREDENTIAL_RETRY_MAX, MAX_CREDENTIAL_LIFETIME};
 use crate::net::error::Cause;
+use crate::sync::lock;
 
 /// The part of its life after which a credential is replaced, as in Java and librdkafka.
 const REFRESH_AFTER: f64 = 0.8;
@@ -92,10 +93,6 @@ impl<T: Clone> CredentialCache<T> {
     pub(super) fn discard(&self) {
         lock(&self.current).take_if(|cached| cached.fetched_at.elapsed() >= CREDENTIAL_RETRY_MAX);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::num::NonZeroU32;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -13,6 +13,7 @@ use crate::config::{PasswordLogin, ScramHash, Secret};
 use crate::ids::Address;
 use crate::limits::{SCRAM_ITERATIONS, SCRAM_KEYS_CACHED};
 use crate::net::error::{Cause, quoted};
+use crate::sync::lock;
 
 pub(super) struct Scram {
     hash: ScramHash,
@@ -152,7 +153,7 @@ impl ClientFinal {
 impl KeyCache {
     /// Holds the lock while it derives, so that connections that open together do the work once.
     fn salted(&self, inputs: SaltInputs) -> Vec<u8> {
-        let mut keys = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut keys = lock(&self.0);
         if let Some((_, key)) = keys.iter().find(|(known, _)| *known == inputs) {
             return key.clone();
         }

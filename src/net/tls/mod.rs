@@ -24,7 +24,7 @@ mod verify;
 mod x509;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use rustls::ClientConfig;
@@ -45,6 +45,7 @@ use self::verify::{ChainVerifier, ProbeVerifier, Trust};
 use super::secret;
 use crate::config::{ClientCertificate, Roots, Secret, StorePasswords, Tls};
 use crate::limits::SYSTEM_ROOTS_MAX_AGE;
+use crate::sync::lock;
 
 /// Makes rustls configurations from the files as they are now, and remembers what is slow to work out again.
 #[derive(Default)]
@@ -97,7 +98,7 @@ impl TlsLoader {
     }
 
     fn system_trust(&self, server: ServerKind) -> Result<Arc<Trust>, String> {
-        let mut cached = self.system_roots.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cached = lock(&self.system_roots);
         if let Some((_, trust)) = cached.as_ref().filter(|(read, _)| read.elapsed() < SYSTEM_ROOTS_MAX_AGE) {
             return Ok(trust.clone());
         }
@@ -121,7 +122,7 @@ impl TlsLoader {
     fn open(&self, source: &Secret, role: Role, passwords: &StorePasswords) -> Result<Arc<StoreContents>, String> {
         let bytes = secret::bytes(source, role.name())?;
         let passwords = Passwords::read(passwords, role);
-        let mut stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stores = lock(&self.stores);
         if let Some(known) = stores.get(&role).filter(|known| known.bytes == bytes && known.passwords == passwords) {
             return Ok(known.contents.clone());
         }

@@ -33,7 +33,7 @@ pub(crate) use self::writer::{BatchClaim, SealedBatch, SendOutcome};
 use self::writer::{ProduceAnswer, ProduceRefusal};
 use self::writers::{Writers, leader};
 use super::limits::{BRIEF_BACKOFF, MAX_BRIEF_BACKOFF, OUTPUT_PATIENCE};
-use crate::client::{Caller, Closure, ClusterCache, Peer, Request, Response, Wanted};
+use crate::client::{Caller, CloseReason, ClusterCache, Peer, Request, Response, Wanted};
 use crate::config::{Backoff, NetSettings};
 use crate::error::Error;
 use crate::ids::{TopicName, TopicPartition};
@@ -42,7 +42,7 @@ use crate::metrics::OutputGauges;
 use crate::sync::lock;
 use crate::wire::{
     Api, Code, InitProducerIdResponse, PartitionProduceResponse, ProduceRequest, ProduceResponse, Remedy, Versions,
-    refusal, remedy,
+    millis, refusal, remedy,
 };
 
 pub(crate) struct Outbox<C> {
@@ -268,7 +268,7 @@ impl<C: BatchClaim> Outbox<C> {
             topic_data: self.writers.take_request(peer, broker, self.links.limits(), now)?,
             protocol: transaction.map(Transaction::protocol).unwrap_or_default(),
             transactional_id: transaction.map(|transaction| transaction.id().to_owned()),
-            timeout_ms: self.request_timeout.as_millis().try_into().unwrap_or(i32::MAX),
+            timeout_ms: millis(self.request_timeout),
             ..ProduceRequest::default()
         }))
     }
@@ -399,18 +399,18 @@ impl<C: BatchClaim> Caller for Outbox<C> {
         }
     }
 
-    fn handle_closed(&mut self, peer: Peer, closure: &Closure, now: Instant) {
+    fn handle_closed(&mut self, peer: Peer, reason: &CloseReason, now: Instant) {
         while self.writers.is_using(peer) {
             self.handle_produce(peer, &ProduceResponse::default(), now);
         }
         self.producer_id.handle_closed(peer);
         if let Some(transaction) = &mut self.transaction {
-            transaction.handle_closed(peer, closure.error(), now);
+            transaction.handle_closed(peer, reason.error(), now);
         }
-        let Some(error) = closure.error() else { return };
+        let Some(error) = reason.error() else { return };
         self.cluster.metadata.hurry(now);
         self.obstacles.trouble = Some(error.clone());
-        if let Closure::Fatal(_) = closure {
+        if let CloseReason::Fatal(_) = reason {
             self.obstacles.refuse(error.clone(), self.cluster.broker_id(peer), now);
             if let Some(transaction) = &mut self.transaction {
                 transaction.fail(error.clone(), now);

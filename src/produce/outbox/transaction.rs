@@ -30,7 +30,7 @@ use crate::wire::{
     AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, AddPartitionsToTxnTopic, Api, Code, CoordinatorType,
     EndTxnRequest, EndTxnResponse, InitProducerIdRequest, InitProducerIdResponse, ProducerStamp, Remedy,
     TransactionVersion, TxnOffsetCommitRequest, TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
-    TxnPartitionsResponse, Versions, refusal, remedy,
+    TxnPartitionsResponse, Versions, millis, refusal, remedy,
 };
 
 /// The member's identity in the last generation that it knows. The conductor writes it, and ends an ownership before
@@ -352,7 +352,7 @@ impl Transaction {
                 let current = if is_bump { self.producer } else { ProducerStamp::NONE };
                 Some(Request::InitProducerId(InitProducerIdRequest {
                     transactional_id: Some(transactional_id),
-                    transaction_timeout_ms: self.settings.timeout.as_millis().try_into().unwrap_or(i32::MAX),
+                    transaction_timeout_ms: millis(self.settings.timeout),
                     producer_id: current.id,
                     producer_epoch: current.epoch,
                 }))

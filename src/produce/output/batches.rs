@@ -14,7 +14,7 @@ use crate::ids::{TopicName, TopicPartition};
 use crate::limits::BATCH_OVERHEAD_BYTES;
 use crate::produce::message::{Message, OwnedMessage};
 use crate::produce::outbox::SealedBatch;
-use crate::produce::parcels::{BatchCharge, InputRecord, Parcel, Waybill};
+use crate::produce::parcels::{BatchCharge, InputOffset, OutputClaim, Parcel};
 use crate::produce::partitioner::TopicLayout;
 use crate::produce::spares::SpareBuilders;
 use crate::wire::{BatchBuilder, BatchMark};
@@ -35,7 +35,7 @@ pub(super) struct OutputBatches {
     /// How to take back each message of the current call.
     undo: Vec<UndoStep>,
     /// The record that the current call is for.
-    input: InputRecord,
+    input: InputOffset,
     spares: SpareBuilders,
     /// The memory of all output that is not stored yet. A sealed batch counts with its compressed size.
     bytes: usize,
@@ -69,7 +69,7 @@ struct OutputSlot {
 
 struct OutputBatch {
     builder: BatchBuilder,
-    inputs: Vec<InputRecord>,
+    inputs: Vec<InputOffset>,
     /// A message has found no space in it.
     is_full: bool,
 }
@@ -77,7 +77,7 @@ struct OutputBatch {
 struct HeldMessage {
     topic: usize,
     message: OwnedMessage,
-    input: InputRecord,
+    input: InputOffset,
 }
 
 #[derive(Clone, Copy)]
@@ -93,7 +93,7 @@ pub(super) enum Sealing {
     All,
 }
 
-const INPUT_BYTES: usize = size_of::<InputRecord>();
+const INPUT_BYTES: usize = size_of::<InputOffset>();
 
 impl OutputBatch {
     fn charge(&self) -> usize {
@@ -125,7 +125,7 @@ impl OutputBatches {
     // During a call
 
     #[inline(always)]
-    pub(super) fn begin_call(&mut self, input: InputRecord) {
+    pub(super) fn begin_call(&mut self, input: InputOffset) {
         self.input = input;
         self.undo.clear();
     }
@@ -162,7 +162,7 @@ impl OutputBatches {
 
     /// Returns false if the message's partition is not known yet.
     #[inline]
-    fn try_append(&mut self, topic: usize, message: &Message<'_>, size: usize, input: InputRecord) -> bool {
+    fn try_append(&mut self, topic: usize, message: &Message<'_>, size: usize, input: InputOffset) -> bool {
         let OutputTopic { layout, slots, .. } = &mut self.topics[topic];
         let limit = self.settings.batch_bytes;
         let has_space = |batch: &OutputBatch| !batch.is_full && batch.builder.size() + size <= limit;
@@ -253,7 +253,7 @@ impl OutputBatches {
     }
 
     /// The topic, partition and input of the oldest message that waits for metadata.
-    pub(super) fn oldest_held(&self) -> Option<(&TopicName, Option<i32>, InputRecord)> {
+    pub(super) fn oldest_held(&self) -> Option<(&TopicName, Option<i32>, InputOffset)> {
         let held = self.held.front()?;
         Some((&self.topics[held.topic].name, held.message.as_message().partition, held.input))
     }
@@ -321,7 +321,7 @@ impl OutputBatches {
                 slot.last_size = builder.size();
                 inputs.shrink_to_fit();
                 let overhead = inputs.len() * INPUT_BYTES + BATCH_OVERHEAD_BYTES;
-                let mut sealed = SealedBatch::new(&builder, Waybill { period, charge: None, inputs }, now, is_full);
+                let mut sealed = SealedBatch::new(&builder, OutputClaim { period, charge: None, inputs }, now, is_full);
                 let bytes = sealed.bytes.len() + overhead;
                 sealed.claim.charge = Some(BatchCharge { slot: number, bytes });
                 self.bytes += bytes;

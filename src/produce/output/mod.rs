@@ -13,7 +13,7 @@ use std::time::Instant;
 use self::batches::{OutputBatches, Sealing};
 use super::limits::ABORT_TIME;
 use super::message::{Message, cannot_write};
-use super::parcels::{CourierLink, CourierReport, InputRecord, Parcel, ToCourier, Waybill};
+use super::parcels::{CourierLink, CourierReport, InputOffset, OutputClaim, Parcel, ToCourier};
 use crate::channel::{AckId, Notify, Sender, channel};
 use crate::config::{ProducerSettings, Settings};
 use crate::error::{Error, ErrorKind};
@@ -79,7 +79,7 @@ pub(crate) enum OutputNews {
     /// It never will be.
     Lost(AckId),
     /// The runtime must stop.
-    Failed(Error, InputRecord),
+    Failed(Error, InputOffset),
     /// The transaction is aborted, so the worker must give up all that it has not committed and call `restart`.
     Aborted,
 }
@@ -143,7 +143,7 @@ impl Output {
     // During a call
 
     #[inline(always)]
-    pub(crate) fn begin_call(&mut self, input: InputRecord) {
+    pub(crate) fn begin_call(&mut self, input: InputOffset) {
         self.batches.begin_call(input);
     }
 
@@ -293,7 +293,7 @@ impl Output {
     }
 
     /// Stops all output for good. No flush from now on is committed.
-    pub(crate) fn fail(&mut self, error: Error, input: InputRecord) {
+    pub(crate) fn fail(&mut self, error: Error, input: InputOffset) {
         if self.has_failed {
             return;
         }
@@ -361,7 +361,7 @@ impl Output {
                     self.fail(error.caused_by(cannot_write(&topic, cause)), input);
                 }
             }
-            CourierReport::Stored(Waybill { period, charge: Some(charge), .. }) if period >= self.first_period => {
+            CourierReport::Stored(OutputClaim { period, charge: Some(charge), .. }) if period >= self.first_period => {
                 self.batches.handle_stored(&charge);
                 self.periods[(period - self.first_period) as usize].unconfirmed -= 1;
                 self.finish_stored_periods();

@@ -31,6 +31,8 @@ pub(super) struct ExecProgram {
     pub answers_records: bool,
     /// The child names failed records in its answer to a flush instead.
     pub rejects_in_flush: bool,
+    /// `run.dead.letter.max`
+    pub dead_letter_max: u32,
 }
 
 #[derive(Serialize)]
@@ -89,14 +91,13 @@ impl ExecSink {
         let environment = [("PINLANE_WORKER", worker.index()), ("PINLANE_WORKERS", worker.count())];
         let child = ChildProcess::spawn(&program.command, environment, program.timeout)?;
         let answers_records = program.answers_records;
-        let max_streak = worker.config().settings()?.run.dead_letter_max;
         Ok(Self {
             child,
             answers_records,
             encoder: LineEncoder::new(formats),
             lines: Vec::new(),
             window: FlushWindow::new(program.work_ahead),
-            unflushed: program.rejects_in_flush.then(|| UnflushedRecords::new(max_streak)),
+            unflushed: program.rejects_in_flush.then(|| UnflushedRecords::new(program.dead_letter_max)),
             last_id: 0,
             fault: PendingError::default(),
         })

@@ -3,7 +3,6 @@
 //! The runtime runs one call at a time for each key, so a batch never holds two records of one key, and batches may
 //! overlap in any order.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -109,9 +108,6 @@ fn idempotency_key(members: &[BatchMember]) -> String {
         digest.update(member.id.as_bytes());
         digest.update(b"\n");
     }
-    let mut key = String::new();
-    for byte in &digest.finish().as_ref()[..16] {
-        write!(key, "{byte:02x}").expect("a String accepts every write");
-    }
-    key
+    let leading = *digest.finish().as_ref().first_chunk().expect("SHA-256 has 32 bytes");
+    format!("{:032x}", u128::from_be_bytes(leading))
 }

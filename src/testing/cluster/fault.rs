@@ -76,6 +76,7 @@ impl Fault {
 
     /// Does what tiered storage does in Kafka 3.6 and 3.7: records take `time` to read, and a Fetch whose wait ends
     /// sooner comes back with none, although it shows that the log goes on.
+    #[doc(hidden)]
     pub fn slow_reads(time: Duration) -> Self {
         Self::new(Api::Fetch, Effect::SlowReads(time))
     }

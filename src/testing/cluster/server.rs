@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use bytes::Bytes;
 use super::model::{ClientRequest, ClusterModel, ConnectionId, NextStep};
 use crate::error::BoxError;
 use crate::limits::MAX_EMBEDDED_REQUEST_BYTES;
+use crate::sync::lock;
 
 pub(super) const HOST: &str = "127.0.0.1";
 
@@ -50,7 +51,7 @@ impl SharedCluster {
 
     /// A test that panics on a wrong name leaves the state whole, so poison is ignored.
     pub(super) fn lock(&self) -> MutexGuard<'_, ServerState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Makes a change that a parked request may be waiting for.

@@ -75,8 +75,8 @@ struct CallQueueState {
     lines: [VecDeque<AsyncCall>; 2],
     next_line: usize,
     workers: Vec<WorkerCalls>,
-    seats: Vec<TaskSeat>,
-    free_seats: Vec<usize>,
+    slots: Vec<TaskSlot>,
+    free_slots: Vec<usize>,
     tasks: usize,
     /// The tasks that are spawned and have yet to ask for a call.
     starting: usize,
@@ -96,7 +96,7 @@ struct WorkerCalls {
 }
 
 /// How a running task is told to cancel its call.
-struct TaskSeat {
+struct TaskSlot {
     running: Option<OwnershipId>,
     is_cancelled: Arc<AtomicBool>,
     waker: Waker,
@@ -112,7 +112,7 @@ pub(crate) struct CallTask {
 #[derive(Clone, Copy)]
 enum TaskStage {
     Starting,
-    Running { seat: usize, worker: usize, ownership: OwnershipId, offset: i64, since: Instant },
+    Running { slot: usize, worker: usize, ownership: OwnershipId, offset: i64, since: Instant },
     Ended,
 }
 
@@ -195,9 +195,9 @@ impl CallQueue {
     /// Has the partition's running calls dropped. Each ends only when that has happened.
     pub(super) fn cancel(&self, ownership: OwnershipId) {
         let mut wakers = Vec::new();
-        for seat in lock(&self.state).seats.iter().filter(|seat| seat.running == Some(ownership)) {
-            seat.is_cancelled.store(true, Relaxed);
-            wakers.push(seat.waker.clone());
+        for slot in lock(&self.state).slots.iter().filter(|slot| slot.running == Some(ownership)) {
+            slot.is_cancelled.store(true, Relaxed);
+            wakers.push(slot.waker.clone());
         }
         wakers.into_iter().for_each(Waker::wake);
     }
@@ -287,24 +287,24 @@ impl CallQueueState {
         Some(self.pace.as_mut().filter(|_| has_calls)?.due(now)).filter(|due| *due > now)
     }
 
-    fn take_seat(&mut self, is_cancelled: &Arc<AtomicBool>, waker: &Waker) -> usize {
-        let seat = TaskSeat { running: None, is_cancelled: Arc::clone(is_cancelled), waker: waker.clone() };
-        match self.free_seats.pop() {
+    fn register_task(&mut self, is_cancelled: &Arc<AtomicBool>, waker: &Waker) -> usize {
+        let slot = TaskSlot { running: None, is_cancelled: Arc::clone(is_cancelled), waker: waker.clone() };
+        match self.free_slots.pop() {
             Some(index) => {
-                self.seats[index] = seat;
+                self.slots[index] = slot;
                 index
             }
             None => {
-                self.seats.push(seat);
-                self.seats.len() - 1
+                self.slots.push(slot);
+                self.slots.len() - 1
             }
         }
     }
 
-    fn leave_seat(&mut self, index: usize) {
-        self.seats[index].running = None;
-        self.seats[index].waker = Waker::noop().clone();
-        self.free_seats.push(index);
+    fn unregister_task(&mut self, index: usize) {
+        self.slots[index].running = None;
+        self.slots[index].waker = Waker::noop().clone();
+        self.free_slots.push(index);
         self.tasks -= 1;
     }
 }
@@ -322,19 +322,19 @@ impl CallTask {
         let queue = &self.queue;
         let mut state = lock(&queue.state);
         let mut to_wake = None;
-        let seat = match (self.stage, outcome) {
-            (TaskStage::Running { seat, worker, ownership, offset, since }, Some(outcome)) => {
+        let slot = match (self.stage, outcome) {
+            (TaskStage::Running { slot, worker, ownership, offset, since }, Some(outcome)) => {
                 let own = &mut state.workers[worker];
                 if !matches!(outcome, CallOutcome::Returned(Ok(()))) {
                     own.collects_at = None;
                 }
                 own.ended.push(CallEnd { ownership, offset, outcome, duration: Some(now - since) });
                 to_wake = own.collects_at.is_none().then_some(worker);
-                seat
+                slot
             }
             (TaskStage::Starting, None) => {
                 state.starting -= 1;
-                state.take_seat(&self.is_cancelled, waker)
+                state.register_task(&self.is_cancelled, waker)
             }
             _ => unreachable!("each call has one outcome"),
         };
@@ -342,12 +342,12 @@ impl CallTask {
         if let Some(AsyncCall { record, .. }) = &call {
             let ownership = record.partition().id();
             let worker = record.partition().worker();
-            self.stage = TaskStage::Running { seat, worker, ownership, offset: record.offset(), since: now };
+            self.stage = TaskStage::Running { slot, worker, ownership, offset: record.offset(), since: now };
             self.is_cancelled.store(false, Relaxed);
-            state.seats[seat].running = Some(ownership);
+            state.slots[slot].running = Some(ownership);
         } else {
             self.stage = TaskStage::Ended;
-            state.leave_seat(seat);
+            state.unregister_task(slot);
         }
         if call.is_none() || state.paced_until(now).is_some() {
             queue.wake_next_worker(&state);
@@ -374,8 +374,8 @@ impl Drop for CallTask {
         let queue = &self.queue;
         let mut state = lock(&queue.state);
         state.is_closed = true;
-        if let TaskStage::Running { seat, worker, ownership, offset, .. } = self.stage {
-            state.leave_seat(seat);
+        if let TaskStage::Running { slot, worker, ownership, offset, .. } = self.stage {
+            state.unregister_task(slot);
             let end = CallEnd { ownership, offset, outcome: CallOutcome::Abandoned, duration: None };
             state.workers[worker].push_urgent(end);
             queue.notifies[worker].notify_owner();

@@ -7,13 +7,14 @@ mod gss;
 
 use std::ffi::CString;
 use std::fs::File;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use self::gss::{GssContext, GssError, GssLibrary};
 use super::{Mechanism, SaslMessage, random_text};
 use crate::config::KerberosSettings;
 use crate::ids::Address;
 use crate::net::error::{Cause, quoted};
+use crate::sync::lock;
 
 /// The bit that stands for no security layer, in the broker's offer and in the client's choice.
 const NO_SECURITY_LAYER: u8 = 1;
@@ -42,7 +43,7 @@ impl Mechanism for Kerberos {
     }
 
     fn start(&self, broker: &Address) -> Result<SaslMessage, Cause> {
-        let keytab_cache = self.keytab_cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let keytab_cache = lock(&self.keytab_cache);
         let c_string =
             |bytes: &[u8]| CString::new(bytes).map_err(|_| Cause::Credentials("a Kerberos setting holds a NUL".into()));
         let mut store = Vec::new();

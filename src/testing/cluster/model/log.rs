@@ -220,7 +220,6 @@ impl PartitionLog {
         &self.batches
     }
 
-    /// The index of the batch that holds `offset`, or else of the next one.
     /// The batches of the transactions that have committed, even behind one that is open.
     #[cfg(test)]
     pub(crate) fn committed_batches(&self) -> impl Iterator<Item = &StoredBatch> {
@@ -233,6 +232,7 @@ impl PartitionLog {
         })
     }
 
+    /// The index of the batch that holds `offset`, or else of the next one.
     fn index_of(&self, offset: i64) -> usize {
         self.batches.partition_point(|batch| batch.next() <= offset)
     }
