@@ -6,7 +6,9 @@ use std::{fs, thread};
 use pinlane::testing::Cluster;
 use serde_json::Value;
 
-use super::fixtures::{dead_offsets, how_to_blocks, read_all, run_how_to, write_values};
+use super::fixtures::{dead_offsets, read_all, write_values};
+#[cfg(feature = "jq")]
+use super::fixtures::{how_to_blocks, run_how_to};
 use crate::admin::Served;
 use crate::binary::{UNTIL_END, assert_logged, cluster_with, consumer, exits};
 use crate::support::binary::Process;
