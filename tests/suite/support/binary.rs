@@ -3,6 +3,7 @@
 use std::env;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
@@ -14,6 +15,14 @@ use super::{PATIENCE, eventually};
 pub fn pinlane<A: AsRef<OsStr>>(args: impl IntoIterator<Item = A>) -> Command {
     let mut command = Command::new(std::env::var_os("PINLANE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_pinlane").into()));
     command.args(args).stdin(Stdio::null());
+    // The binary would inherit an ignored SIGHUP from tests that run under `nohup`.
+    // SAFETY: `signal` may be called between `fork` and `exec`.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGHUP, libc::SIG_DFL);
+            Ok(())
+        });
+    }
     command
 }
 
@@ -176,7 +185,6 @@ fn whole_lines(source: impl Read) -> impl Iterator<Item = String> {
 
 #[cfg(target_os = "linux")]
 fn die_with_this_thread(command: &mut Command) {
-    use std::os::unix::process::CommandExt;
     // SAFETY: `prctl` is a bare system call, which is allowed between fork and exec.
     unsafe {
         command.pre_exec(|| {
