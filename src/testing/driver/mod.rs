@@ -169,6 +169,9 @@ impl<H: Handler> Driver<H> {
     ///     fn record(&mut self, record: Record<'_>, cx: &mut Context<'_>) -> Result<(), Failure> {
     ///         cx.send(Message::copy("invoices", &record))
     ///     }
+    ///     fn flush(&mut self, _: &mut Context<'_>) -> Result<(), Failure> {
+    ///         Ok(())
+    ///     }
     /// }
     ///
     /// let mut driver = Driver::new(Forward);

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use pinlane::testing::Cluster;
+use serde_json::Value;
 
 use super::file::Archive;
 use super::fixtures::{dead_offsets, how_to_blocks, run_how_to, write_values};
@@ -49,8 +50,11 @@ fn compressed_files_hold_each_record_once_through_kills_and_duckdb_reads_them_as
             process.signal(libc::SIGKILL);
             process.finish();
         }
-        // This is what a crash in the middle of a write leaves.
-        let mut newest = fs::File::options().append(true).open(archive.files(0).pop().unwrap()).unwrap();
+        // This is what a crash in the middle of a write leaves. The kill may have come before the file was created.
+        let directory = archive.root.path().join(&topic).join("0");
+        let checkpoint: Value = serde_json::from_slice(&fs::read(directory.join(".checkpoint")).unwrap()).unwrap();
+        let newest = directory.join(checkpoint["file"].as_str().unwrap());
+        let mut newest = fs::File::options().append(true).create(true).open(newest).unwrap();
         newest.write_all(b"\x1f\x8b\x08 torn").unwrap();
         exits(0, &mut archive.writer(&[compression, UNTIL_END, "sink.roll.bytes=20KiB"]));
         assert_duckdb_reads_each_once(&archive, &[45_000, 45_000]);
@@ -154,7 +158,7 @@ fn the_how_to_archives_orders_that_duckdb_adds_up() {
 fn results_of_jq_are_stored_once_though_no_line_says_where_to_resume() {
     let (cluster, topic) = cluster_with(1, 0);
     let archive = Archive::new(&cluster, &topic);
-    let settings = ["sink.jq=select(.offset % 2 == 0) | .value, .offset", "group.id=", "sink.roll.bytes=20KiB"];
+    let settings = ["sink.jq=select(.offset % 2 == 0) | .value, .offset", "group.id=", "sink.roll.bytes=100KiB"];
     for _ in 0..2 {
         cluster.fill(&topic, 10_000);
         let before = stored_bytes(&archive);
