@@ -223,6 +223,9 @@ impl Fetcher {
         }
         if was_throttled {
             self.pacing.throttle(Duration::from_millis(summary.throttle_ms.unsigned_abs().into()), now);
+            self.pacing.quota.handle_throttle(self.planner.reply_bytes(), sent_at, now);
+        } else {
+            self.pacing.quota.handle_passed(summary.bytes);
         }
         Ok(())
     }

@@ -90,5 +90,8 @@ pub(super) const CEILING_TIME: Range<Duration> = Duration::from_secs(4)..Duratio
 pub(super) const REPLY_TIME: Duration = Duration::from_secs(1);
 pub(super) const LEAST_REPLY_BYTES: usize = 4 * KIB;
 
+/// By how much replies shrink after a throttle. It outweighs the doubling after a reply that has passed.
+pub(super) const THROTTLE_SHRINK: usize = 4;
+
 /// How often a fetcher that has optional lanes counts the process's file descriptors.
 pub(super) const DESCRIPTOR_CHECK: Duration = Duration::from_secs(2);

@@ -17,6 +17,7 @@ mod link;
 mod pacing;
 mod planner;
 mod polls;
+mod quota;
 mod reply;
 mod request;
 mod session;

@@ -9,6 +9,7 @@ use super::lanes::Lanes;
 use super::limits::{DEPTH_REVIEW, IMMINENT_TIME};
 use super::link::LinkEstimate;
 use super::planner::Planner;
+use super::quota::QuotaFit;
 use super::sizes::LinkTraits;
 use super::steady::Steady;
 use crate::limits::MAX_THROTTLE;
@@ -18,6 +19,7 @@ use crate::sync::lock;
 pub(super) struct Pacing {
     pub link: LinkEstimate,
     pub depth: Depth,
+    pub quota: QuotaFit,
     /// Lanes share one quota, so a throttle on one pauses all.
     paused_until: Option<Instant>,
     bottleneck: Steady<Option<Bottleneck>>,
@@ -29,6 +31,7 @@ impl Pacing {
         Self {
             link: LinkEstimate::default(),
             depth: Depth::new(now),
+            quota: QuotaFit::default(),
             paused_until: None,
             bottleneck: Steady::new(None, now),
             gauges,
@@ -71,7 +74,8 @@ impl Pacing {
             }
             None => self.depth = Depth::new(now),
         }
-        LinkTraits { is_distant, depth: self.depth.get(), reply_limit: self.link.reply_limit() }
+        let reply_limit = [self.link.reply_limit(), self.quota.reply_limit()].into_iter().flatten().min();
+        LinkTraits { is_distant, depth: self.depth.get(), reply_limit }
     }
 
     /// Notes how things stand once all Fetches have been sent.

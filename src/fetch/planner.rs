@@ -187,6 +187,11 @@ impl Planner {
         self.table.states().map(bytes).fold(0, usize::saturating_add)
     }
 
+    /// What one Fetch aims at.
+    pub(super) fn reply_bytes(&self) -> usize {
+        self.sizes.reply
+    }
+
     pub(super) fn catch_up_fetches(&self) -> usize {
         self.catch_up_fetches
     }

@@ -12,7 +12,7 @@ pub(super) struct LinkTraits {
     pub is_distant: bool,
     /// How many catch-up Fetches to keep in flight, once the link has proved to be the limit.
     pub depth: Option<usize>,
-    /// The most that one lane can bring in good time, if the link is that slow.
+    /// The most that one reply should bring, if the link is very slow or a quota is used up.
     pub reply_limit: Option<usize>,
 }
 

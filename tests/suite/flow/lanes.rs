@@ -114,6 +114,32 @@ fn kafkas_quota_holds_for_all_lanes_together() {
     run.stop().unwrap();
 }
 
+/// Kafka empties a reply that does not fit what is left of the quota, so small replies could crowd out large ones.
+#[test]
+#[ignore = "needs Java and Maven"]
+fn under_a_quota_a_backlog_is_not_starved_by_a_live_partition() {
+    const QUOTA: u64 = 50_000;
+    const FIRST_RECORDS: i64 = 400;
+    let kafka = shared();
+    let client = unique("client");
+    kafka.admin().set_fetch_quota(&client, QUOTA);
+    let behind = kafka.topic_with(1, 1, &[]);
+    kafka.producer(&[("batch.size", "16384")]).fill(&behind, 0..1, 3000, 1000);
+    let live = kafka.topic(1);
+    let broker = kafka.leaders(&behind)[0].unwrap();
+    kafka.admin().move_leader(&live, 0, broker);
+    let mut producer = kafka.producer(&[]);
+    producer.flow(&live, 20, 1000);
+
+    let ledger = Ledger::new();
+    let config = reading(&kafka.bootstrap(), &format!("{behind},{live}")).set("client.id", &client);
+    let mut run = Run::start(config, &ledger);
+    run.wait_until("the backlog is being read", |_| ledger.has_reached(&behind, &[FIRST_RECORDS]));
+    let ahead = [kafka.admin().end_offsets(&live)[0] + 1];
+    run.wait_until("the live partition flows too", |_| ledger.has_reached(&live, &ahead));
+    run.stop().unwrap();
+}
+
 #[test]
 fn with_forty_descriptors_lanes_leave_enough_for_probes_and_no_broker_is_blamed() {
     let cluster = Cluster::start(3).unwrap();
