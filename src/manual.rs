@@ -1,6 +1,7 @@
 //! Makes a doctest of each Rust block in the manual. `tests/suite/manual.rs` fails if a page with such a block is not
 //! listed here.
 
+#[cfg(feature = "tokio")]
 #[doc = include_str!("../README.md")]
 struct Readme;
 
