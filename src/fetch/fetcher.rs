@@ -66,7 +66,7 @@ impl Fetcher {
             planner: Planner::new(wiring.settings.fetch.clone(), pools, now),
             lanes: Lanes::new(address, wiring.settings.net.reconnect_backoff),
             budgets: Vec::new(),
-            pacing: Pacing::new(Arc::clone(&wiring.gauges), now),
+            pacing: Pacing::new(Arc::clone(&wiring.gauges), wiring.settings.fetch.min_bytes, now),
             wiring,
         }
     }
@@ -225,7 +225,7 @@ impl Fetcher {
             self.pacing.throttle(Duration::from_millis(summary.throttle_ms.unsigned_abs().into()), now);
             self.pacing.quota.handle_throttle(self.planner.reply_bytes(), sent_at, now);
         } else {
-            self.pacing.quota.handle_passed(summary.bytes);
+            self.pacing.quota.handle_passed(summary.bytes, sent_at, now);
         }
         Ok(())
     }

@@ -90,8 +90,11 @@ pub(super) const CEILING_TIME: Range<Duration> = Duration::from_secs(4)..Duratio
 pub(super) const REPLY_TIME: Duration = Duration::from_secs(1);
 pub(super) const LEAST_REPLY_BYTES: usize = 4 * KIB;
 
-/// By how much replies shrink after a throttle. It outweighs the doubling after a reply that has passed.
+/// By how much replies shrink after a throttle. It outweighs the doubling after a round of replies that has passed.
 pub(super) const THROTTLE_SHRINK: usize = 4;
+
+/// Where that stops. A quota can also count the broker's time, of which many small Fetches would take more.
+pub(super) const LEAST_QUOTA_REPLY_BYTES: usize = 32 * KIB;
 
 /// How often a fetcher that has optional lanes counts the process's file descriptors.
 pub(super) const DESCRIPTOR_CHECK: Duration = Duration::from_secs(2);

@@ -27,11 +27,11 @@ pub(super) struct Pacing {
 }
 
 impl Pacing {
-    pub(super) fn new(gauges: Arc<BrokerGauges>, now: Instant) -> Self {
+    pub(super) fn new(gauges: Arc<BrokerGauges>, min_bytes: usize, now: Instant) -> Self {
         Self {
             link: LinkEstimate::default(),
             depth: Depth::new(now),
-            quota: QuotaFit::default(),
+            quota: QuotaFit::new(min_bytes, now),
             paused_until: None,
             bottleneck: Steady::new(None, now),
             gauges,
