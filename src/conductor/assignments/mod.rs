@@ -514,19 +514,24 @@ impl Assignments {
 
     fn lose(&mut self, ownerships: Vec<OwnershipId>, outcome: &Result<(), Error>) {
         let mut calls = BTreeMap::<_, Vec<_>>::new();
-        for ownership in ownerships {
+        let mut released = Vec::new();
+        for &ownership in &ownerships {
             let Owned { partition, state, .. } = &self.owned[&ownership];
-            let partition = partition.clone();
-            let is_released = *state == OwnershipState::Committing;
-            self.end_delivery(ownership, OwnershipState::Lost);
-            self.end(ownership, outcome);
-            if is_released {
-                self.owned.remove(&ownership);
+            if *state == OwnershipState::Committing {
+                released.push(ownership);
             } else {
-                calls.entry(partition.worker()).or_default().push(partition);
+                calls.entry(partition.worker()).or_default().push(partition.clone());
             }
+            self.end_delivery(ownership, OwnershipState::Lost);
         }
+        // The workers hear first. Otherwise one could begin a clean revocation after a caller has learnt of the loss.
         self.tell(calls, Revoke::Lost);
+        for ownership in ownerships {
+            self.end(ownership, outcome);
+        }
+        for ownership in released {
+            self.owned.remove(&ownership);
+        }
     }
 
     fn end_delivery(&mut self, ownership: OwnershipId, state: OwnershipState) {
