@@ -71,10 +71,10 @@ fn pem_files_given_later_replace_a_vendors_stores() {
 }
 
 #[test]
-fn pem_text_gets_back_the_line_breaks_that_properties_drop() {
+fn pem_text_may_be_continued_over_the_lines_of_a_properties_file() {
     let written = "security.protocol=SSL\nssl.truststore.certificates=-----BEGIN CERTIFICATE----- \\\n AAAA \\\n BBBB\\\n-----END CERTIFICATE-----";
     let tls = security(Scratch::new().load("a.properties", written)).tls.unwrap();
-    assert_eq!(tls.roots, Roots::Given(text("-----BEGIN CERTIFICATE-----\nAAAA\nBBBB\n-----END CERTIFICATE-----\n")));
+    assert_eq!(tls.roots, Roots::Given(text("-----BEGIN CERTIFICATE----- AAAA BBBB-----END CERTIFICATE-----")));
 }
 
 #[test]

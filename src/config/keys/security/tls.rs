@@ -113,21 +113,7 @@ pub(super) fn pem(reader: &mut KeyReader<'_>, file: &Key<FilePath>, inline: &Key
             reader.refuse(inline, format!("{why}, or give a path in `{}`", file.name));
             None
         }
-        Some(Secret::Literal(text)) => Some(Secret::Literal(with_line_breaks(&text))),
         other => other,
     };
     reader.optional(file).map(Secret::File).or(text)
-}
-
-/// A properties file joins the lines of PEM text, and an environment variable often has `\n` spelled out.
-fn with_line_breaks(pem: &str) -> String {
-    let mut lines = String::new();
-    for part in pem.replace("\\n", "\n").split("-----") {
-        if part.starts_with("BEGIN ") || part.starts_with("END ") {
-            lines.extend(["-----", part, "-----\n"]);
-        } else {
-            lines.extend(part.split_whitespace().flat_map(|line| [line, "\n"]));
-        }
-    }
-    lines
 }

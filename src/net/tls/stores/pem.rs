@@ -8,7 +8,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use super::{Passwords, Role, StoreContents, StoreError, decrypt};
 
 pub(super) fn open(bytes: &[u8], role: Role, passwords: &Passwords) -> Result<StoreContents, StoreError> {
-    let text = with_line_breaks(bytes);
+    let text = with_line_breaks(&String::from_utf8_lossy(bytes));
     let mut contents = StoreContents::default();
     if role != Role::Key {
         let only_certificates = without_keys(&text);
@@ -21,13 +21,17 @@ pub(super) fn open(bytes: &[u8], role: Role, passwords: &Passwords) -> Result<St
     Ok(contents)
 }
 
-fn with_line_breaks(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes)
-        .replace("\\n", "\n")
-        .replace("-----BEGIN ", "\n-----BEGIN ")
-        .replace("-----END ", "\n-----END ")
-        .replace("CERTIFICATE-----", "CERTIFICATE-----\n")
-        .replace("KEY-----", "KEY-----\n")
+/// A properties file joins the lines of PEM text, and an environment variable often has `\n` spelled out.
+fn with_line_breaks(pem: &str) -> String {
+    let mut lines = String::new();
+    for part in pem.replace("\\n", "\n").split("-----") {
+        if part.starts_with("BEGIN ") || part.starts_with("END ") {
+            lines.extend(["-----", part, "-----\n"]);
+        } else {
+            lines.extend(part.split_whitespace().flat_map(|line| [line, "\n"]));
+        }
+    }
+    lines
 }
 
 /// Drops the keys, because the headers of an encrypted one would stop the parser.
@@ -57,4 +61,18 @@ fn body_after<'a>(text: &'a str, mark: &str) -> Option<&'a str> {
 
 fn base64(body: &str) -> Result<Vec<u8>, StoreError> {
     BASE64_STANDARD.decode(body.split_whitespace().collect::<String>()).map_err(|_| StoreError::Damaged)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_gets_back_its_line_breaks_whatever_its_labels() {
+        let whole = "-----BEGIN EC PARAMETERS-----\nAAAA\n-----END EC PARAMETERS-----\n\
+                     -----BEGIN EC PRIVATE KEY-----\nBBBB\nCCCC\n-----END EC PRIVATE KEY-----\n";
+        for line_break in ["\n", "\r\n", " ", "\\n"] {
+            assert_eq!(with_line_breaks(&whole.replace('\n', line_break)), whole, "{line_break:?}");
+        }
+    }
 }
