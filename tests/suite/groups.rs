@@ -52,7 +52,7 @@ use crate::support::{Brokers, eventually, unique, wait_until};
 const PROTOCOLS: [&str; 2] = ["classic", "consumer"];
 
 /// Lists the group protocols that a real cluster supports.
-fn protocols(kafka: &Kafka) -> &'static [&'static str] {
+pub fn protocols(kafka: &Kafka) -> &'static [&'static str] {
     if has_kip_848(kafka) { &PROTOCOLS } else { &PROTOCOLS[..1] }
 }
 

@@ -235,6 +235,9 @@ fn records_and_commits_go_on_when_brokers_die_swap_ports_and_all_move() {
 #[ignore = "needs Java and Maven"]
 fn frozen_leaders_are_left_behind_and_an_unclean_election_rewinds() {
     let kafka = exclusive();
+    if kafka.major_version() < 3 {
+        return eprintln!("skipped, because Kafka 2 does not recover from these freezes");
+    }
     // Partition 0 is on brokers 1 and 2, and partition 1 on brokers 2 and 3.
     let topic = kafka.topic_with(2, 2, &[]);
     kafka.fill(&topic, 100);

@@ -29,8 +29,7 @@ fn no_finished_record_repeats_after_a_stop_or_a_handover_under_either_protocol()
         return;
     }
     let kafka = shared();
-    let protocols = if kafka.major_version() >= 4 { &["classic", "consumer"][..] } else { &["classic"] };
-    for protocol in protocols {
+    for protocol in crate::groups::protocols(&kafka) {
         let topic = kafka.topic(3);
         let group = unique("group");
         let mut members = Members::new(&[

@@ -240,7 +240,7 @@ fn java_reads_each_output_exactly_once_and_in_order() {
     let mut random = fastrand::Rng::with_seed(setting("PINLANE_CHAOS_SEED", 1));
     let kafka = exclusive();
     let input = kafka.topic_with(PARTITIONS, 3, &[("min.insync.replicas", "2")]);
-    let protocols: &[&str] = if kafka.major_version() >= 4 { &["classic", "consumer"] } else { &["classic"] };
+    let protocols = crate::groups::protocols(&kafka);
     let proxy = Proxy::through(&kafka.bootstrap(), Arc::new(LongLink::new(ROUND_TRIP_MS)));
     let mut services: Vec<_> =
         protocols.iter().map(|protocol| Service::start(&kafka, &proxy.bootstrap(), &input, protocol)).collect();
