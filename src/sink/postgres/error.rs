@@ -21,11 +21,6 @@ pub(super) enum PostgresError {
     Fenced(String),
 }
 
-/// Gives the server's message and code. Its detail is left out, because that repeats the whole row.
-pub(super) fn describe(error: &DbError) -> String {
-    format!("{} (SQLSTATE {})", excerpt(error.message()), error.code().code())
-}
-
 impl From<tokio_postgres::Error> for PostgresError {
     fn from(error: tokio_postgres::Error) -> Self {
         if let Some(error) = error.as_db_error() {
@@ -41,9 +36,10 @@ impl From<tokio_postgres::Error> for PostgresError {
     }
 }
 
+/// The error's detail is left out, because it repeats the whole row.
 fn from_server(error: &DbError) -> PostgresError {
     let code = error.code().code();
-    let text = describe(error);
+    let text = format!("{} (SQLSTATE {code})", excerpt(error.message()));
     match (code.get(..2), code) {
         // These are two rows with one key, bad data, constraints, limits on size, and a trigger's RAISE.
         (Some("21" | "22" | "23" | "54" | "P0"), _) => PostgresError::Refused(text),

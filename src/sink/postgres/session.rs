@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 use tokio_postgres::Client;
 
-use super::error::{PostgresError, describe, within};
+use super::error::{PostgresError, within};
 use super::offsets::OffsetTable;
 use super::table::TableName;
 use super::target::PostgresTarget;
@@ -19,7 +19,7 @@ pub(super) struct PostgresSession {
 }
 
 /// Closes the socket when it is dropped, even if a request has no answer yet.
-struct SocketTask(JoinHandle<()>);
+struct SocketTask(JoinHandle<Result<(), tokio_postgres::Error>>);
 
 impl Drop for SocketTask {
     fn drop(&mut self) {
@@ -54,15 +54,7 @@ pub(super) async fn probe(target: &PostgresTarget) -> Result<String, PostgresErr
 
 async fn connect(target: &PostgresTarget) -> Result<(Client, SocketTask), PostgresError> {
     let (client, connection) = target.config.connect(target.tls.clone()).await?;
-    let address = target.address.clone();
-    let socket = SocketTask(tokio::spawn(async move {
-        // A reason that comes between two requests reaches neither. The next one hears only that the socket is closed.
-        if let Err(error) = connection.await
-            && let Some(reason) = error.as_db_error()
-        {
-            tracing::warn!("PostgreSQL at {address} ended the session: {}", describe(reason));
-        }
-    }));
+    let socket = SocketTask(tokio::spawn(connection));
     client.batch_execute(&session_settings(target.settings.remote.timeout)).await?;
     Ok((client, socket))
 }

@@ -107,7 +107,8 @@ fn an_owner_that_froze_inside_its_transaction_blocks_nobody_and_writes_nothing_o
     let successor = member();
     assert!(eventually(|| postgres.sql("SELECT count(*) FROM t") == "110"), "{}", successor.log());
     frozen.signal(libc::SIGCONT);
-    frozen.wait_for_log("terminating connection due to administrator command");
+    // The server's reason is lost if the member writes to the closed socket before it reads.
+    frozen.wait_for_log("`flush` failed: PostgreSQL at");
     assert_eq!(postgres.sql("SELECT count(DISTINCT writer) FROM t WHERE place >= 10"), "1");
 
     // The thawed member is of use again.
