@@ -16,6 +16,7 @@ pub(crate) use self::shared::Retrying;
 use self::shared::SharedState;
 pub use self::waiting::Waiting;
 use crate::ids::TopicPartition;
+use crate::sync::lock;
 
 /// How an ownership ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -110,7 +111,7 @@ impl Partition {
     /// The offset before which all is done, once that is known: flushed, with every [`Ack`](crate::Ack) finished and
     /// every dead letter stored. A handler that stores its own offsets learns from it which dead letters are safe.
     pub fn watermark(&self) -> Option<i64> {
-        self.shared().worker.done.get()
+        lock(&self.shared().worker.done).map(|done| done.offset)
     }
 
     /// False for good once revocation begins. Slow work can check it and give up early.

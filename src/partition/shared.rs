@@ -45,12 +45,13 @@ impl SharedState {
         self.worker.waiting.load().or(self.cursor.waiting.load())
     }
 
-    /// Goes on from an ownership on another worker of this process.
-    pub(crate) fn succeed(&self, predecessor: &Self) {
+    /// Goes on from an ownership on another worker of this process, which got as far as `done`.
+    pub(crate) fn succeed(&self, predecessor: &Self, done: Option<Position>) {
         // One that never began to read has not taken up what it inherited.
         let has_started = predecessor.worker.start.get().is_some();
         let finished = if has_started { &predecessor.worker.finished } else { &predecessor.conductor.inherited };
         *lock(&self.conductor.inherited) = lock(finished).clone();
+        *lock(&self.conductor.handed_over) = done.or(*lock(&predecessor.conductor.handed_over));
         if let Some(offset) = predecessor.conductor.stop_offset.get() {
             self.conductor.stop_offset.set(offset);
         }
@@ -72,8 +73,8 @@ pub(crate) struct WorkerState {
     pub start: AtomicOptional,
     /// The next offset to deliver.
     pub position: AtomicOptional,
-    /// The offset of the watermark, for `Partition::watermark`.
-    pub done: AtomicOptional,
+    /// The watermark, for `Partition::watermark` and for a handover that is given up.
+    pub done: Mutex<Option<Position>>,
     /// The newest watermark that the committer has not taken, and when it was reached. One overwrites another, so
     /// frequent flushes queue nothing.
     pub watermark: Mutex<Option<(Position, Instant)>>,
@@ -131,6 +132,8 @@ pub(crate) struct ConductorState {
     pub stop_offset: AtomicOptional,
     /// The offset that Kafka last accepted or reported as committed.
     pub committed: AtomicOptional,
+    /// How far the previous worker of this process got. Unlike the `Start` that names it, it has a leader epoch.
+    pub handed_over: Mutex<Option<Position>>,
     /// What the previous owner finished beyond the offset at which this ownership begins.
     pub inherited: Mutex<Option<Arc<FinishedOffsets>>>,
     /// The most characters that a commit's metadata may have. It is zero if no metadata is written.

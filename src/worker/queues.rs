@@ -207,7 +207,7 @@ impl Queues {
         let shared = &queue.partition.shared().worker;
         *lock(&shared.oldest_ack) = queue.watermark.oldest();
         if let Some(done) = queue.watermark.take_change() {
-            shared.done.set(done.offset);
+            *lock(&shared.done) = Some(done);
             // A watermark that the committer has not taken yet has been announced already.
             let untaken = lock(&shared.watermark).replace((done, now));
             if untaken.is_none() {

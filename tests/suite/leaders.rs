@@ -292,3 +292,24 @@ fn a_log_that_was_truncated_between_two_runs_is_noticed_from_the_commits_epoch()
     Run::start(config(), &ledger).join().unwrap();
     assert_eq!(ledger.values(&topic, 0), labels(0, 100..300));
 }
+
+#[test]
+fn a_truncation_is_noticed_after_a_move_to_another_worker() {
+    let cluster = Cluster::start(1).unwrap();
+    let topic = cluster.topic(1);
+    cluster.fill(&topic, 200);
+    let mut run = Run::start(owning(&cluster, &topic), &Ledger::new());
+    run.wait_until("all is committed", |_| cluster.has_committed_all(&topic, &topic));
+    let other_worker = 1 - run.status().partitions()[0].worker();
+    run.handle.place(&topic, 0, other_worker).wait().unwrap();
+    run.wait_until("the other worker has started", |status| {
+        status.partitions().iter().any(|it| it.worker() == other_worker && it.start() == Some(200))
+    });
+    run.stop().unwrap();
+
+    cluster.truncate(&topic, 0, 100);
+    cluster.fill(&topic, 200);
+    let ledger = Ledger::new();
+    Run::start(owning(&cluster, &topic).set("run.until", "end"), &ledger).join().unwrap();
+    assert_eq!(ledger.values(&topic, 0), labels(0, 100..300));
+}

@@ -90,6 +90,8 @@ struct PendingAssignment {
     fallback: Option<Start>,
     /// The ownership on another worker of this process from whose watermark it goes on.
     predecessor: Option<Partition>,
+    /// That watermark, once it is known.
+    predecessor_done: Option<Position>,
     /// The worker that it is being moved to.
     worker: Option<usize>,
     promises: Vec<Promise>,
@@ -97,7 +99,7 @@ struct PendingAssignment {
 
 impl PendingAssignment {
     fn new(start: Start, fallback: Option<Start>) -> Self {
-        Self { start, fallback, predecessor: None, worker: None, promises: Vec::new() }
+        Self { start, fallback, predecessor: None, predecessor_done: None, worker: None, promises: Vec::new() }
     }
 
     fn succeeding(owned: &Owned) -> Self {
@@ -247,7 +249,7 @@ impl Assignments {
         let topic_id = metadata.view.topic_id(&name.topic);
         let partition = Partition::new(name.clone(), worker);
         if let Some(predecessor) = &pending.predecessor {
-            partition.shared().succeed(predecessor.shared());
+            partition.shared().succeed(predecessor.shared(), pending.predecessor_done);
         }
         let owned = Owned {
             partition: partition.clone(),
@@ -449,7 +451,7 @@ impl Assignments {
                         next - 1
                     );
                 }
-                self.carry_position(&partition, done.map(|done| done.offset));
+                self.carry_position(&partition, done);
             }
             OwnershipState::Active | OwnershipState::Committing => {}
         }
@@ -492,10 +494,9 @@ impl Assignments {
         let partitions: Vec<_> = ownerships.iter().map(|ownership| self.owned[ownership].partition.clone()).collect();
         let error = uncommitted(&partitions, why);
         for partition in &partitions {
-            let shared = partition.shared();
-            let done = lock(&shared.worker.watermark).map(|(done, _)| done.offset);
             if self.owned[&partition.id()].state == OwnershipState::Draining {
-                self.carry_position(partition, done.or(shared.conductor.committed.get()).or(shared.worker.start.get()));
+                let done = *lock(&partition.shared().worker.done);
+                self.carry_position(partition, done);
             }
         }
         self.actions
@@ -504,11 +505,12 @@ impl Assignments {
     }
 
     /// Has the next worker go on from where the last was done.
-    fn carry_position(&mut self, partition: &Partition, done: Option<i64>) {
+    fn carry_position(&mut self, partition: &Partition, done: Option<Position>) {
         if let (Some(successor), Some(done)) =
             (self.pending.get_mut(partition.name()).filter(|pending| pending.predecessor.is_some()), done)
         {
-            successor.start = Start::Offset(done);
+            successor.start = Start::Offset(done.offset);
+            successor.predecessor_done = Some(done);
         }
     }
 

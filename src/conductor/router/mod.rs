@@ -34,6 +34,7 @@ use crate::ids::{Address, BrokerId, NO_EPOCH, Position, TopicId};
 use crate::limits::{METADATA_INTERVAL, MISSING_GRACE, NAMED_PARTITIONS, NEWER_EPOCH_WAIT, REPORTED_FAILURES};
 use crate::metrics::status::Counters;
 use crate::partition::{OwnershipId, Partition, Start, Waiting};
+use crate::sync::lock;
 use crate::wire::{
     Api, Code, ListOffsetsResponse, OffsetFetchResponse, OffsetForLeaderEpochResponse, Remedy, Versions, refusal,
     remedy,
@@ -109,6 +110,8 @@ impl Router {
     pub(crate) fn handle_read(&mut self, ownership: OwnershipId, generation: Generation, origin: Origin) {
         self.recall(ownership);
         let Some(route) = self.routes.get_mut(&ownership) else { return };
+        let is_first_read = route.partition.shared().worker.start.get().is_none();
+        let handed_over = lock(&route.partition.shared().conductor.handed_over).filter(|_| is_first_read);
         route.generation = generation;
         route.failures = 0;
         let mut home =
@@ -121,6 +124,12 @@ impl Router {
             }
             Origin::Start(Start::Committed) if self.settings.group.id.is_none() => {
                 home.aim_without_commit(route.fallback, self.settings.fetch.reset)
+            }
+            Origin::Start(Start::Offset(offset))
+                if let Some(done) = handed_over.filter(|done| done.offset == offset) =>
+            {
+                home.go_on_from(done);
+                Ok(())
             }
             Origin::Start(start) => home.aim(start, true),
         };
@@ -455,8 +464,7 @@ impl Router {
             None if found.offset < 0 => return home.aim_without_commit(*fallback, reset),
             None => {
                 shared.conductor.committed.set(found.offset);
-                home.cursor.position = found;
-                home.step = StartStep::Floor { sought: false };
+                home.go_on_from(found);
                 return Ok(());
             }
             Some(Need::StopOffset) => {

@@ -109,6 +109,12 @@ impl Home {
         Ok(())
     }
 
+    /// Starts where an earlier owner stopped. The position's leader epoch shows whether the log was truncated since.
+    pub(super) fn go_on_from(&mut self, position: Position) {
+        self.cursor.position = position;
+        self.step = StartStep::Floor { sought: false };
+    }
+
     pub(super) fn aim_without_commit(&mut self, fallback: Option<Start>, reset: Option<Reset>) -> Result<(), Error> {
         match (fallback.filter(|start| *start != Start::Committed), reset) {
             (Some(start), _) => self.aim(start, false),
