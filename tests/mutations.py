@@ -85,6 +85,15 @@ MUTATIONS = {
     "finished-epoch": Mutation(
         "no loss", "src/partition/finished.rs", {" && run.epoch == record.epoch": ""}, CALLS_TEST
     ),
+    # A move to another worker forgets the leader epoch, so a truncation goes unnoticed.
+    "move-epoch": Mutation(
+        "no loss",
+        "src/conductor/router/mod.rs",
+        {"home.go_on_from(done);": "home.go_on_from(Position::at(done.offset));"},
+        CALLS_TEST,
+    ),
+    # A call for a lost partition runs on until its worker has heard of the loss.
+    "cancel-on-loss": Mutation("key order", "src/worker/keyed/call_queue.rs", {" || is_lost()": ""}, CALLS_TEST),
 }
 
 

@@ -99,7 +99,7 @@ fn output_is_committed_exactly_once_through_faults() {
 #[cfg(feature = "tokio")]
 fn async_calls_keep_key_order_and_repeat_nothing_through_faults() {
     use Coverage::*;
-    let report = run_seeds(Workload::Calls, 150);
+    let report = run_seeds(Workload::Calls, 400);
     report.assert_covers(150, &[CancelledCall, FinishedRecordSkipped, WorkerMove, FencedCommit]);
 }
 

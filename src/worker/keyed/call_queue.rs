@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use super::limits::{COLLECT_INTERVAL, LEAST_CALLS_AHEAD, STARTING_TASKS};
 use crate::channel::{Lease, Notify};
 use crate::error::Error;
-use crate::partition::{OwnershipId, Waiting};
+use crate::partition::{OwnershipId, Partition, Waiting};
 use crate::record::OwnedRecord;
 use crate::sync::lock;
 use crate::worker::rate::RatePace;
@@ -106,6 +106,8 @@ struct TaskSlot {
 pub(crate) struct CallTask {
     queue: Arc<CallQueue>,
     stage: TaskStage,
+    /// The partition of the latest call.
+    partition: Option<Partition>,
     is_cancelled: Arc<AtomicBool>,
 }
 
@@ -242,6 +244,7 @@ impl CallQueue {
             (self.spawn)(CallTask {
                 queue: Arc::clone(self),
                 stage: TaskStage::Starting,
+                partition: None,
                 is_cancelled: Arc::default(),
             });
         }
@@ -344,6 +347,9 @@ impl CallTask {
             let worker = record.partition().worker();
             self.stage = TaskStage::Running { slot, worker, ownership, offset: record.offset(), since: now };
             self.is_cancelled.store(false, Relaxed);
+            if self.partition.as_ref() != Some(record.partition()) {
+                self.partition = Some(record.partition().clone());
+            }
             state.slots[slot].running = Some(ownership);
         } else {
             self.stage = TaskStage::Ended;
@@ -361,7 +367,9 @@ impl CallTask {
 
     /// Whether the running call must be dropped without another poll.
     pub(crate) fn must_cancel(&self, now: Instant) -> bool {
-        self.queue.has_lapsed(now) || self.is_cancelled.load(Relaxed)
+        // The conductor clears a lapsed lease once it has given the partition up, and the worker cancels only later.
+        let is_lost = || self.partition.as_ref().is_some_and(|partition| !partition.is_owned());
+        self.queue.has_lapsed(now) || is_lost() || self.is_cancelled.load(Relaxed)
     }
 }
 
