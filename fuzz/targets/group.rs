@@ -30,9 +30,9 @@ pub(super) fn assign(input: &[u8]) {
 
     let mut given = BTreeSet::new();
     for ((member, assignment), bytes) in
-        members.iter().zip(&plan.assignments).zip(payload::encode_assignments(assignor, &plan))
+        members.iter().zip(&plan.assignments).zip(payload::encode_assignments(assignor, &members, &plan))
     {
-        assert!(payload::decode_assignment(assignor, &bytes).unwrap().0.iter().eq(assignment));
+        assert!(payload::decode_assignment(assignor, &bytes).unwrap().partitions.iter().eq(assignment));
         for partition in assignment {
             assert!(given.insert(partition), "{partition} is given twice");
             assert!(member.topics.contains(&partition.topic), "{partition} was not asked for");

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use super::assignor::{self, Candidate, Capacity};
 use super::leader::Leader;
-use super::payload::{self, NO_GENERATION};
+use super::payload::{self, MemberAssignment, NO_GENERATION};
 use super::session::{MemberLifecycle, Session};
 use super::timer::{OnTimeout, ReplyTimeout};
 use super::{GroupEvent, Identity, Request};
@@ -248,7 +248,8 @@ impl ClassicMember {
         if reply.error_code.is_error() {
             return self.handle_error(session, now, Api::SyncGroup, reply.error_code);
         }
-        let (mut assignment, summary) = match payload::decode_assignment(self.assignor, &reply.assignment) {
+        let decoded = payload::decode_assignment(self.assignor, &reply.assignment);
+        let MemberAssignment { partitions: mut assignment, summary, owes_round } = match decoded {
             Ok(decoded) => decoded,
             Err(flaw) => {
                 let error = Error::new(ErrorKind::Group, "the group's leader sent an assignment that cannot be read");
@@ -259,6 +260,7 @@ impl ClassicMember {
         session.timer.reset_backoff();
         let is_final = match &summary {
             _ if !assignor::is_cooperative(self.assignor) => Some(true),
+            _ if owes_round => Some(false),
             Some(summary) => Some(!summary.is_partial),
             None => self.leader.as_ref().and_then(|leader| leader.is_final),
         };
@@ -291,7 +293,7 @@ impl ClassicMember {
         if is_stale {
             session.timer.back_off(now);
         }
-        if is_stale || must_hand_over {
+        if is_stale || must_hand_over || owes_round {
             self.rejoin(session);
         }
     }

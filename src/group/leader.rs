@@ -66,7 +66,7 @@ impl Leader {
 
     pub(super) fn assign(&mut self, view: &View) -> Vec<SyncGroupRequestAssignment> {
         for (topic, count) in &mut self.partition_counts {
-            *count = partition_count(view, topic);
+            *count = view.partition_count(topic).unwrap_or(0);
         }
         let members = std::mem::take(&mut self.members);
         if !self.must_assign {
@@ -74,7 +74,8 @@ impl Leader {
         }
         let plan = assignor::assign(self.assignor, &members, view);
         self.is_final = Some(!plan.is_partial);
-        let assignments = members.into_iter().zip(payload::encode_assignments(self.assignor, &plan));
+        let encoded = payload::encode_assignments(self.assignor, &members, &plan);
+        let assignments = members.into_iter().zip(encoded);
         assignments
             .map(|(member, assignment)| SyncGroupRequestAssignment { member_id: member.id, assignment })
             .collect()
@@ -100,10 +101,6 @@ impl Leader {
 
     /// Whether a topic has appeared, grown or gone since the assignment. Followers rely on the leader to see it.
     pub(super) fn is_outdated(&self, view: &View) -> bool {
-        self.partition_counts.iter().any(|(topic, &count)| partition_count(view, topic) != count)
+        self.partition_counts.iter().any(|(topic, &count)| view.partition_count(topic).unwrap_or(0) != count)
     }
-}
-
-fn partition_count(view: &View, topic: &str) -> usize {
-    view.topics.get(topic).map_or(0, |topic| topic.partitions.len())
 }

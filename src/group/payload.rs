@@ -5,7 +5,8 @@
 //! - to a subscription: version (i16, 0), workers (u32), the most partitions per topic (i32, -1 for any);
 //! - to an assignment: whether another round follows (u8), then the unassigned partitions as an assignment.
 //!
-//! The other assignors add none to an assignment, because a broker will not convert such a group to KIP-848.
+//! That byte is [`OWES_ROUND`] for a static member that must give partitions up, and `cooperative-sticky` then sends it
+//! too. Otherwise the other assignors add nothing, because a broker will not convert such a group to KIP-848.
 
 use std::collections::BTreeSet;
 
@@ -17,6 +18,17 @@ use crate::wire::{
 };
 
 pub(super) const NO_GENERATION: i32 = -1;
+
+/// The group waits for this member to join again. Should it restart first, only this tells its successor, to whom the
+/// coordinator gives the same assignment without a rebalance.
+const OWES_ROUND: u8 = 2;
+
+/// What a member reads in its assignment.
+pub(crate) struct MemberAssignment {
+    pub partitions: BTreeSet<TopicPartition>,
+    pub summary: Option<WeightedSummary>,
+    pub owes_round: bool,
+}
 
 /// What the `weighted` assignor tells every member about the whole group.
 #[derive(Default)]
@@ -76,28 +88,39 @@ pub(crate) fn decode_subscription(assignor: Assignor, member: JoinGroupResponseM
 }
 
 /// Encodes each member's assignment, in the order of the plan.
-pub(crate) fn encode_assignments(assignor: Assignor, plan: &Plan) -> Vec<Vec<u8>> {
+pub(crate) fn encode_assignments(assignor: Assignor, members: &[Candidate], plan: &Plan) -> Vec<Vec<u8>> {
     let encode = |partitions: &[TopicPartition], user_data| {
         ConsumerProtocolAssignment { assigned_partitions: by_topic(partitions), user_data }.to_bytes()
     };
-    let summary = (assignor == Assignor::Weighted)
-        .then(|| [vec![u8::from(plan.is_partial)], encode(&plan.unassigned, None)].concat());
-    plan.assignments.iter().map(|partitions| encode(partitions, summary.clone())).collect()
+    let unassigned = encode(&plan.unassigned, None);
+    let user_data = |member: &Candidate, partitions: &[TopicPartition]| {
+        let gives_up = || member.owned.iter().any(|owned| partitions.binary_search(owned).is_err());
+        let owes_round = plan.is_partial && member.instance_id.is_some() && gives_up();
+        let round = if owes_round { OWES_ROUND } else { u8::from(plan.is_partial) };
+        match assignor {
+            Assignor::Weighted => Some([&[round], &unassigned[..]].concat()),
+            _ => owes_round.then(|| vec![round]),
+        }
+    };
+    let shares = members.iter().zip(&plan.assignments);
+    shares.map(|(member, partitions)| encode(partitions, user_data(member, partitions))).collect()
 }
 
-pub(crate) fn decode_assignment(
-    assignor: Assignor,
-    bytes: &[u8],
-) -> Result<(BTreeSet<TopicPartition>, Option<WeightedSummary>), WireError> {
+pub(crate) fn decode_assignment(assignor: Assignor, bytes: &[u8]) -> Result<MemberAssignment, WireError> {
     let assignment = ConsumerProtocolAssignment::from_bytes(bytes)?;
-    let summary = match (assignor, assignment.user_data.as_deref()) {
-        (Assignor::Weighted, Some([is_partial, rest @ ..])) => Some(WeightedSummary {
-            is_partial: *is_partial != 0,
+    let user_data = assignment.user_data.as_deref().unwrap_or_default();
+    let summary = match (assignor, user_data) {
+        (Assignor::Weighted, [round, rest @ ..]) => Some(WeightedSummary {
+            is_partial: *round != 0,
             unassigned: flatten(ConsumerProtocolAssignment::from_bytes(rest)?.assigned_partitions).collect(),
         }),
         _ => None,
     };
-    Ok((flatten(assignment.assigned_partitions).collect(), summary))
+    let owes_round = matches!(
+        (assignor, user_data),
+        (Assignor::Weighted, [OWES_ROUND, ..]) | (Assignor::CooperativeSticky, [OWES_ROUND])
+    );
+    Ok(MemberAssignment { partitions: flatten(assignment.assigned_partitions).collect(), summary, owes_round })
 }
 
 fn by_topic<'a>(sorted: impl IntoIterator<Item = &'a TopicPartition>) -> Vec<ConsumerProtocolTopic> {

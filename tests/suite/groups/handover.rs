@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use pinlane::status::Waiting;
 use pinlane::{Ack, Config, Context, Failure, Handler, Partition, Record, Revoke};
 
-use super::{Group, await_assignments, running_partitions};
+use super::{Group, at_once, await_assignments, running_partitions};
 use crate::support::ledger::Ledger;
 use crate::support::run::{Clerk, Run};
 use crate::support::{Brokers, wait_until};
@@ -20,6 +21,7 @@ under_both_protocols!(
     an_ack_from_an_earlier_ownership_moves_no_commit,
     a_pause_ends_with_the_ownership,
     a_static_member_returns_to_its_partitions_and_disturbs_nobody,
+    a_static_member_that_restarts_while_it_gives_partitions_up_leaves_none_unread,
     what_is_written_between_two_runs_from_latest_is_not_skipped,
 );
 
@@ -250,6 +252,33 @@ fn a_static_member_returns_to_its_partitions_and_disturbs_nobody(group: &Group) 
     await_assignments(&[&stayer, &other], &[2, 2]);
     stayer.expect_all(group.kafka, &topic);
     assert_eq!((indexes(&other), stayer.status().counters().rebalances()), (held, rebalances));
+}
+
+fn a_static_member_that_restarts_while_it_gives_partitions_up_leaves_none_unread(group: &Group) {
+    let assignors: &[_] = if group.protocol == "classic" { &["cooperative-sticky", "weighted"] } else { &[""] };
+    at_once(assignors, |assignor| {
+        let group = Group::new(group.kafka, group.protocol);
+        let topic = group.kafka.topic(4);
+        let config = group.reading(&topic).set("partition.assignment.strategy", assignor);
+        let as_static = config.clone().set("group.instance.id", "first");
+        let ledger = Ledger::new();
+        group.kafka.fill(&topic, 10);
+        ledger.block(|_| true);
+        let mut first = Run::start(as_static.clone(), &ledger);
+        first.wait_until("both workers are blocked", |_| ledger.blocked() == 2);
+        let second = Run::start(config, &ledger);
+        first.wait_until("two partitions are being revoked", |status| {
+            status.partitions().iter().filter(|it| it.waiting() == Some(Waiting::Revoking)).count() == 2
+        });
+
+        first.handle.stop();
+        first.wait_until("it is stopping", |status| running_partitions(status).is_empty());
+        ledger.release();
+        first.join().unwrap();
+        let mut first = Run::start(as_static, &ledger);
+        await_assignments(&[&first, &second], &[2, 2]);
+        first.expect_all(group.kafka, &topic);
+    });
 }
 
 fn what_is_written_between_two_runs_from_latest_is_not_skipped(group: &Group) {
