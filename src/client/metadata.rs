@@ -254,7 +254,7 @@ impl Metadata {
             topic.id == TopicId::NONE && response.partitions.len() < topic.partitions.len() && !overrules;
         let count = response.partitions.len().max(if overrules { 0 } else { topic.partitions.len() });
         topic.partitions.resize(count, Leadership { epoch: NO_EPOCH, ..Leadership::default() });
-        for part in response.partitions {
+        for mut part in response.partitions {
             let index = usize::try_from(part.partition_index).ok();
             let Some(known) = index.and_then(|index| topic.partitions.get_mut(index)) else { continue };
             if (0..known.epoch).contains(&part.leader_epoch) && !overrules {
@@ -265,8 +265,10 @@ impl Metadata {
             if (leader, part.leader_epoch) != (known.leader, known.epoch) {
                 self.futile = 0;
             }
-            let replicas = part.replica_nodes.into_iter().filter(|id| !part.offline_replicas.contains(id)).collect();
-            *known = Leadership { leader, epoch: part.leader_epoch, replicas };
+            // A broken reply can make both lists long, and a scan of one for each of the other would stall the thread.
+            part.offline_replicas.sort_unstable();
+            part.replica_nodes.retain(|id| part.offline_replicas.binary_search(id).is_err());
+            *known = Leadership { leader, epoch: part.leader_epoch, replicas: part.replica_nodes };
         }
         history.behind = is_behind.then(|| history.behind.unwrap_or(now));
         self.view.topics.insert(response.name, topic);

@@ -136,7 +136,7 @@ codes! {
         "The topic is stored in a format from before Kafka 0.11. Raise its message.format.version.";
     44 POLICY_VIOLATION: Stop, Broker, "A policy on the broker forbids the request. Ask the cluster's operator.";
     45 OUT_OF_ORDER_SEQUENCE_NUMBER: Fenced, Broker, "The broker has lost track of this producer's batches.";
-    46 DUPLICATE_SEQUENCE_NUMBER: Stop, Broker, "The broker already has the batch. It counts as written, and nothing is reported.";
+    46 DUPLICATE_SEQUENCE_NUMBER: Stop, Broker, "The broker already has the batch. In a reply to Produce this is no error, and the batch counts as written.";
     47 INVALID_PRODUCER_EPOCH: Fenced, Broker, "The broker no longer accepts this producer's id.";
     48 INVALID_TXN_STATE: Fenced, Broker, "The transaction is no longer open. It may have timed out.";
     49 INVALID_PRODUCER_ID_MAPPING: Fenced, Broker, "The coordinator has forgotten this transactional id.";

@@ -3,12 +3,8 @@
 use std::time::Duration;
 
 use crate::ids::{BrokerId, TopicId, TopicName};
-use crate::limits::MIB;
+use crate::limits::{MAX_MESSAGE_MEMORY, MIB};
 use crate::varint;
-
-/// The most memory that a message and its decoded form may take together. With the runtime's own 32 MiB that makes
-/// 256 MiB, and the metadata of a million partitions fits.
-const MAX_MESSAGE_MEMORY: usize = 224 * MIB;
 
 /// Why bytes are not the message that they should be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,6 +33,9 @@ pub(crate) trait Encode {
 }
 
 pub(crate) trait Decode: Sized {
+    /// About how many bytes the rest of the crate builds from each such element of an array, as entries in its tables.
+    const BUILDS: usize = 0;
+
     fn decode(r: &mut Reader<'_>) -> Result<Self, Flaw>;
 }
 
@@ -192,7 +191,7 @@ fn nullable(length: i32) -> Result<Option<usize>, Flaw> {
 
 /// Declares how a type is written and read.
 macro_rules! primitive {
-    ($($type:ty: |$value:ident, $w:ident| $encode:expr, |$r:ident| $decode:expr;)*) => {$(
+    ($($type:ty $(, builds $builds:literal)?: |$value:ident, $w:ident| $encode:expr, |$r:ident| $decode:expr;)*) => {$(
         impl Encode for $type {
             #[inline]
             fn encode(&self, $w: &mut Writer<'_>) {
@@ -202,6 +201,8 @@ macro_rules! primitive {
         }
 
         impl Decode for $type {
+            $(const BUILDS: usize = $builds;)?
+
             #[inline]
             fn decode($r: &mut Reader<'_>) -> Result<Self, Flaw> {
                 Ok($decode)
@@ -215,12 +216,14 @@ primitive! {
     bool: |value, w| w.out.push(u8::from(*value)), |r| r.array()? != [0];
     i8: |value, w| w.out.extend(value.to_be_bytes()), |r| Self::from_be_bytes(r.array()?);
     i16: |value, w| w.out.extend(value.to_be_bytes()), |r| Self::from_be_bytes(r.array()?);
-    i32: |value, w| w.out.extend(value.to_be_bytes()), |r| Self::from_be_bytes(r.array()?);
+    // An array of these lists partitions, each of which is paired with its topic and sorted into a set.
+    i32, builds 96: |value, w| w.out.extend(value.to_be_bytes()), |r| Self::from_be_bytes(r.array()?);
     i64: |value, w| w.out.extend(value.to_be_bytes()), |r| Self::from_be_bytes(r.array()?);
     super::Code: |code, w| w.put(&code.0), |r| Self(r.get()?);
     BrokerId: |id, w| w.put(&id.0), |r| Self(r.get()?);
     TopicId: |id, w| w.out.extend(id.0), |r| Self(r.array()?);
-    TopicName: |name, w| w.text(Some(name)), |r| r.text_to_own(2 * size_of::<usize>())?.unwrap_or_default().into();
+    TopicName, builds 128: |name, w| w.text(Some(name)),
+        |r| r.text_to_own(2 * size_of::<usize>())?.unwrap_or_default().into();
     String: |text, w| w.text(Some(text)), |r| r.text_to_own(0)?.unwrap_or_default().into();
     Option<String>: |text, w| w.text(text.as_deref()), |r| r.text_to_own(0)?.map(String::from);
     Vec<u8>: |bytes, w| put_bytes(w, Some(bytes)), |r| r.get::<Option<Self>>()?.unwrap_or_default();
@@ -264,7 +267,7 @@ impl<T: Encode> Encode for Option<Vec<T>> {
 impl<T: Decode> Decode for Vec<T> {
     fn decode(r: &mut Reader<'_>) -> Result<Self, Flaw> {
         let count = r.length()?.unwrap_or(0);
-        r.charge(count.saturating_mul(size_of::<T>()))?;
+        r.charge(count.saturating_mul(size_of::<T>() + T::BUILDS))?;
         let mut elements = Self::new();
         for read in 0..count {
             if read == elements.capacity() {
@@ -279,14 +282,17 @@ impl<T: Decode> Decode for Vec<T> {
 /// Declares structs with their layout, in wire order, and derives `Encode`, `Decode` or both.
 ///
 /// A field is `name: Type [versions] = default,` where the versions and the default may be left out. One named `_`
-/// is on the wire but not in the struct: it is written as its default, and dropped when read.
+/// is on the wire but not in the struct: it is written as its default, and dropped when read. `builds` sets
+/// [`Decode::BUILDS`].
 macro_rules! messages {
-    ($($(#[$doc:meta])* $name:ident: $way:ident $(& $other_way:ident)? { $($fields:tt)* })*) => {$(
+    ($(
+        $(#[$doc:meta])* $name:ident: $way:ident $(& $other_way:ident)? $(, builds $builds:literal)? { $($fields:tt)* }
+    )*) => {$(
         messages!(@struct $(#[$doc])* $name { $($fields)* });
-        messages!(@each [$way $($other_way)?] $name { $($fields)* });
+        messages!(@each [$way $($other_way)?] $name [$($builds)?] { $($fields)* });
     )*};
-    (@each [$($way:ident)*] $name:ident $fields:tt) => {
-        $(messages!(@$way $name $fields);)*
+    (@each [$($way:ident)*] $name:ident $builds:tt $fields:tt) => {
+        $(messages!(@$way $name $builds $fields);)*
     };
     (@struct $(#[$doc:meta])* $name:ident {
         $(_: $_a:ty $([$_b:pat])? $(= $_c:expr)?,)*
@@ -307,7 +313,7 @@ macro_rules! messages {
             }
         }
     };
-    (@Encode $name:ident {
+    (@Encode $name:ident $_builds:tt {
         $(_: $lead:ty $([$lead_versions:pat])? $(= $lead_value:expr)?,)*
         $(
             $(#[$_a:meta])* $field:ident: $_b:ty $([$versions:pat])? $(= $_c:expr)?,
@@ -331,7 +337,7 @@ macro_rules! messages {
             }
         }
     };
-    (@Decode $name:ident {
+    (@Decode $name:ident [$($builds:literal)?] {
         $(_: $lead:ty $([$lead_versions:pat])? $(= $_a:expr)?,)*
         $(
             $(#[$_b:meta])* $field:ident: $type:ty $([$versions:pat])? $(= $default:expr)?,
@@ -339,6 +345,8 @@ macro_rules! messages {
         )*
     }) => {
         impl Decode for $name {
+            $(const BUILDS: usize = $builds;)?
+
             fn decode(r: &mut Reader<'_>) -> Result<Self, Flaw> {
                 $(if messages!(@has r $($lead_versions)?) {
                     r.get::<$lead>()?;

@@ -32,7 +32,7 @@ messages! {
         group_id: String,
         group_state: String,
         protocol_type: String,
-        protocol_data: String,
+        _: String, // The assignor.
         members: Vec<DescribedGroupMember>,
         _: i32 [3..], // The authorized operations.
     }
@@ -41,7 +41,7 @@ messages! {
         group_instance_id: Option<String> [4..],
         client_id: String,
         client_host: String,
-        member_metadata: Vec<u8>,
+        _: Vec<u8>, // The subscription.
         member_assignment: Vec<u8>,
     }
 

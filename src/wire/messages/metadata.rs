@@ -41,12 +41,12 @@ messages! {
         _: i32 [8..=10], // Authorized operations.
         error_code: Code [13..],
     }
-    MetadataResponseBroker: Decode {
+    MetadataResponseBroker: Decode, builds 128 {
         node_id: BrokerId,
         address: Address,
         rack: Option<String>,
     }
-    MetadataResponseTopic: Decode {
+    MetadataResponseTopic: Decode, builds 512 {
         error_code: Code,
         name: TopicName,
         topic_id: TopicId [10..],
@@ -54,7 +54,7 @@ messages! {
         partitions: Vec<MetadataResponsePartition>,
         _: i32 [8..], // Authorized operations.
     }
-    MetadataResponsePartition: Decode {
+    MetadataResponsePartition: Decode, builds 40 {
         error_code: Code,
         partition_index: i32,
         /// The id is negative while there is no leader.

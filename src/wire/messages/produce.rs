@@ -54,7 +54,7 @@ messages! {
         error_message: Option<String> [8..],
     }
     BatchIndexAndErrorMessage: Decode {
-        batch_index: i32,
+        _: i32, // The record's place in its batch.
         batch_index_error_message: Option<String>,
     }
 }

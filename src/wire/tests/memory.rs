@@ -42,3 +42,23 @@ fn a_reply_that_would_outgrow_the_limit_is_refused_whether_in_one_array_or_in_ma
     empty_topics[26] = 0xff;
     assert_eq!(decode(&empty_topics), too_large);
 }
+
+#[test]
+fn the_tables_that_metadata_would_fill_count_towards_the_limit() {
+    assert_eq!(decode(&metadata(300_000, &topic(0))).unwrap().topics.len(), 300_000);
+    let too_large = WireError::Malformed { api: Api::Metadata, version: 4, flaw: Flaw::Memory };
+    assert_eq!(decode(&metadata(1_000_000, &topic(0))).err(), Some(too_large));
+}
+
+#[test]
+fn the_sets_that_a_members_partitions_would_fill_count_towards_the_limit() {
+    let listing = |count| vec![ConsumerProtocolTopic { topic: "orders".into(), partitions: (0..count).collect() }];
+    let assignment = |count| ConsumerProtocolAssignment { assigned_partitions: listing(count), user_data: None };
+    let read = |count| ConsumerProtocolAssignment::from_bytes(&assignment(count).to_bytes());
+    assert!(read(1_000_000) == Ok(assignment(1_000_000)));
+    assert_eq!(read(3_000_000).err(), Some(WireError::MemberPayload { what: "assignment", flaw: Flaw::Memory }));
+
+    let subscription = ConsumerProtocolSubscription { owned_partitions: listing(3_000_000), ..Default::default() };
+    let refusal = ConsumerProtocolSubscription::from_bytes(&subscription.to_bytes()).err();
+    assert_eq!(refusal, Some(WireError::MemberPayload { what: "subscription", flaw: Flaw::Memory }));
+}

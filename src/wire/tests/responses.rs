@@ -233,11 +233,7 @@ fn answers_to_writes_decode() {
             index: 3,
             error_code: CODE,
             base_offset: 40,
-            record_errors: since(
-                v,
-                8,
-                vec![BatchIndexAndErrorMessage { batch_index: 1, batch_index_error_message: None }],
-            ),
+            record_errors: since(v, 8, vec![BatchIndexAndErrorMessage { batch_index_error_message: None }]),
             error_message: since(v, 8, Some("no".into())),
         }];
         let responses = vec![TopicProduceResponse { name: "t".into(), partition_responses }];
