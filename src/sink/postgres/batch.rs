@@ -99,7 +99,10 @@ impl RowBatch {
             }
             let object = RecordObject::of_result(result);
             let key = object.key.map_or(Ok(own_key.as_deref().map(Cow::from)), field_bytes)?;
-            self.push_value(field_bytes(object.value)?.as_deref(), key.as_deref(), tombstones)?;
+            // A program that builds an object builds one of nulls from a tombstone, which must not become a row.
+            let is_tombstone = record.value().is_none() && tombstones != TombstoneRule::Jq;
+            let value = if is_tombstone { None } else { field_bytes(object.value)? };
+            self.push_value(value.as_deref(), key.as_deref(), tombstones)?;
         }
         Ok(())
     }
@@ -112,11 +115,16 @@ impl RowBatch {
     ) -> Result<(), String> {
         match (value, tombstones) {
             (Some(value), _) => {
+                if let [0, _, _, _, _, ..] = value {
+                    return Err("the value begins as a schema registry's do; set format.value=registry".into());
+                }
                 let json = str::from_utf8(value).map_err(|error| format!("the value is not UTF-8: {error}"))?;
                 self.push_row(RowAction::Write, json);
             }
             (None, TombstoneRule::Skip) => {}
-            (None, TombstoneRule::Reject) => return Err("the value is null; see sink.tombstones".into()),
+            (None, TombstoneRule::Reject | TombstoneRule::Jq) => {
+                return Err("the value is null; see sink.tombstones".into());
+            }
             (None, TombstoneRule::Delete) => {
                 let key = key.ok_or("the tombstone has no key")?;
                 let key = str::from_utf8(key).map_err(|error| format!("the tombstone's key is not UTF-8: {error}"))?;

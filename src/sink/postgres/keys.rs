@@ -17,8 +17,9 @@ keys! {
             (&["reject"], TombstoneRule::Reject),
             (&["skip"], TombstoneRule::Skip),
             (&["delete"], TombstoneRule::Delete),
+            (&["jq"], TombstoneRule::Jq),
         ]),
-        Is("reject"), Value, "What a null value does. `delete` removes the row that the record's key names, and needs `upsert`.";
+        Is("reject"), Value, "What a null value does. `delete` removes the row that the record's key names, and needs `upsert`. `jq` writes the row that `sink.jq` makes of it.";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,8 @@ pub(crate) enum TombstoneRule {
     Reject,
     Skip,
     Delete,
+    /// `sink.jq` may make a row of it.
+    Jq,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

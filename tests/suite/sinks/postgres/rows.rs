@@ -243,6 +243,40 @@ fn a_delete_uses_the_results_key_and_never_misses_in_silence() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn avro_that_is_not_decoded_is_refused_with_the_setting_that_decodes_it() {
+    let postgres = Postgres::start("CREATE TABLE t (id integer)");
+    let (cluster, topic) = cluster_with(1, 0);
+    cluster.produce(&topic, 0, None, Some(b"\0\0\0\0\x01\x02"));
+    assert_logged(&exits(1, &mut loader(&cluster, &topic, &postgres, &[UNTIL_END])), "format.value=registry");
+}
+
+#[test]
+#[cfg(feature = "jq")]
+#[ignore = "needs PostgreSQL"]
+fn a_tombstone_stays_one_through_a_program_that_builds_an_object() {
+    let postgres = Postgres::start("CREATE TABLE t (id text PRIMARY KEY, city text)");
+    let (cluster, topic) = cluster_with(1, 0);
+    cluster.produce(&topic, 0, Some(b"a"), Some(br#"{"address":{"city":"Oslo"}}"#));
+    cluster.produce(&topic, 0, Some(b"a"), None);
+    let programs = ["{id: .key, city: .value.address.city}", ".value = {id: .key, city: .value.address.city}"];
+    for (rule, code, rows) in [("reject", 1, "a|Oslo"), ("skip", 0, "a|Oslo"), ("delete", 0, ""), ("jq", 0, "a|")] {
+        for program in programs {
+            let settings = [
+                format!("sink.tombstones={rule}"),
+                format!("sink.jq={program}"),
+                format!("group.id={}", crate::support::unique(rule)),
+            ];
+            let settings =
+                [UNTIL_END, "sink.mode=upsert", "format.value=json", &settings[0], &settings[1], &settings[2]];
+            exits(code, &mut loader(&cluster, &topic, &postgres, &settings));
+            assert_eq!(postgres.sql("SELECT id, city FROM t"), rows, "{rule}: {program}");
+            postgres.sql("TRUNCATE t");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_batch_that_outlasts_the_timeout_lands_in_shorter_stretches() {
     let postgres = Postgres::start("CREATE TABLE t (id integer CHECK (pg_sleep(0.01 + id * 0)::text = ''))");
     let (cluster, topic) = cluster_with(1, 0);
