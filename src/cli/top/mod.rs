@@ -58,7 +58,7 @@ pub(super) fn run(options: &TopArgs) -> Outcome {
         // A rate takes two readings.
         thread::sleep(interval);
         view.update(Instant::now(), Ok(read()?));
-        return text::print(view.lines(80, 40, 0).iter().map(|line| format!("{line}\n")).collect::<String>());
+        return text::print(view.printout());
     }
 
     let (send, updates) = mpsc::channel();

@@ -61,6 +61,13 @@ impl TopView {
         screen.lines
     }
 
+    /// Gives one view as text. The problems follow it in full, since the view has room only for their beginnings.
+    pub(super) fn printout(&self) -> String {
+        let view = self.lines(80, 40, 0).into_iter().map(|line| line.to_string());
+        let problems = self.now.problems.iter().map(|problem| problem.replace(char::is_control, " "));
+        view.chain(problems.map(|problem| format!("problem: {problem}"))).map(|line| line + "\n").collect()
+    }
+
     fn summary(&self, screen: &mut Screen) {
         let now = &self.now;
         let totals = &now.counters;
@@ -305,6 +312,14 @@ mod tests {
         assert_eq!(lines[2], "lag 5   oldest 5.00s   commit lag 905   withheld -");
         assert!(below("BROKER").ends_with("80.0ms    3.00MiB  handler"), "{lines:#?}");
         assert!(below("PARTITION").starts_with("orders-1"), "{lines:#?}");
+    }
+
+    #[test]
+    fn a_printout_has_each_problem_in_full() {
+        let cause = "a long cause ".repeat(10);
+        let report = StatusJson { problems: vec![format!("\x1b{cause}")], ..Default::default() };
+        let printout = TopView::new("host:1".into(), report, Instant::now()).printout();
+        assert!(printout.ends_with(&format!("\nproblem:  {cause}\n")), "{printout}");
     }
 
     #[test]

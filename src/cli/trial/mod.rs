@@ -23,7 +23,7 @@ pub(super) const MIN_VALUE_BYTES: usize = ValuePrefix::BYTES;
 /// The stage from a record's planned send to the handler.
 pub(super) const TOTAL: &str = "end_to_end";
 
-const TICK: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) struct TrialPlan {
     /// Everything but what to consume.
@@ -207,7 +207,7 @@ impl Supervisor<'_> {
         let mut verdict = self.trial.verdict(&sent);
         let mut progress = Instant::now();
         while verdict.lost > 0 && progress.elapsed() < TRIAL_PATIENCE && !self.consumer.is_finished() {
-            thread::sleep(TICK);
+            thread::sleep(POLL_INTERVAL);
             let lost_before = verdict.lost;
             verdict = self.trial.verdict(&sent);
             if verdict.lost < lost_before {
@@ -235,7 +235,7 @@ impl Supervisor<'_> {
                 let problems: String = status.problems().iter().map(|problem| format!(": {problem}")).collect();
                 return Err(Exit::Failed(format!("cannot start reading {:?}{problems}", self.plan.topic)));
             }
-            thread::sleep(TICK);
+            thread::sleep(POLL_INTERVAL);
         }
     }
 }

@@ -167,7 +167,7 @@ impl<C: BatchClaim> Outbox<C> {
         let oldest = self.writers.oldest().into_iter().chain(unrouted_since).min();
         let is_idle = oldest.is_none() && self.transaction.as_ref().is_none_or(Transaction::is_idle);
         self.busy_since = if is_idle { None } else { self.busy_since.or(Some(now)) };
-        self.report_problem(oldest, now);
+        self.report_problem(oldest, unrouted_since, now);
         self.deadline(oldest, now)
     }
 
@@ -202,7 +202,7 @@ impl<C: BatchClaim> Outbox<C> {
         }
     }
 
-    fn report_problem(&self, oldest: Option<Instant>, now: Instant) {
+    fn report_problem(&self, oldest: Option<Instant>, unrouted_since: Option<Instant>, now: Instant) {
         let transaction = self.transaction.as_ref();
         let trouble = || self.obstacles.trouble.clone().or_else(|| transaction?.trouble());
         let is_old = |since: Option<Instant>| since.is_some_and(|since| now >= since + OUTPUT_PATIENCE);
@@ -210,6 +210,9 @@ impl<C: BatchClaim> Outbox<C> {
         let is_uncommitted = transaction.is_some_and(|it| is_old(it.began()) && it.trouble().is_some());
         let problem = (is_old(oldest) || is_stuck || is_uncommitted).then(|| match trouble() {
             Some(error) => format!("output is not being stored: {error}"),
+            None if is_old(unrouted_since) => {
+                format!("output has waited more than {OUTPUT_PATIENCE:?} for a topic or partition that may not exist")
+            }
             None => format!("output has waited more than {OUTPUT_PATIENCE:?} for a broker's answer"),
         });
         let mut listed = lock(&self.gauges.problem);

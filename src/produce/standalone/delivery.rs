@@ -58,7 +58,8 @@ pub(super) fn advance(first: &SendOutcome, count: u32) -> SendOutcome {
 }
 
 impl Delivery {
-    /// Blocks until the record is stored or has failed, and returns its partition and offset.
+    /// Blocks until the record is stored or has failed, and returns its partition and offset. The offset is -1 if the
+    /// broker says only that it has the record already.
     ///
     /// # Errors
     /// Why the record was not stored, or was not confirmed within `delivery.timeout.ms`.

@@ -58,3 +58,15 @@ fn the_metrics_count_output_and_transactions() {
     }
     assert!(!page.contains("pinlane_transactions_total 0") && page.contains("pinlane_worker_output_buffered_bytes{"));
 }
+
+#[test]
+fn output_that_waits_for_a_missing_topic_does_not_blame_the_broker() {
+    let cluster = Cluster::start(1).unwrap();
+    let mut pipe = Pipe::new(&cluster, 1);
+    pipe.output = "absent".into();
+    cluster.fill(&pipe.input, 1);
+    let mut run = pipe.start(pipe.config());
+    run.wait_until("the wait is listed", |status| {
+        status.problems().iter().any(|problem| problem.contains("a topic or partition that may not exist"))
+    });
+}
