@@ -135,6 +135,9 @@ struct Realm {
 #[test]
 #[ignore = "needs Java, Maven, Node.js, openssl and MIT's KDC"]
 fn logins_work_on_real_kafka() {
+    if Kafka::builder(1).major_version() < 3 {
+        return eprintln!("skipped, because Kafka 2 cannot validate a token server's tokens");
+    }
     let _turn = alone();
     let files = Files::new();
     let servers = TokenServers::start(&files);

@@ -142,6 +142,10 @@ fn the_broker_is_still_verified(site: &Site) {
 
 fn what_is_unsupported_is_named(site: &Site) {
     for (listener, words) in [("SHA", "signed with SHA-1"), ("CURVE", "P-521"), ("SHORT", "RSA key of 1024 bits")] {
+        // Kafka 2 does not answer with a TLS alert when it finds no signature scheme in common.
+        if listener == "CURVE" && site.kafka.major_version() < 3 {
+            continue;
+        }
         assert_refused(&site.client(listener, &[]), ErrorKind::Security, words);
     }
     for (store, words) in [("p521.p12", "has a P-521 key"), ("short.p12", "has an RSA key of 1024 bits")] {

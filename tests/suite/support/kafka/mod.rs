@@ -57,6 +57,10 @@ impl Builder {
         Self { version: version.to_owned(), ..self }
     }
 
+    pub fn major_version(&self) -> u32 {
+        self.version.split('.').next().and_then(|major| major.parse().ok()).expect("a version such as 3.9.1")
+    }
+
     /// Gives every broker another listener, with a security protocol such as `SASL_SSL`.
     pub fn listener(mut self, name: &str, protocol: &str) -> Self {
         self.listeners.push((name.to_owned(), protocol.to_owned()));
@@ -123,7 +127,7 @@ impl Kafka {
     }
 
     pub fn major_version(&self) -> u32 {
-        self.plan.version.split('.').next().and_then(|major| major.parse().ok()).expect("a version such as 3.9.1")
+        self.plan.major_version()
     }
 
     pub fn bootstrap(&self) -> String {
