@@ -63,6 +63,9 @@ struct Produce;
 #[doc = include_str!("../docs/how-to/read-transform-write.md")]
 struct ReadTransformWrite;
 
+#[doc = include_str!("../docs/how-to/running-totals.md")]
+struct RunningTotals;
+
 #[cfg(feature = "registry")]
 #[doc = include_str!("../docs/how-to/decode-avro.md")]
 struct DecodeAvro;

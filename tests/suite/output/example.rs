@@ -1,11 +1,12 @@
-//! The program of the how-to page.
+//! The programs of the how-to pages.
 
 use pinlane::testing::Cluster;
 
 use super::read_committed;
 use crate::support::binary::{Process, example, pinlane};
 use crate::support::kafka::free_port;
-use crate::support::wait_until;
+use crate::support::shared::shared;
+use crate::support::{Brokers, unique, wait_until};
 
 #[test]
 fn the_example_writes_each_invoice_once_with_and_without_transactions() {
@@ -43,4 +44,27 @@ fn top_shows_what_is_sent_and_the_transactions() {
     wait_until("the order is committed", || cluster.committed("billing", "orders", 0) == Some(1));
     let view = Process::spawn(&mut pinlane(["top", "--once", &address])).finish().lines;
     assert!(view.iter().any(|line| line.starts_with("sent ") && line.contains("aborted 0")), "{view:#?}");
+}
+
+#[test]
+#[ignore = "needs Java and Maven"]
+fn totals_go_on_from_one_that_was_committed_behind_an_open_transaction() {
+    let kafka = shared();
+    let orders = kafka.topic(1);
+    let totals = kafka.topic_with(1, 1, &[("cleanup.policy", "compact")]);
+    let mut crashed = kafka.producer(&[("transactional.id", &unique("crashed"))]);
+    crashed.send(&totals, 0, Some(b"ann"), Some(b"7"));
+    crashed.flush();
+    kafka.produce(&totals, 0, Some(b"ann"), Some(b"1000"));
+    kafka.produce(&orders, 0, Some(b"ann"), Some(b"250"));
+
+    let settings = [&format!("group.id={orders}"), &format!("app.totals={totals}"), "run.exactly.once=true"];
+    let settings = settings.map(|setting| ["--set", setting]).concat();
+    let _service = Process::spawn(example("totals").args(["-b", &kafka.bootstrap(), "-t", &orders]).args(settings));
+    // The end offset counts uncommitted records too.
+    wait_until("the marker is written", || kafka.end_offsets(&totals)[0] > 2);
+    crashed.abort();
+
+    let last_total = || read_committed(&kafka, &totals).values(&totals, 0).pop();
+    wait_until("the order is added to the committed total", || last_total().as_deref() == Some("1250"));
 }
