@@ -74,10 +74,19 @@ impl MessageParts<'_> {
         let (key_format, value_format) = formats;
         let object = RecordObject::of_result(json);
         let key = self.key.as_deref();
+        // A program that builds an object builds one of nulls from a tombstone, which would then delete nothing.
+        let value = match self.value.as_deref() {
+            None => None,
+            input => member_bytes(object.value, value_format, input)?,
+        };
+        // A mistyped path gives null for every record, which must not empty a compacted topic.
+        if json == b"null" && value.is_none() && self.value.is_some() {
+            return Err("it is null, although the input is no tombstone; `.value = null` makes one".into());
+        }
         Ok(MessageParts {
             timestamp_ms: object.timestamp.map_or(Ok(self.timestamp_ms), timestamp_ms)?,
             key: object.key.map_or(Ok(key.map(Cow::from)), |member| member_bytes(member, key_format, key))?,
-            value: member_bytes(object.value, value_format, self.value.as_deref())?,
+            value,
             headers: object.headers.map_or_else(|| Ok(self.headers.clone()), header_bytes)?,
         })
     }

@@ -93,9 +93,9 @@ impl RowBatch {
         }
         let own_key = encoder.key(record).map(<[u8]>::to_vec);
         for result in encoder.outputs(record) {
-            // A mistyped path gives null for every record, which must not empty the table.
-            if result == b"null" && record.value().is_some() && tombstones == TombstoneRule::Delete {
-                return Err("sink.jq gave null for a record that is no tombstone; `.value = null` deletes a row".into());
+            // A mistyped path gives null for every record, which must neither empty the table nor skip the topic.
+            if result == b"null" && record.value().is_some() {
+                return Err("sink.jq gave null for a record that is no tombstone; `.value = null` makes one".into());
             }
             let object = RecordObject::of_result(result);
             let key = object.key.map_or(Ok(own_key.as_deref().map(Cow::from)), field_bytes)?;
@@ -116,7 +116,7 @@ impl RowBatch {
         match (value, tombstones) {
             (Some(value), _) => {
                 if let [0, _, _, _, _, ..] = value {
-                    return Err("the value begins as a schema registry's do; set format.value=registry".into());
+                    return Err("the value looks like data from a schema registry; set format.value=registry".into());
                 }
                 let json = str::from_utf8(value).map_err(|error| format!("the value is not UTF-8: {error}"))?;
                 self.push_row(RowAction::Write, json);

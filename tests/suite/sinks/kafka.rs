@@ -174,3 +174,24 @@ fn a_filter_leaves_json_values_as_they_are() {
     let copied: Vec<_> = read_all(&cluster, "copy").iter().map(|record| record["value"].clone()).collect();
     assert_eq!(copied, [&json.map(Value::from)[..], &[Value::Null]].concat());
 }
+
+#[test]
+#[cfg(feature = "jq")]
+fn a_program_neither_fills_a_tombstone_nor_makes_one_by_accident() {
+    let (cluster, topic) = cluster_with(1, 0);
+    write_values(&cluster, &topic, 0, [r#"{"id":1,"more":2}"#]);
+    cluster.produce(&topic, 0, Some(b"gone"), None);
+    let reshaped = [Value::from(r#"{"id":1}"#), Value::Null];
+    for (program, code, expected) in [
+        (".value | {id}", 0, &reshaped[..]),
+        (".value |= {id}", 0, &reshaped),
+        (".value = null", 0, &[Value::Null, Value::Null]),
+        (".mistyped", 1, &[]),
+    ] {
+        let copy = cluster.topic(1);
+        let settings = [UNTIL_END, "format.value=json", &format!("sink.jq={program}"), &format!("group.id={copy}")];
+        exits(code, &mut copier(&cluster, &topic, &copy, &settings));
+        let copied: Vec<_> = read_all(&cluster, &copy).iter().map(|record| record["value"].clone()).collect();
+        assert_eq!(copied, expected, "{program}");
+    }
+}

@@ -273,6 +273,8 @@ fn a_tombstone_stays_one_through_a_program_that_builds_an_object() {
             postgres.sql("TRUNCATE t");
         }
     }
+    let mistyped = [UNTIL_END, "sink.tombstones=skip", "sink.jq=.mistyped"];
+    assert_logged(&exits(1, &mut loader(&cluster, &topic, &postgres, &mistyped)), "no tombstone");
 }
 
 #[test]
