@@ -27,7 +27,7 @@ pub(crate) const KEPT_INFLATE_BYTES: usize = 8 * MIB;
 pub(crate) const MAX_REPLY_BYTES: usize = 100 * MIB;
 
 /// The most memory that a message, its decoded form and the tables that are built from it may take together. With the
-/// runtime's own 32 MiB that makes 256 MiB, and the metadata of a million partitions in a thousand topics fits.
+/// runtime's own 32 MiB that makes 256 MiB, and the metadata of 800,000 partitions in a thousand topics fits.
 pub(crate) const MAX_MESSAGE_MEMORY: usize = 224 * MIB;
 /// The largest reply during setup, where real ones are under a kilobyte. Any four bytes of text spell a larger size.
 pub(crate) const MAX_SETUP_REPLY_BYTES: usize = MIB;

@@ -11,13 +11,14 @@ fn metadata(count: usize, topic: &[u8]) -> Vec<u8> {
     [&head[..], &no_cluster_id_or_controller, &(count as i32).to_be_bytes(), &topic.repeat(count)].concat()
 }
 
-/// A topic with no name, whose partitions each have three replicas, all in sync.
-fn topic(partitions: usize) -> Vec<u8> {
+/// A topic whose partitions each have three replicas, all in sync.
+fn topic(name: &str, partitions: usize) -> Vec<u8> {
     let mut partition = vec![0; 10];
     let mut w = Writer { out: &mut partition, version: 4, flexible: false };
     w.put(&vec![1, 2, 3]);
     w.put(&vec![1, 2, 3]);
-    [&[0; 5][..], &(partitions as i32).to_be_bytes(), &partition.repeat(partitions)].concat()
+    let head = [&[0; 2], &(name.len() as i16).to_be_bytes(), name.as_bytes(), &[0]].concat();
+    [&head[..], &(partitions as i32).to_be_bytes(), &partition.repeat(partitions)].concat()
 }
 
 fn decode(frame: &[u8]) -> Result<MetadataResponse, WireError> {
@@ -27,17 +28,17 @@ fn decode(frame: &[u8]) -> Result<MetadataResponse, WireError> {
 
 #[test]
 fn the_metadata_of_a_million_partitions_is_read() {
-    let reply = decode(&metadata(1000, &topic(1000))).unwrap();
+    let reply = decode(&metadata(1000, &topic("", 1000))).unwrap();
     assert_eq!(reply.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>(), 1_000_000);
 }
 
 #[test]
 fn a_reply_that_would_outgrow_the_limit_is_refused_whether_in_one_array_or_in_many() {
     let too_large = Err(WireError::Malformed { api: Api::Metadata, version: 4, flaw: Flaw::Memory });
-    assert_eq!(decode(&metadata(2400, &topic(1000))), too_large);
+    assert_eq!(decode(&metadata(2400, &topic("", 1000))), too_large);
 
     // The first topic's name is not UTF-8, which goes unnoticed because the count alone is enough for a refusal.
-    let mut empty_topics = metadata(11_000_000, &topic(0));
+    let mut empty_topics = metadata(11_000_000, &topic("", 0));
     empty_topics[25] = 1;
     empty_topics[26] = 0xff;
     assert_eq!(decode(&empty_topics), too_large);
@@ -45,9 +46,10 @@ fn a_reply_that_would_outgrow_the_limit_is_refused_whether_in_one_array_or_in_ma
 
 #[test]
 fn the_tables_that_metadata_would_fill_count_towards_the_limit() {
-    assert_eq!(decode(&metadata(300_000, &topic(0))).unwrap().topics.len(), 300_000);
+    let small = topic("billing.orders.europe.archived", 1);
+    assert_eq!(decode(&metadata(200_000, &small)).unwrap().topics.len(), 200_000);
     let too_large = WireError::Malformed { api: Api::Metadata, version: 4, flaw: Flaw::Memory };
-    assert_eq!(decode(&metadata(1_000_000, &topic(0))).err(), Some(too_large));
+    assert_eq!(decode(&metadata(1_000_000, &topic("", 0))).err(), Some(too_large));
 }
 
 #[test]
