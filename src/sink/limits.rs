@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::limits::KIB;
+const KIB: usize = 1024;
 
 /// How much a sink gathers before it writes. A pipe holds this much, and the buffer stays in cache.
 pub(super) const SINK_BUFFER_BYTES: usize = 64 * KIB;
