@@ -128,6 +128,7 @@ impl Courier {
                     self.link.gauges.commits.fetch_add(1, Relaxed);
                     self.link.report(CourierReport::Committed(self.period));
                 }
+                TransactionOutcome::Overran => self.link.report(CourierReport::Overran),
                 TransactionOutcome::Aborted(why) => {
                     self.link.gauges.aborts.fetch_add(1, Relaxed);
                     if self.period < self.first_period {

@@ -62,3 +62,7 @@ pub(super) const INLINE_HEADERS: usize = 4;
 pub(super) fn brief_backoff(failures: u32) -> Duration {
     BRIEF_BACKOFF.saturating_mul(failures).min(MAX_BRIEF_BACKOFF)
 }
+
+/// A transaction that overruns divides the usable part of `buffer.memory` by this, and each commit adds this fraction
+/// back. About six commits then lie between two aborts for as long as the brokers stay that slow.
+pub(super) const NARROWING: usize = 4;

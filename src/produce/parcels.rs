@@ -61,6 +61,8 @@ pub(crate) enum CourierReport {
     Unroutable(TopicName, Error),
     Stored(OutputClaim),
     Committed(u64),
+    /// A transaction's time ran out before all its batches were stored.
+    Overran,
     /// The transaction of this period will not commit, or may not have. Nothing is taken until the next `Restart`.
     Aborted(u64),
     /// A message can never be stored, or no transaction can succeed.

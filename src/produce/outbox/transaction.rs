@@ -39,6 +39,8 @@ pub(crate) type SharedIdentity = Arc<Mutex<Option<Identity>>>;
 
 pub(in crate::produce) enum TransactionOutcome {
     Committed(Vec<(Partition, Position)>),
+    /// Its time ran out before all its batches were stored. `Aborted` follows.
+    Overran,
     Aborted(Error),
     /// No transaction can succeed.
     Failed(Error),
@@ -280,6 +282,9 @@ impl Transaction {
     ) {
         let timeout = self.settings.timeout;
         if self.may_write() && self.work.began.is_some_and(|began| now >= began + timeout) {
+            if batches != BatchProgress::Stored {
+                self.outcomes.push(TransactionOutcome::Overran);
+            }
             let why = format!("it was not ready to commit within {timeout:?} (transaction.timeout.ms)");
             let cause = cause.cloned().or_else(|| self.trouble().filter(|it| it.kind() != ErrorKind::Uncommitted));
             self.abort(cause.into_iter().fold(Error::new(ErrorKind::Uncommitted, why), Error::caused_by), now);

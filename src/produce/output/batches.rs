@@ -12,6 +12,7 @@ use crate::config::ProducerSettings;
 use crate::error::Error;
 use crate::ids::{TopicName, TopicPartition};
 use crate::limits::BATCH_OVERHEAD_BYTES;
+use crate::produce::limits::NARROWING;
 use crate::produce::message::{Message, OwnedMessage};
 use crate::produce::outbox::SealedBatch;
 use crate::produce::parcels::{BatchCharge, InputOffset, OutputClaim, Parcel};
@@ -39,6 +40,8 @@ pub(super) struct OutputBatches {
     spares: SpareBuilders,
     /// The memory of all output that is not stored yet. A sealed batch counts with its compressed size.
     bytes: usize,
+    /// How much of its part of `buffer.memory` the worker may fill. It is less only after a transaction has overrun.
+    usable_bytes: usize,
     /// When the batches that are not full have lingered enough.
     due: Option<Instant>,
     /// Some batch may be ready to be sealed.
@@ -106,6 +109,7 @@ impl OutputBatches {
     pub(super) fn new(settings: ProducerSettings, flags: u16) -> Self {
         Self {
             spares: SpareBuilders::new(&settings),
+            usable_bytes: settings.memory,
             settings,
             flags,
             topics: Vec::new(),
@@ -244,7 +248,19 @@ impl OutputBatches {
 
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.bytes >= self.settings.memory
+        self.bytes >= self.usable_bytes
+    }
+
+    /// The brokers did not take all that waited within `transaction.timeout.ms`. The same records are read again, and
+    /// as much would wait and overrun for ever.
+    pub(super) fn narrow(&mut self) {
+        self.usable_bytes = (self.usable_bytes.min(self.bytes) / NARROWING).max(1);
+    }
+
+    /// A transaction has committed, so the next may be a little larger.
+    pub(super) fn widen(&mut self) {
+        let step = self.usable_bytes.div_ceil(NARROWING);
+        self.usable_bytes = self.usable_bytes.saturating_add(step).min(self.settings.memory);
     }
 
     /// Whether it has messages that are not sealed.

@@ -370,7 +370,9 @@ impl Output {
                 while self.first_period <= period {
                     self.finish_period();
                 }
+                self.batches.widen();
             }
+            CourierReport::Overran => self.batches.narrow(),
             CourierReport::Aborted(period) if period >= self.first_period => self.news.push_back(OutputNews::Aborted),
             CourierReport::Stored(_) | CourierReport::Aborted(_) => {}
             CourierReport::Failed(error, input) => self.fail(error, input),

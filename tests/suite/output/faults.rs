@@ -191,3 +191,21 @@ fn a_long_link_gets_more_connections_for_full_batches_and_none_for_a_trickle() {
     assert!((6..=33).contains(&link.0.load(Relaxed)), "{} connections", link.0.load(Relaxed));
     read_committed(&cluster, &topic).assert_each_once_in_order(&topic, &[40; 12]);
 }
+
+/// One record a batch and 20 replies a second make the backlog take five seconds, and a transaction has two.
+fn a_backlog_that_no_transaction_has_time_for_is_committed_in_parts(kafka: &dyn Brokers) {
+    let pipe = Pipe::new(kafka, 1);
+    kafka.fill(&pipe.input, 100);
+    let proxy = Proxy::start(&kafka.bootstrap(), |key, _| {
+        if key == PRODUCE {
+            thread::sleep(Duration::from_millis(50));
+        }
+    });
+    let config = pipe.exactly_once().set("bootstrap.servers", proxy.bootstrap());
+    let mut run = pipe.start(config.set("batch.size", 1).set("transaction.timeout.ms", 2000));
+    pipe.await_commits(&mut run);
+    assert!(pipe.count_calls("lost") > 0, "no transaction overran");
+    run.stop().unwrap();
+    pipe.assert_mirrored();
+}
+on_both!(a_backlog_that_no_transaction_has_time_for_is_committed_in_parts);
