@@ -52,8 +52,11 @@
 //!
 //! With no features you get plain handlers, streams and the producer, with TLS, PLAIN and SCRAM.
 #![warn(missing_docs)]
-// Some shared code serves only the binary. The default build, which has it, finds what is really dead.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+// Some shared code serves only one feature. The default build, which has these, finds what is really dead.
+#![cfg_attr(
+    not(all(feature = "cli", feature = "tokio", feature = "kerberos", feature = "oauth")),
+    allow(dead_code, unused_imports)
+)]
 
 #[cfg(feature = "cli")]
 mod admin;

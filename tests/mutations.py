@@ -117,7 +117,8 @@ def is_caught(name: str, copy: Path) -> bool:
     failures = [line for line in run.stdout.splitlines() if line.startswith("PINLANE_SEEDS=")]
     named = [line for line in failures if f"[{mutation.promise}]" in line]
     print(f"{name}: {len(failures)} seeds failed, {len(named)} of them on [{mutation.promise}]")
-    print(f"  {named[0] if named else 'NOT CAUGHT'}", flush=True)
+    for line in named[:1] or ["NOT CAUGHT", *failures]:
+        print(f"  {line}", flush=True)
     return bool(named)
 
 
