@@ -44,7 +44,9 @@ MUTATIONS = {
         "src/worker/queue/prefetch.rs",
         {
             "if chunk.stamp.generation != self.next.generation": "if false",
-            "chunk.stamp == self.next &&": "chunk.stamp.sequence <= self.next.sequence &&",
+            "chunk.stamp == self.next &&": (
+                "(chunk.stamp == self.next || chunk.stamp.generation != self.next.generation) &&"
+            ),
         },
     ),
     # A record counts as done once it is delivered.
